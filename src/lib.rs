@@ -49,6 +49,7 @@ mod telemetry;
 #[cfg(test)]
 #[cfg(feature = "server")]
 mod testing;
+mod throttle;
 #[cfg(feature = "server")]
 mod tls;
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use prost_types::value::Kind;
 use tokio::time::Instant;
 use tonic::transport::Channel;
@@ -14,11 +13,10 @@ use super::error::with_causes;
 use super::{Builder, Decision, Descriptor, Error, OnFailure};
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use crate::throttle::Throttle;
 
 /// The key of the entry that makes a descriptor a report.
 const TICKET_KEY: &str = "weir_ticket";
-/// The time between two warnings that calls fail.
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Asks Weir about the requests of one domain. Clones are cheap, and share one connection.
 ///
@@ -66,7 +64,7 @@ struct Connection {
     domain: String,
     timeout: Duration,
     on_failure: OnFailure,
-    last_warning: Mutex<Option<Instant>>,
+    warnings: Throttle,
 }
 
 impl Client {
@@ -78,7 +76,7 @@ impl Client {
 
     pub(super) fn new(channel: Channel, domain: String, timeout: Duration, on_failure: OnFailure) -> Self {
         let service = RateLimitServiceClient::new(channel);
-        Self(Arc::new(Connection { service, domain, timeout, on_failure, last_warning: Mutex::default() }))
+        Self(Arc::new(Connection { service, domain, timeout, on_failure, warnings: Throttle::default() }))
     }
 
     /// Checks one request against the limits of all its descriptors, in one atomic step. A refused request consumes
@@ -137,10 +135,7 @@ impl Client {
     }
 
     fn warn(&self, error: &Error) {
-        let mut last = self.0.last_warning.lock();
-        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-            *last = Some(Instant::now());
-            drop(last);
+        if self.0.warnings.allows() {
             tracing::warn!(domain = self.0.domain, on_failure = ?self.0.on_failure, "{error}");
         }
     }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::throttle::Throttle;
+use crate::throttle::Throttle;
 use crate::tls::{self, FileError, PemFile};
 
 const POLL: Duration = Duration::from_secs(1);

@@ -13,8 +13,8 @@ use hyper::body::Body;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
-use super::throttle::Throttle;
 use crate::failure::Failure;
+use crate::throttle::Throttle;
 
 /// The memory that the unfinished requests of one listener may hold together.
 pub struct MemoryBudget {

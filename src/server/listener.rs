@@ -14,7 +14,7 @@ use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::throttle::Throttle;
+use crate::throttle::Throttle;
 
 /// The backlog is long because a fleet of Envoys reconnects all at once after a restart.
 const BACKLOG: i32 = 4096;

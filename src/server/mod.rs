@@ -11,7 +11,6 @@ mod listener;
 pub mod proto_json;
 mod protocol;
 pub mod rls;
-mod throttle;
 
 use std::time::Duration;
 

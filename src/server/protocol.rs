@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::throttle::Throttle;
+use crate::throttle::Throttle;
 
 /// The time between two warnings of one kind. A port scanner that draws one must not hide a later mistake.
 const WARNING_INTERVAL: Duration = Duration::from_secs(3600);

@@ -19,9 +19,9 @@ use percent_encoding::percent_decode_str;
 use self::answer::Dialect;
 use self::forwarded::Forwarded;
 pub use self::tolerant::Tolerant;
-use super::throttle::Throttle;
 use crate::limiter::{Descriptor, Limiter, Request};
 use crate::response::{self, ResponseSettings};
+use crate::throttle::Throttle;
 
 const PREFIX: &str = "/auth/";
 /// The time between two warnings of one kind. Each is about a mistake that every request repeats.

@@ -17,12 +17,12 @@ use self::worker::{Caller, Worker, WorkerParts};
 use super::http::{HandOver, ServicePort};
 use super::listener::{Permit, Stream};
 use super::protocol::ProtocolCheck;
-use super::throttle::Throttle;
 use super::{Acceptor, Address, Health, Lifetime, Listener, TlsPort, TlsSettings};
 use crate::failure::Failure;
 use crate::limiter::Limiter;
 use crate::response::ResponseSettings;
 use crate::telemetry::Metrics;
+use crate::throttle::Throttle;
 
 #[derive(Clone, Debug)]
 pub struct GrpcSettings {
