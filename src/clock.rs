@@ -34,6 +34,10 @@ pub fn micros(duration: Duration) -> Micros {
 
 /// An instant in UTC, such as `2026-03-01T00:00:00Z`, with a fraction only if it has one.
 pub fn rfc3339(instant: Micros) -> String {
+    timestamp(instant).to_string()
+}
+
+pub fn timestamp(instant: Micros) -> jiff::Timestamp {
     let timestamp = i64::try_from(instant).ok().and_then(|it| jiff::Timestamp::from_microsecond(it).ok());
-    timestamp.unwrap_or(jiff::Timestamp::MAX).to_string()
+    timestamp.unwrap_or(jiff::Timestamp::MAX)
 }

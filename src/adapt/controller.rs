@@ -13,6 +13,7 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::tally::{Signals, Tally};
 use crate::algorithm::{Micros, SECOND};
@@ -66,8 +67,9 @@ pub struct Goal {
 }
 
 /// Why an amount moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = MoveReason)]
 pub enum Reason {
     AboveTarget,
     /// The signal is above the target, but the queue is nearly gone.

@@ -139,7 +139,7 @@ fn source(limit: &LimitSummary, plan: Option<&PlanSummary>) -> String {
 
 fn limit_line(limit: &LimitSummary) -> String {
     let details = [
-        Some(limit.algorithm.to_owned()),
+        Some(limit.algorithm.clone()),
         limit.burst.filter(|_| !limit.unlimited).map(|burst| format!("burst {burst}")),
         limit.weight.map(|weight| format!("weight {weight}")),
         limit.time_zone.as_ref().map(|zone| format!("by the calendar of {zone}")),

@@ -1,11 +1,12 @@
 //! Calls or hits, by their verdict.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::limiter::RuleHits;
 
 /// The four verdicts do not overlap.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, prost::Message, ToSchema)]
 pub struct Counts {
     #[prost(uint64, tag = "1")]
     pub admitted: u64,

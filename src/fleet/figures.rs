@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::counts::Counts;
 use super::history::{RefusedClient, Span};
@@ -20,7 +21,7 @@ use crate::algorithm::Micros;
 use crate::limiter::TapFilter;
 use crate::store::StoreError;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     Node,
@@ -28,7 +29,7 @@ pub enum Scope {
 }
 
 /// Whose figures an answer has.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Coverage {
     pub scope: Scope,
     /// What a reader should know before trusting them.

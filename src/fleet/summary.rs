@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use prost::Message;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::counts::Counts;
 use super::settings::ClientNames;
@@ -56,7 +58,8 @@ pub struct RuleClients {
     pub clients: Vec<Client>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Message, Serialize, Deserialize, ToSchema)]
+#[schema(as = RankedClient)]
 pub struct Client {
     #[prost(string, tag = "1")]
     pub descriptor: String,

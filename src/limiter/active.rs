@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::rules::{Rule, RuleSet};
 use crate::telemetry::{Metrics, RuleCounters};
@@ -78,7 +79,7 @@ fn segments(rule: &Rule) -> Vec<(&[u8], Option<&[u8]>)> {
 }
 
 /// The hits that this node has counted.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
 pub struct RuleHits {
     pub admitted: u64,
     pub refused: u64,

@@ -118,7 +118,7 @@ impl Terms {
     pub(super) fn summary(&self) -> Option<PlanSummary> {
         Some(PlanSummary {
             name: printable(self.plan_name()?, MAX_NAME_BYTES),
-            named_by: if self.assigned_plan().is_some() { "assignment" } else { "envoy" },
+            named_by: if self.assigned_plan().is_some() { "assignment" } else { "envoy" }.to_owned(),
             known: self.unknown_plan().is_none(),
         })
     }

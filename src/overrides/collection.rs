@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout_at};
+use utoipa::ToSchema;
 
 use super::change::{Change, Mutation, Revision};
 use super::clock::StoreClock;
@@ -42,7 +43,7 @@ pub(super) enum Place<'a> {
     Memory,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum KeptIn {
     Redis,
@@ -52,7 +53,8 @@ pub enum KeptIn {
 }
 
 /// A collection's object in `/v1/status`.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = CollectionSummary)]
 pub struct Summary {
     pub count: usize,
     pub max: usize,

@@ -6,6 +6,7 @@ use jiff::civil::{Date, DateTime, date};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::period::{Period, Unit};
 use super::wording::{nearest, quoted};
@@ -26,7 +27,7 @@ pub struct UnknownZone {
 }
 
 /// The day of the month on which a client's calendar months start. A month without that day starts on its last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "u8")]
 pub struct BillingDay(i8);
 

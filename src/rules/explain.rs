@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::descriptor::visible;
 use super::matching::{Branch, Siblings};
@@ -13,7 +14,7 @@ use crate::algorithm::{FACTOR_ONE, PenaltyParams};
 const MAX_CANDIDATES: usize = 5;
 
 /// How a descriptor was matched. It has either a `rule` or a `miss`.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
     /// One for each entry that matched, in order.
     pub steps: Vec<Step>,
@@ -31,36 +32,36 @@ pub struct Explanation {
     pub blocked_by: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PlanSummary {
     pub name: String,
     /// `assignment` or `envoy`.
-    pub named_by: &'static str,
+    pub named_by: String,
     /// If the rules do not have the plan, the default applies.
     pub known: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct SideEntry {
     pub entry: String,
     /// Such as "the plan".
-    pub names: &'static str,
+    pub names: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Step {
     pub entry: String,
     pub matched: Candidate,
 }
 
 /// A descriptor of the rules, or a domain.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Candidate {
     pub name: String,
     pub location: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Miss {
     /// The entry at which matching stopped, counted from one. Zero is the domain.
     pub level: usize,
@@ -69,7 +70,7 @@ pub struct Miss {
     pub nearest: Vec<Candidate>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct RuleSummary {
     pub path: String,
     pub location: String,
@@ -82,22 +83,22 @@ pub struct RuleSummary {
 }
 
 /// A limit with its defaults filled in.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct LimitSummary {
     pub name: Option<String>,
     /// Such as "5 requests per second".
     pub description: String,
-    pub algorithm: &'static str,
+    pub algorithm: String,
     /// The limit's `requests_per_unit` or `max_in_flight`.
     pub amount: u64,
     /// `None` for `concurrency`, as is the multiplier.
-    pub unit: Option<&'static str>,
+    pub unit: Option<String>,
     pub unit_multiplier: Option<u64>,
     pub burst: Option<u64>,
     pub time_zone: Option<String>,
     pub hold_timeout_seconds: Option<f64>,
-    pub charge: &'static str,
-    pub on_store_failure: &'static str,
+    pub charge: String,
+    pub on_store_failure: String,
     pub warn_at: Option<f64>,
     pub lease: Option<u64>,
     pub counts: Option<String>,
@@ -115,7 +116,7 @@ pub struct LimitSummary {
     pub billing_day: Option<BillingDay>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PenaltySummary {
     pub for_seconds: f64,
     pub factor: f64,
@@ -154,15 +155,15 @@ impl From<&Limit> for LimitSummary {
         Self {
             name: limit.name.as_deref().map(str::to_owned),
             description: limit.describe(),
-            algorithm: params.algorithm.name(),
+            algorithm: params.algorithm.name().to_owned(),
             amount: params.rate,
-            unit: limit.period.map(|period| period.unit.name()),
+            unit: limit.period.map(|period| period.unit.name().to_owned()),
             unit_multiplier: limit.period.map(|period| period.multiplier.into()),
             burst: params.algorithm.has_burst().then_some(params.size),
             time_zone: limit.calendar.as_ref().map(|calendar| calendar.zone_name().to_owned()),
             hold_timeout_seconds: limit.period.is_none().then_some(params.window as f64 / 1e6),
-            charge: limit.charge.word(),
-            on_store_failure: limit.on_store_failure.word(),
+            charge: limit.charge.word().to_owned(),
+            on_store_failure: limit.on_store_failure.word().to_owned(),
             warn_at: limit.warn_at,
             lease: limit.lease,
             counts: limit.counts.as_deref().map(str::to_owned),
@@ -201,8 +202,9 @@ impl Domain {
     /// miss this compares with every node of one level, so it is not for the request path.
     pub fn explain(&self, entries: &[Entry], rule: Option<&Rule>, side: SideEntries) -> Explanation {
         let others = entries.iter().enumerate().filter(|(index, _)| !side.contains(*index));
-        let side_entry =
-            |kind: Side| Some(SideEntry { entry: shown(side.get(kind, entries)?), names: kind.meaning() });
+        let side_entry = |kind: Side| {
+            Some(SideEntry { entry: shown(side.get(kind, entries)?), names: kind.meaning().to_owned() })
+        };
         let mut explanation = Explanation {
             holder: side.get(Side::Holder, entries).map(shown),
             side_entries: Side::ALL.into_iter().filter_map(side_entry).collect(),

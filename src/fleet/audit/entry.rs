@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::algorithm::Micros;
 use crate::overrides::Target;
@@ -73,7 +74,7 @@ fn bounded(value: &impl Serialize) -> Option<String> {
 }
 
 /// The limits of one rule before and after a reload, in words. `None` where there was no such rule.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct LimitChange {
     pub rule: String,
     pub old: Option<String>,

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Verdict, counters_of};
 use crate::algorithm::Micros;
@@ -52,7 +53,7 @@ pub struct Call {
     pub descriptors: Vec<CallDescriptor>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CallDescriptor {
     pub descriptor: String,
     /// `None` if nothing matched, or the call failed.

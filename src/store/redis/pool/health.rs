@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::fault::{Fault, FaultKind};
 use crate::telemetry::Metrics;
@@ -18,7 +19,7 @@ pub struct DeploymentHealth {
     pub shards: Vec<ShardHealth>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ShardHealth {
     /// An address, or the master's name under Sentinel.
     pub name: String,
