@@ -81,6 +81,7 @@ pub struct Collection<K: Kind> {
     /// Why the latest poll failed.
     problem: Mutex<Option<String>>,
     has_loaded: AtomicBool,
+    tables: Arc<Tables>,
     poll_is_due: Notify,
 }
 
@@ -101,6 +102,7 @@ impl<K: Kind> Collection<K> {
         let mut replica = Replica::new(Arc::clone(tables), clock.clone());
         let (kept_in, storage) = match place {
             Place::Redis(log) => {
+                tables.mark_unread();
                 (KeptIn::Redis, Storage::Redis { log: log.beside(K::SUFFIX), position: None })
             }
             Place::StateFile(path) => {
@@ -120,7 +122,8 @@ impl<K: Kind> Collection<K> {
             replica: Arc::new(replica.into()),
             storage: storage.into(),
             problem: Mutex::default(),
-            has_loaded: false.into(),
+            has_loaded: (kept_in != KeptIn::Redis).into(),
+            tables: Arc::clone(tables),
             poll_is_due: Notify::new(),
         }))
     }
@@ -241,7 +244,9 @@ impl<K: Kind> Collection<K> {
             timeout_at(deadline, self.storage.lock()).await.map_err(|_| WriteError::Contended)?;
         loop {
             storage.catch_up(&self.replica).await?;
-            self.has_loaded.store(true, Relaxed);
+            if !self.has_loaded.swap(true, Relaxed) {
+                self.tables.mark_read();
+            }
             let changes = prepare(&self.replica.lock())?;
             if changes.is_empty() || storage.write(&changes).await? == WriteOutcome::Stored {
                 return Ok(self.apply_stored(changes));

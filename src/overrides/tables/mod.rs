@@ -6,6 +6,7 @@ mod overrides;
 mod stripes;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use self::blocks::BlockTable;
 pub use self::clients::ClientTable;
@@ -21,9 +22,27 @@ pub struct Tables {
     pub assignments: ClientTable<Assignment>,
     pub boosts: ClientTable<Arc<Plan>>,
     pub blocks: BlockTable,
+    /// The number of collections that have yet to be read whole from Redis.
+    unread: AtomicUsize,
 }
 
 impl Tables {
+    /// Whether the tables hold all that operators have set. They do not from the start of a node on Redis until it
+    /// has read every collection whole. Meanwhile, a client with no entry may well have a plan or a block.
+    #[inline]
+    pub fn are_known(&self) -> bool {
+        self.unread.load(Ordering::Acquire) == 0
+    }
+
+    /// Makes the tables unknown until a matching call of `mark_read`.
+    pub fn mark_unread(&self) {
+        self.unread.fetch_add(1, Ordering::Release);
+    }
+
+    pub fn mark_read(&self) {
+        self.unread.fetch_sub(1, Ordering::Release);
+    }
+
     /// Puts a value in force, or removes it. Nothing is stored and nothing expires: a service leaves this to its
     /// collections, and only a simulation calls it itself.
     pub fn set<K: Kind>(&self, target: &Target, value: Option<&K>) {
