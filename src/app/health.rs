@@ -1,6 +1,11 @@
 //! What makes this node unhealthy, and what it waits for before it is ready.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::stores::Stores;
+use crate::adapt::PoolTable;
+use crate::overrides::Tables;
 use crate::rules::FailurePolicy;
 use crate::server::HealthChecks;
 use crate::store::redis::Deployment;
@@ -11,6 +16,11 @@ pub struct NodeHealth {
     pub needs_rules: bool,
     /// `REDIS_HEALTH_CHECK_ACTIVE_CONNECTION`
     pub needs_store: bool,
+    pub tables: Arc<Tables>,
+    pub pools: Arc<PoolTable>,
+    /// Set once the node has had all that it waits for. It then stays ready through an outage of Redis, which every
+    /// other node would meet too.
+    pub has_started: AtomicBool,
 }
 
 impl NodeHealth {
@@ -19,6 +29,25 @@ impl NodeHealth {
         let rules = self.stores.engine.rules();
         let mut limits = rules.rules().iter().flat_map(|rule| &rule.limits);
         limits.any(|limit| limit.on_store_failure == FailurePolicy::Error)
+    }
+
+    fn missing(&self) -> Option<&'static str> {
+        let stores = &self.stores;
+        if !stores.engine.has_loaded_rules() {
+            return Some("the rules have not loaded yet");
+        }
+        if !stores.deployments().all(|redis| redis.health().serves_every_thread()) {
+            return Some("Redis has not answered yet");
+        }
+        if self.tables.are_known() && self.pools.is_known() {
+            return None;
+        }
+        let mut shards = stores.deployments().flat_map(|redis| redis.health().shards);
+        Some(if shards.any(|shard| shard.problem.is_some()) {
+            "what operators have set cannot be read, because a Redis master is unavailable; the log names it"
+        } else {
+            "what operators have set has not been read from Redis yet"
+        })
     }
 }
 
@@ -39,12 +68,11 @@ impl HealthChecks for NodeHealth {
     }
 
     fn awaited(&self) -> Option<&'static str> {
-        if !self.stores.engine.has_loaded_rules() {
-            Some("the rules have not loaded yet")
-        } else if !self.stores.deployments().all(Deployment::has_served) {
-            Some("Redis has not answered yet")
-        } else {
-            None
+        if self.has_started.load(Relaxed) {
+            return None;
         }
+        let missing = self.missing();
+        self.has_started.fetch_or(missing.is_none(), Relaxed);
+        missing
     }
 }

@@ -82,8 +82,11 @@ impl Service {
             stores: stores.clone(),
             needs_rules: server.health_needs_rules,
             needs_store: health_needs_store,
+            tables: inputs.tables.clone(),
+            pools: inputs.pools.clone(),
+            has_started: false.into(),
         };
-        let health = Health::start(checks, draining.clone()).await;
+        let health = Health::new(checks, draining.clone());
 
         // Connect to the store, from this thread and from each gRPC thread at once.
         let for_workers = stores.clone();
@@ -137,6 +140,7 @@ impl Service {
         let saver = saving.map(|settings| engine.keep_saved(&settings)).transpose()?;
 
         // Open the ports. gRPC is last, so that a node which takes calls has all the others open.
+        health.start().await;
         let mut listening = Vec::new();
         let listener = Listener::bind("HTTP", &server.http, server.http_limits.max_connections)?;
         listening.push(format!("{} (HTTP)", listener.address()));

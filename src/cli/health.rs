@@ -12,20 +12,24 @@ use crate::settings::{Reader, Settings};
 const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ANSWER_BYTES: u64 = 4096;
 
-/// Ask a running service whether it is healthy
+/// Ask a running service whether it is ready for traffic
 ///
-/// The exit status is 0 if /healthcheck passes, and otherwise 1.
+/// The exit status is 0 if /ready passes, and otherwise 1.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  weir health --address 127.0.0.1:8080")]
 pub struct Args {
     /// The service's HTTP listener as host:port, by default where HOST and PORT put it
     #[arg(long, short)]
     address: Option<String>,
+    /// Ask /healthcheck instead, for a probe that restarts the service
+    #[arg(long)]
+    live: bool,
 }
 
 pub fn run(args: Args) -> ExitCode {
     let address = args.address.unwrap_or_else(own_address);
-    match healthcheck(&address) {
+    let path = if args.live { "/healthcheck" } else { "/ready" };
+    match probe(&address, path) {
         Ok(Answer { status: StatusCode::OK, .. }) => {
             print(b"healthy\n");
             return ExitCode::SUCCESS;
@@ -45,9 +49,9 @@ struct Answer {
     body: String,
 }
 
-fn healthcheck(address: &str) -> Result<Answer, ureq::Error> {
+fn probe(address: &str, path: &str) -> Result<Answer, ureq::Error> {
     let agent = http_client::agent(TIMEOUT, TIMEOUT);
-    let mut response = agent.get(format!("http://{address}/healthcheck")).call()?;
+    let mut response = agent.get(format!("http://{address}{path}")).call()?;
     // The status is the verdict. The body only explains it, so one that cannot be read is left out.
     let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_string();
     Ok(Answer { status: response.status(), body: body.unwrap_or_default() })

@@ -1,5 +1,5 @@
-//! Whether this node should get traffic. `/healthcheck` and gRPC health give the same answer, and `/ready`
-//! asks for more.
+//! Whether this node is alive, which `/healthcheck` answers, and whether it should get traffic, which `/ready` and
+//! gRPC health answer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,7 +25,7 @@ const REFRESH: Duration = Duration::from_millis(250);
 pub trait HealthChecks: Send + Sync {
     /// Why the health check fails, if it does.
     fn fault(&self) -> Option<&'static str>;
-    /// What the node still waits for before it can limit anything.
+    /// What the node still waits for before its answers are right.
     fn awaited(&self) -> Option<&'static str>;
 }
 
@@ -37,17 +37,22 @@ pub struct Health {
 }
 
 impl Health {
-    /// Spawns the task that keeps gRPC health current.
-    pub async fn start(checks: impl HealthChecks + 'static, draining: CancellationToken) -> Arc<Self> {
+    pub fn new(checks: impl HealthChecks + 'static, draining: CancellationToken) -> Arc<Self> {
         let checks = Box::new(checks);
         let reporter = HealthReporter::new();
-        let health = Arc::new(Self { checks, stopping: AtomicBool::new(false), reporter, draining });
-        let first = health.publish().await;
-        tokio::spawn(Arc::clone(&health).publish_changes(first));
-        health
+        Arc::new(Self { checks, stopping: AtomicBool::new(false), reporter, draining })
     }
 
-    /// Why `/ready` fails, if it does.
+    /// Sets gRPC health, and spawns the task that keeps it current. Call it before the ports open.
+    pub async fn start(self: &Arc<Self>) {
+        let first = self.publish().await;
+        if first.is_some() {
+            log_readiness(first);
+        }
+        tokio::spawn(Arc::clone(self).publish_changes(first));
+    }
+
+    /// Why `/ready` and gRPC health fail, if they do.
     pub fn unready(&self) -> Option<&'static str> {
         self.fault().or_else(|| self.checks.awaited())
     }
@@ -67,26 +72,30 @@ impl Health {
     }
 
     async fn publish(&self) -> Option<&'static str> {
-        let fault = self.fault();
-        let status = if fault.is_none() { ServingStatus::Serving } else { ServingStatus::NotServing };
+        let cause = self.unready();
+        let status = if cause.is_none() { ServingStatus::Serving } else { ServingStatus::NotServing };
         for name in NAMES {
             self.reporter.set_service_status(name, status).await;
         }
-        fault
+        cause
     }
 
     /// Watchers get a message for every status that is set, so only a change is published.
     async fn publish_changes(self: Arc<Self>, mut published: Option<&'static str>) {
         while !self.stopping.load(Ordering::Relaxed) {
-            if self.fault() != published {
+            if self.unready() != published {
                 published = self.publish().await;
-                match published {
-                    Some(fault) => tracing::warn!("the health check fails: {fault}"),
-                    None => tracing::info!("the health check passes"),
-                }
+                log_readiness(published);
             }
             tokio::time::sleep(REFRESH).await;
         }
+    }
+}
+
+fn log_readiness(obstacle: Option<&str>) {
+    match obstacle {
+        Some(cause) => tracing::warn!("this node is not ready: {cause}"),
+        None => tracing::info!("this node is ready"),
     }
 }
 

@@ -43,6 +43,11 @@ impl Reader {
         self.variables.get(name).filter(|value| !value.is_empty()).cloned()
     }
 
+    /// Whether a variable has a value. Unlike `text`, this does not make its name known.
+    pub fn is_set(&self, name: &str) -> bool {
+        self.variables.get(name).is_some_and(|value| !value.is_empty())
+    }
+
     pub fn text_or(&mut self, name: &str, default: &str) -> String {
         self.text(name).unwrap_or_else(|| default.to_owned())
     }

@@ -22,7 +22,7 @@ fn fails_on_a_node_that_is_stopping_or_absent() {
     let weir = Weir::setup().rules(&daily(1)).env("WEIR_SHUTDOWN_DELAY", "1h").start();
     weir.process.signal("TERM");
     weir.process.wait_for_log("stopping");
-    for (port, cause) in [(weir.port("PORT"), "500"), (free_port(), "no answer from")] {
+    for (port, cause) in [(weir.port("PORT"), "503"), (free_port(), "no answer from")] {
         let (status, report) = health("", port);
         assert!(status == Some(1) && report.contains(cause), "{status:?} {report}");
     }

@@ -67,6 +67,18 @@ fn an_absent_redis_does_not_stop_the_start() {
 }
 
 #[test]
+fn settings_for_redis_with_no_url_stop_a_start_that_would_count_in_memory() {
+    let rules = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&rules, daily(1)).unwrap();
+    let setup = Weir::setup().args(&["--config", rules.path().to_str().unwrap()]).env("BACKEND_TYPE", "");
+    let setup = setup.env("REDIS_AUTH", "hunter2").env("REDIS_TLS", true).env("REDIS_TYPE", "cluster");
+    let report = setup.env("REDIS_URL", "").failure();
+    for part in ["REDIS_URL: is empty", "(REDIS_AUTH, REDIS_TLS, REDIS_TYPE)", "BACKEND_TYPE=memory"] {
+        assert!(report.contains(part) && !report.contains("hunter2"), "{report}");
+    }
+}
+
+#[test]
 fn flags_beat_variables_and_one_line_says_what_is_listening() {
     let (redis, port) = (Redis::start(), free_port());
     let rules = tempfile::NamedTempFile::new().unwrap();

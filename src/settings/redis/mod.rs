@@ -27,6 +27,17 @@ const MEMCACHE_SUFFIXES: [&str; 9] = [
     "TLS_SKIP_HOSTNAME_VERIFICATION",
 ];
 
+/// The settings that have no meaning without Redis, beside those that begin with `REDIS_`.
+const ONLY_FOR_REDIS: [&str; 7] = [
+    "CACHE_KEY_PREFIX",
+    "WEIR_ADOPT_COUNTERS",
+    "WEIR_BATCH_WAIT",
+    "WEIR_CLOCK",
+    "WEIR_NODES",
+    "WEIR_REDIS_STALL_TIMEOUT",
+    "WEIR_STORE_QUEUE",
+];
+
 #[derive(Clone, Copy, PartialEq)]
 enum Backend {
     Redis,
@@ -66,7 +77,26 @@ pub fn read(reader: &mut Reader, config_flag_given: bool) -> Option<RedisSetting
     for suffix in MEMCACHE_SUFFIXES {
         reader.ignore(&format!("MEMCACHE_{suffix}"), "Weir does not use memcached");
     }
+    if !uses_redis && !reader.is_set("BACKEND_TYPE") {
+        refuse_settings_for_redis(reader);
+    }
     Some(RedisSettings { main: main?, per_second, health_check_active_connection })
+}
+
+/// Stops a start that falls back to the embedded store although its settings expect Redis. The URL has probably gone
+/// missing, and each node would admit the whole limit.
+fn refuse_settings_for_redis(reader: &mut Reader) {
+    // Only known names count, since Kubernetes sets `REDIS_PORT` and others for a Service named `redis`.
+    let prefixed = reader.known.iter().map(String::as_str).filter(|name| name.starts_with("REDIS_"));
+    let set: Vec<&str> = prefixed.chain(ONLY_FOR_REDIS).filter(|name| reader.is_set(name)).collect();
+    if !set.is_empty() {
+        let cause = format!(
+            "is empty, but there are settings for Redis ({}). Set it or --redis, or set BACKEND_TYPE=memory to \
+             count in this process alone",
+            set.join(", ")
+        );
+        reader.refuse("REDIS_URL", cause);
+    }
 }
 
 /// Reads every variable that starts with `prefix`, so that none is reported as unknown. Gives the

@@ -33,6 +33,33 @@ fn the_store_is_embedded_only_when_asked_for() {
 }
 
 #[test]
+fn a_setting_for_redis_with_no_url_stops_a_start_that_would_count_in_memory() {
+    let for_redis = [
+        "REDIS_AUTH=hunter2",
+        "REDIS_AUTH_FILE=/secret",
+        "REDIS_TLS=true",
+        "REDIS_TLS_CACERT=/ca",
+        "REDIS_TYPE=cluster",
+        "REDIS_POOL_SIZE=4",
+        "REDIS_PERSECOND_URL=fast:1",
+        "REDIS_HEALTH_CHECK_ACTIVE_CONNECTION=true",
+        "CACHE_KEY_PREFIX=a",
+        "WEIR_CLOCK=node",
+        "WEIR_NODES=2",
+    ];
+    for variable in for_redis {
+        let errors = outcome(&format!("REDIS_URL= {variable}"), true).1.errors;
+        let name = variable.split_once('=').unwrap().0;
+        let cause = format!("REDIS_URL: is empty, but there are settings for Redis ({name}). Set it");
+        assert!(matches!(&errors[..], [error] if error.starts_with(&cause)), "{errors:?}");
+        for fix in ["REDIS_URL=redis:6379", "BACKEND_TYPE=memory"] {
+            assert_eq!(outcome(&format!("{variable} {fix}"), true).1.errors, [""; 0]);
+        }
+    }
+    assert_eq!(outcome("REDIS_AUTH= REDIS_PORT=tcp://10.0.0.1:6379", true).1.errors, [""; 0]);
+}
+
+#[test]
 fn reads_each_form_of_address() {
     let socket = |path: &str| Topology::Single(Endpoint::Unix(path.into()));
     let pair = vec![tcp("a", 1), tcp("b", 2)];

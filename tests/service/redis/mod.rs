@@ -9,6 +9,7 @@ mod ledger;
 mod load;
 mod managed;
 mod outage;
+mod readiness;
 mod round_trips;
 mod sentinel;
 mod setups;

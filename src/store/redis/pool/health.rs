@@ -33,6 +33,11 @@ impl DeploymentHealth {
     pub fn is_connected(&self) -> bool {
         self.shards.iter().any(|shard| shard.connected)
     }
+
+    /// Whether some shard is connected, with no thread's breaker open.
+    pub fn serves_every_thread(&self) -> bool {
+        self.shards.iter().any(|shard| shard.connected && shard.problem.is_none())
+    }
 }
 
 /// Collects what each thread reports about each shard.
