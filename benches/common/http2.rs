@@ -23,8 +23,13 @@ const CANCEL: u32 = 8;
 /// More than any request of the workloads.
 const MAX_MESSAGE: i64 = 2048;
 
-/// POST and http from HPACK's static table, then the five literal headers from the dynamic one.
-const INDEXED_HEADERS: [u8; 7] = [0x83, 0x86, 0xc2, 0xc1, 0xc0, 0xbf, 0xbe];
+// The headers are encoded as Envoy 1.40 encodes them.
+/// `:method` from the static table, and `:path` as a Huffman literal, which Envoy repeats in every call.
+const METHOD_AND_PATH: &[u8] =
+    b"\x83\x04\xab\x60\xb5\x77\x3f\xa5\xd0\x5b\x3b\x98\x85\x5e\xc1\xa4\xb4\x1a\x93\x25\x7e\xec\xaf\xb4\
+    \x69\x2e\x73\x52\x64\xee\x2d\x9d\xcc\x42\xb1\xba\x73\xdb\x44\x9b\x46\x92\xe7\x35\x26\x4f";
+/// `:authority` from the dynamic table, `:scheme` from the static one, and the six regular headers from the dynamic one.
+const INDEXED_HEADERS: &[u8] = b"\xc4\x86\xc3\xc2\xc1\xc0\xbf\xbe";
 
 struct Open {
     call: Call,
@@ -77,14 +82,9 @@ impl Connection {
     pub fn send(&mut self, message: &[u8], call: Call, now: Instant) {
         let stream = self.next_stream;
         if stream == 1 {
-            self.frame(
-                HEADERS,
-                END_HEADERS,
-                stream,
-                &[&INDEXED_HEADERS[..2], &literal_headers(self.deadline)],
-            );
+            self.frame(HEADERS, END_HEADERS, stream, &[METHOD_AND_PATH, &first_headers(self.deadline)]);
         } else {
-            self.frame(HEADERS, END_HEADERS, stream, &[&INDEXED_HEADERS]);
+            self.frame(HEADERS, END_HEADERS, stream, &[METHOD_AND_PATH, INDEXED_HEADERS]);
         }
         self.frame(DATA, END_STREAM, stream, &[&[0], &(message.len() as u32).to_be_bytes(), message]);
         self.send_window -= 5 + message.len() as i64;
@@ -182,18 +182,21 @@ impl Connection {
     }
 }
 
-fn literal_headers(deadline: Duration) -> Vec<u8> {
-    let headers = [
-        (":path", "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"),
-        (":authority", "ratelimit"),
+/// What follows the path in a connection's first call, and fills the dynamic table.
+fn first_headers(deadline: Duration) -> Vec<u8> {
+    let regular = [
         ("te", "trailers"),
         ("grpc-timeout", &format!("{}m", deadline.as_millis())),
         ("content-type", "application/grpc"),
+        ("x-envoy-internal", "true"),
+        ("x-forwarded-for", "10.42.0.17"),
+        ("x-envoy-expected-rq-timeout-ms", &deadline.as_millis().to_string()),
     ];
     let literal = |(name, value): (&str, &str)| {
         [&[0x40, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
     };
-    headers.map(literal).concat()
+    let scheme = vec![0x86];
+    [literal((":authority", "ratelimit")), scheme, regular.map(literal).concat()].concat()
 }
 
 fn number(bytes: &[u8]) -> u32 {
