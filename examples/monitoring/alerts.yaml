@@ -37,6 +37,14 @@ groups:
           summary: "Envoy gives up on {{ $value | humanizePercentage }} of calls before Weir gets to them."
           description: Envoy admits those requests unchecked, or answers 500 under failure_mode_deny. Add nodes or threads.
 
+      - alert: WeirCallsRejected
+        expr: sum by (job, scope) (rate(weir_rejected_total[1m])) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "The gRPC port ends a {{ $labels.scope }} for a protocol error {{ $value | humanize }} times a second."
+          description: Envoy admits those requests unchecked, or answers 500 under failure_mode_deny. Weir's log has the cause.
+
       - alert: WeirWorkersBusy
         expr: avg by (job) (avg_over_time(weir_worker_busy_percent[5m])) > 70
         for: 5m

@@ -6,6 +6,7 @@ pub mod forward_auth;
 pub mod grpc;
 mod health;
 pub mod http;
+pub mod http2;
 mod lifetime;
 mod listener;
 pub mod proto_json;

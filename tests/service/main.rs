@@ -11,6 +11,7 @@
 pub mod support;
 
 mod admin;
+mod authority;
 mod billing;
 mod budgets;
 mod certificates;

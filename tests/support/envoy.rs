@@ -61,7 +61,7 @@ impl Bootstrap {
         named(&mut self.0["static_resources"]["clusters"], name)
     }
 
-    fn point(&mut self, cluster: &str, ports: impl IntoIterator<Item = u16>) {
+    pub fn point(&mut self, cluster: &str, ports: impl IntoIterator<Item = u16>) {
         let endpoint = |port| json!({ "endpoint": { "address": loopback(port) } });
         let endpoints: Vec<Value> = ports.into_iter().map(endpoint).collect();
         self.cluster(cluster)["load_assignment"] =
@@ -100,6 +100,11 @@ impl Envoy {
     /// Like `start`, for any rate limit services on these ports.
     pub fn start_on_ports(mut bootstrap: Bootstrap, ports: impl IntoIterator<Item = u16>) -> Self {
         bootstrap.point("weir", ports);
+        Self::start_as_pointed(bootstrap)
+    }
+
+    /// Like `start`, for a bootstrap that already says where Weir is.
+    pub fn start_as_pointed(mut bootstrap: Bootstrap) -> Self {
         let backend = Backend::start();
         bootstrap.point("backend", [backend.port]);
         let Bootstrap(mut config) = bootstrap;

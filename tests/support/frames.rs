@@ -68,19 +68,24 @@ impl RawClient {
 
     /// Begins a call, and returns its stream. `timeout` is a `grpc-timeout`, such as `20m`.
     pub fn begin(&mut self, path: &str, timeout: &str) -> u32 {
-        let headers = [
-            (":method", "POST"),
-            (":scheme", "http"),
-            (":path", path),
-            ("content-type", "application/grpc"),
-            ("grpc-timeout", timeout),
-        ];
+        self.send_headers(path, &[], &[("grpc-timeout", timeout)])
+    }
+
+    /// Begins a call to `ShouldRateLimit` with further pseudo-headers and regular ones.
+    pub fn begin_with(&mut self, pseudo: &[(&str, &str)], regular: &[(&str, &str)]) -> u32 {
+        self.send_headers(SHOULD_RATE_LIMIT, pseudo, regular)
+    }
+
+    fn send_headers(&mut self, path: &str, pseudo: &[(&str, &str)], regular: &[(&str, &str)]) -> u32 {
+        let usual =
+            [(":method", "POST"), (":scheme", "http"), (":path", path), ("content-type", "application/grpc")];
+        let headers = [pseudo, &usual, regular].concat();
         let literal = |(name, value): (&str, &str)| {
             [&[0, name.len() as u8][..], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
         };
         let stream = self.next_stream;
         self.next_stream += 2;
-        self.frame(HEADERS, END_HEADERS, stream, &headers.map(literal).concat());
+        self.frame(HEADERS, END_HEADERS, stream, &Vec::from_iter(headers.into_iter().flat_map(literal)));
         stream
     }
 

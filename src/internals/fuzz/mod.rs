@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a finding is a panic")]
 
 mod admin;
+mod http2;
 mod node;
 mod requests;
 mod rules;
@@ -13,6 +14,7 @@ mod tests;
 mod tickets;
 
 pub use self::admin::admin;
+pub use self::http2::http2;
 pub use self::requests::requests;
 pub use self::rules::rules;
 pub use self::settings::settings;

@@ -53,6 +53,11 @@ fn requests() {
 }
 
 #[test]
+fn http2_frames() {
+    run("http2", super::http2);
+}
+
+#[test]
 fn settings() {
     run("settings", super::settings);
 }

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::routes::Routes;
 use crate::server::Acceptor;
 use crate::server::Lifetime;
+use crate::server::http2::{Http2Socket, Rejections};
 use crate::server::listener::Stream;
 use crate::server::protocol::{Expected, ProtocolCheck};
 
@@ -34,6 +35,7 @@ pub struct Connections {
     pub routes: Arc<Routes>,
     pub tls: Option<Arc<Acceptor>>,
     pub protocol: Arc<ProtocolCheck>,
+    pub rejections: Arc<Rejections>,
     pub lifetime: Lifetime,
     pub draining: CancellationToken,
 }
@@ -44,7 +46,7 @@ impl Connections {
             return tracing::debug!("closed a connection that sent nothing");
         };
         let expected = if self.tls.is_some() { Expected::GrpcOverTls } else { Expected::Grpc };
-        if self.protocol.passes(expected, &first_bytes) {
+        if self.passes(expected, &first_bytes) {
             match stream {
                 Stream::Tcp(stream) => self.secure(stream).await,
                 Stream::Unix(stream) => self.secure(stream).await,
@@ -52,12 +54,20 @@ impl Connections {
         }
     }
 
+    fn passes(&self, expected: Expected, first_bytes: &[u8]) -> bool {
+        let passes = self.protocol.passes(expected, first_bytes);
+        if !passes {
+            self.rejections.count_connection();
+        }
+        passes
+    }
+
     async fn secure(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let Some(tls) = &self.tls else { return self.speak_http2(stream).await };
         let opening = async {
             let mut stream = tls.accept(stream).await?;
             let first_bytes = stream.fill_buf().await.ok()?;
-            self.protocol.passes(Expected::Grpc, first_bytes).then_some(stream)
+            self.passes(Expected::Grpc, first_bytes).then_some(stream)
         };
         if let Ok(Some(stream)) = timeout(HANDSHAKE_TIMEOUT, opening).await {
             self.speak_http2(stream).await;
@@ -74,7 +84,7 @@ impl Connections {
             .max_header_list_size(MAX_HEADER_BYTES)
             .auto_date_header(false)
             .serve_connection(
-                TokioIo::new(stream),
+                TokioIo::new(Http2Socket::new(stream, Arc::clone(&self.rejections))),
                 service_fn(move |request| Arc::clone(&routes).call(request)),
             );
         self.lifetime.run(connection, http2::Connection::graceful_shutdown, &self.draining).await;

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::worker::{Caller, Worker, WorkerParts};
 use super::http::{HandOver, ServicePort};
+use super::http2::Rejections;
 use super::listener::{Permit, Stream};
 use super::protocol::ProtocolCheck;
 use super::{Acceptor, Address, Health, Lifetime, Listener, TlsPort, TlsSettings};
@@ -57,6 +58,7 @@ impl GrpcServer {
         let parts = Arc::new(WorkerParts {
             http_port,
             answers,
+            rejections: Rejections::new(Arc::clone(&metrics)),
             metrics,
             unfinished: Arc::default(),
             others: routes::other_services(health)?,

@@ -20,6 +20,7 @@ use crate::response::ResponseSettings;
 use crate::server::Acceptor;
 use crate::server::Lifetime;
 use crate::server::http::ServicePort;
+use crate::server::http2::Rejections;
 use crate::server::listener::{Permit, Stream};
 use crate::server::protocol::ProtocolCheck;
 use crate::server::rls::Rls;
@@ -35,6 +36,7 @@ pub struct WorkerParts {
     pub http_port: Arc<ServicePort>,
     pub tls: Option<Arc<Acceptor>>,
     pub protocol: Arc<ProtocolCheck>,
+    pub rejections: Arc<Rejections>,
     pub lifetime: Lifetime,
     pub draining: CancellationToken,
 }
@@ -129,6 +131,7 @@ async fn work(parts: &WorkerParts, limiter: Limiter, mut handovers: mpsc::Unboun
         ),
         tls: parts.tls.clone(),
         protocol: Arc::clone(&parts.protocol),
+        rejections: Arc::clone(&parts.rejections),
         lifetime: parts.lifetime,
         draining: parts.draining.clone(),
     });

@@ -345,6 +345,15 @@ fn node(metrics: &Metrics) -> Vec<Family> {
         )
         .counts(&metrics.abandoned_calls),
         Family::new(
+            "weir_rejected_total",
+            "weir.rejected.{}",
+            "Calls and connections that the gRPC port ended for a protocol error.",
+        )
+        .by(
+            "scope",
+            [("call", count(&metrics.rejected_calls)), ("connection", count(&metrics.rejected_connections))],
+        ),
+        Family::new(
             "weir_detailed_series",
             "weir.detailed_series",
             "Rule paths that hold text from requests.",

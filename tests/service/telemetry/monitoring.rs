@@ -111,6 +111,10 @@ fn every_query_returns_data_and_alerts_follow_real_trouble() {
         prometheus.raises("WeirRefusesMostCalls")
     });
     wait_until("WeirReportsMissing", || prometheus.raises("WeirReportsMissing"));
+    wait_until("WeirCallsRejected", || {
+        drop(http::send("GET", &one.weir.url("GRPC_PORT", "/"), &[], ""));
+        prometheus.raises("WeirCallsRejected")
+    });
 
     let alerts = ["WeirRulesDiffer", "WeirRulesRejected", "WeirNodeDown", "WeirStoreDown", "WeirErrors"];
     alerts.iter().for_each(|alert| assert!(!prometheus.raises(alert), "{alert}"));

@@ -1,0 +1,255 @@
+//! The wrapper around a gRPC connection, with h2 as the judge of what it passes on.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use fastrand::Rng;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::node::block_on;
+use crate::server::http2::{Http2Socket, Rejections};
+use crate::telemetry::Metrics;
+
+/// The preface, and an empty SETTINGS frame.
+const HELLO: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+const AUTHORITY: &[u8] = b":authority";
+
+/// A header's name and value.
+type Header = (Vec<u8>, Vec<u8>);
+/// A call's path and its regular headers.
+type Call = (String, Vec<Header>);
+
+/// The input is tried in two ways: as a connection's frames, and as the choices of a correct encoder, since no search
+/// would keep an HPACK table consistent by itself.
+pub fn http2(input: &[u8]) -> bool {
+    let mut random =
+        Rng::with_seed(input.iter().fold(0, |hash: u64, &byte| hash.wrapping_mul(31) ^ u64::from(byte)));
+    let mut encoder =
+        Encoder { random: random.fork(), table: VecDeque::new(), capacity: 4096, frames: Vec::new() };
+    let sent = Vec::from_iter((0..random.u32(1..40)).map(|number| encoder.call(2 * number + 1)));
+    assert!(
+        through_wrapper(&encoder.frames, random.usize(1..200)) == (sent, 0),
+        "a correct call was not served"
+    );
+
+    let (whole, rejections) = through_wrapper(input, usize::MAX);
+    // h2 reports a fault ahead of the calls that it has read with it, so faulty input is compared byte by byte.
+    let (bytewise, _) = through_wrapper(input, 1);
+    assert!(rejections > 0 || whole == bytewise, "the size of the reads changed the calls");
+    let unwrapped = serve(Peer::new(input, 1));
+    let mut served = bytewise.iter();
+    assert!(
+        unwrapped.iter().all(|call| served.any(|served| served == call)),
+        "the wrapper lost or changed a call"
+    );
+    rejections == 0 && !whole.is_empty()
+}
+
+/// The calls that h2 accepts, and the number of rejections that were counted.
+fn through_wrapper(frames: &[u8], step: usize) -> (Vec<Call>, u64) {
+    let metrics = Arc::<Metrics>::default();
+    let calls = serve(Http2Socket::new(Peer::new(frames, step), Rejections::new(Arc::clone(&metrics))));
+    (calls, metrics.rejected_calls.get() + metrics.rejected_connections.get())
+}
+
+fn serve(socket: impl AsyncRead + AsyncWrite + Unpin) -> Vec<Call> {
+    block_on(async {
+        let handshake =
+            h2::server::Builder::new().max_header_list_size(256 << 10).handshake::<_, &[u8]>(socket);
+        let mut connection = handshake.await.expect("the preface is right");
+        let (mut calls, mut open) = (Vec::new(), Vec::new());
+        while let Some(Ok((request, response))) = connection.accept().await {
+            let headers =
+                request.headers().iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into()));
+            calls.push((request.uri().path().to_owned(), headers.collect()));
+            open.push((request, response));
+        }
+        calls
+    })
+}
+
+/// A socket that moves at most `step` bytes at a time, and makes its reader wait before each read.
+struct Peer {
+    unread: VecDeque<u8>,
+    step: usize,
+    /// At the end it waits for longer, so that h2 hands over every call before it meets the end.
+    waits: usize,
+}
+
+impl Peer {
+    fn new(frames: &[u8], step: usize) -> Self {
+        Self { unread: [HELLO, frames].concat().into(), step, waits: 0 }
+    }
+}
+
+impl AsyncRead for Peer {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.waits > 0 {
+            self.waits -= 1;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let length = self.step.min(self.unread.len()).min(buffer.remaining());
+        buffer.put_slice(&Vec::from_iter(self.unread.drain(..length)));
+        self.waits = if self.unread.is_empty() { 500 } else { 1 };
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Peer {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Poll::Ready(Ok(bytes.len().min(self.step)))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Writes valid calls, and chooses at random among all the ways that HPACK and HTTP/2 allow.
+struct Encoder {
+    random: Rng,
+    /// The dynamic table, the newest entry first.
+    table: VecDeque<Header>,
+    capacity: usize,
+    frames: Vec<u8>,
+}
+
+impl Encoder {
+    fn call(&mut self, stream: u32) -> Call {
+        let mut block = Vec::new();
+        while self.random.u8(..10) == 0 {
+            self.capacity = [0, 42, 43, self.random.usize(..300), 4096][self.random.usize(..5)];
+            self.evict();
+            write_integer(&mut block, 0x20, 5, self.capacity);
+        }
+        let path = format!("/{}", self.random.u8(..3));
+        let mut pseudo: Vec<Header> = vec![
+            (b":method".into(), b"POST".into()),
+            (b":scheme".into(), b"http".into()),
+            (b":path".into(), path.clone().into()),
+            (AUTHORITY.into(), self.text(b"a|: \xe9\0")),
+        ];
+        self.random.shuffle(&mut pseudo);
+        let names = ["host", "x-a", "x-authority"].into_iter().take(self.random.usize(..4));
+        let regular: Vec<Header> = names.map(|name| (name.into(), self.text(b"a|\xe9"))).collect();
+        pseudo.iter().chain(&regular).for_each(|header| self.field(header, &mut block));
+        self.frame(stream, &block);
+        (path, regular)
+    }
+
+    /// Mostly short, so that values repeat. A few fill the table, or more than one frame.
+    fn text(&mut self, alphabet: &[u8]) -> Vec<u8> {
+        let length = match self.random.u16(..1000) {
+            0 => 17_000,
+            1..20 => self.random.usize(..4200),
+            _ => self.random.usize(..3),
+        };
+        (0..length).map(|_| alphabet[self.random.usize(..alphabet.len())]).collect()
+    }
+
+    fn field(&mut self, header: &Header, block: &mut Vec<u8>) {
+        let static_entry = (AUTHORITY.to_vec(), Vec::new());
+        let entries = Vec::from_iter([(1, &static_entry)].into_iter().chain((62..).zip(&self.table)));
+        let same = Vec::from_iter(entries.iter().filter(|(_, entry)| *entry == header));
+        if let Some((index, _)) = self.random.choice(same).filter(|_| self.random.u8(..4) > 0) {
+            return write_integer(block, 0x80, 7, *index);
+        }
+        let named = Vec::from_iter(entries.iter().filter(|(_, entry)| entry.0 == header.0));
+        let name_index =
+            self.random.choice(named).filter(|_| self.random.bool()).map_or(0, |(index, _)| *index);
+        let (pattern, bits) = [(0x40, 6), (0x40, 6), (0, 4), (0x10, 4)][self.random.usize(..4)];
+        write_integer(block, pattern, bits, name_index);
+        if name_index == 0 {
+            self.string(&header.0, block);
+        }
+        self.string(&header.1, block);
+        if pattern == 0x40 {
+            self.table.push_front(header.clone());
+            self.evict();
+        }
+    }
+
+    fn evict(&mut self) {
+        while self.table.iter().map(|(name, value)| 32 + name.len() + value.len()).sum::<usize>()
+            > self.capacity
+        {
+            self.table.pop_back();
+        }
+    }
+
+    fn string(&mut self, text: &[u8], block: &mut Vec<u8>) {
+        let coded = huffman(text).filter(|_| self.random.bool());
+        let (pattern, bytes) = coded.as_deref().map_or((0, text), |coded| (0x80, coded));
+        write_integer(block, pattern, 7, bytes.len());
+        block.extend(bytes);
+    }
+
+    /// Writes a header block in one or more frames, and a DATA frame that looks like headers.
+    fn frame(&mut self, stream: u32, mut block: &[u8]) {
+        let (is_padded, has_priority) = (self.random.u8(..4) == 0, self.random.u8(..4) == 0);
+        let (mut kind, mut flags) = (1, u8::from(is_padded) << 3 | u8::from(has_priority) << 5);
+        let mut before = [vec![3; is_padded.into()], vec![0; 5 * usize::from(has_priority)]].concat();
+        let mut after = vec![0; 3 * usize::from(is_padded)];
+        let mut cuts = self.random.u8(..8).saturating_sub(4);
+        while flags & 4 == 0 {
+            let most = block.len().min(16_000);
+            let length = if cuts > 0 { self.random.usize(..=most) } else { most };
+            let part = block.split_off(..length).unwrap();
+            flags |= u8::from(block.is_empty() && cuts == 0) << 2;
+            self.write_frame(kind, flags, stream, &[&before, part, &after].concat());
+            (kind, flags, before, after, cuts) =
+                (9, flags & 4, Vec::new(), Vec::new(), cuts.saturating_sub(1));
+        }
+        self.write_frame(0, 1, stream, b"\0\0\x03\x01\x04\0\0\0\x01\x41\x01|");
+    }
+
+    fn write_frame(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
+        let length = (payload.len() as u32).to_be_bytes();
+        self.frames.extend([&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat());
+    }
+}
+
+fn write_integer(block: &mut Vec<u8>, pattern: u8, bits: u8, number: usize) {
+    let largest = (1 << bits) - 1;
+    block.push(pattern | number.min(largest) as u8);
+    let mut rest = number.checked_sub(largest);
+    while let Some(number) = rest {
+        rest = Some(number >> 7).filter(|&rest| rest > 0);
+        block.push(number as u8 & 0x7f | u8::from(rest.is_some()) << 7);
+    }
+}
+
+/// `text` in HPACK's Huffman code, if it has only the characters of `:authority` and of the values above.
+fn huffman(text: &[u8]) -> Option<Vec<u8>> {
+    let code = |byte: &u8| match byte {
+        b':' => Some("1011100"),
+        b'a' => Some("00011"),
+        b'u' => Some("101101"),
+        b't' => Some("01001"),
+        b'h' => Some("100111"),
+        b'o' => Some("00111"),
+        b'r' => Some("101100"),
+        b'i' => Some("00110"),
+        b'y' => Some("1111010"),
+        b'|' => Some("11111111100"),
+        b' ' => Some("010100"),
+        0xe9 => Some("1111111111111111101011"),
+        0 => Some("1111111111000"),
+        _ => None,
+    };
+    let mut bits: String = text.iter().map(code).collect::<Option<_>>()?;
+    bits += &"1".repeat(bits.len().next_multiple_of(8) - bits.len());
+    Some(bits.as_bytes().chunks(8).map(|bits| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1)).collect())
+}
