@@ -153,7 +153,8 @@ impl<'n, 'r> Fields<'n, 'r> {
     /// `parse` gives the fix as its error. Empty text counts as absent.
     pub fn parsed<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
         let node = self.node(key).filter(|node| node.text() != Some(""))?;
-        let outcome = node.text().map_or_else(|| Err("give a single value".to_owned()), parse);
+        let not_single = || Err("give a single value; if it is text, put it in quotes".to_owned());
+        let outcome = node.text().map_or_else(not_single, parse);
         outcome.map_err(|fix| self.reject(key, format!("`{key}` cannot be {}: {fix}", shown(node)))).ok()
     }
 

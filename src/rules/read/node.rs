@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde_json::Value as Json;
+use serde_json::{Number, Value as Json};
 
 #[derive(Debug)]
 pub enum Node<'a> {
@@ -53,7 +53,9 @@ impl<'a> Node<'a> {
             Self::Scalar { text, plain: true } => boolean(text)
                 .map(Json::Bool)
                 .or_else(|| integer(text).and_then(|number| i64::try_from(number).ok()).map(Json::from))
-                .or_else(|| text.parse().ok().map(Json::Number))
+                .or_else(|| {
+                    text.parse().ok().or_else(|| Number::from_f64(text.parse().ok()?)).map(Json::Number)
+                })
                 .unwrap_or_else(|| text.as_ref().into()),
             Self::List(items) => items.iter().map(Self::to_json).collect(),
             Self::Map(_) => {

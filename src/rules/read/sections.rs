@@ -96,7 +96,7 @@ fn descriptor(mut fields: Fields<'_, '_>) -> DescriptorSpec {
     DescriptorSpec {
         key: fields.text("key").unwrap_or_default(),
         value: fields.text("value"),
-        regex: fields.node("regex").and_then(Node::text).map(str::to_owned),
+        regex: fields.text("regex").or_else(|| fields.node("regex")?.text().map(str::to_owned)),
         cidr: ranges(&mut fields),
         limits: limits(&mut fields),
         shadow_mode: fields.flag("shadow_mode"),

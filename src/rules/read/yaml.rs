@@ -1,13 +1,17 @@
 //! From text to nodes. serde_yaml gives no positions, but each scalar is a slice borrowed from the
 //! text, so the slice's address gives its line.
+//!
+//! Every scalar stays as it was typed. serde_yaml makes a number of `1.10` unless it is asked for text, and fails
+//! if it is asked for text and finds a list. So it is asked wherever a scalar is seen to follow its key. If a
+//! number turns up elsewhere, as in a list or behind an alias, the text is read again, and asked at those places too.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor};
 
-use super::node::{MERGE_KEY, Node, Pair};
+use super::node::{Node, Pair};
 use super::{anchors, syntax};
 use crate::rules::problem::Report;
 
@@ -17,33 +21,22 @@ const MAX_VALUES: usize = 8_000_000;
 /// Long text counts as one more value for each this many bytes.
 const BYTES_PER_VALUE: usize = 32;
 
-/// Keys whose `010`, `1.10` or `true` is text. serde_yaml has to be told before it reads one.
-const TEXT_KEYS: [&str; 8] =
-    ["domain", "key", "value", "name", "regex", "client_key", "shard_by", "holder_key"];
-/// Keys that lead to more rules, and not to metadata or the body of a Kubernetes object.
-const RULE_KEYS: [&str; 5] = ["descriptors", "rate_limit", "rate_limits", "replaces", MERGE_KEY];
-
 /// The documents up to the first syntax error. `lines_before` is added to every line number.
 pub fn documents<'a>(text: &'a str, lines_before: usize, report: &mut Report) -> Vec<Node<'a>> {
     if !syntax::check_brackets(text, lines_before, report) {
         return Vec::new();
     }
-    let source = Source {
-        text,
-        line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
-        lines_before,
-        values_left: Cell::new((SPARE_VALUES + text.len()).min(MAX_VALUES)),
-    };
-    let mut documents = Vec::new();
-    for document in serde_yaml::Deserializer::from_str(text) {
-        match (Seed { source: &source, expect: Expect::Rules }).deserialize(document) {
-            Ok(node) => documents.push(node),
-            Err(error) => {
-                let line = error.location().map(|location| location.line());
-                syntax::report_error(text, lines_before, line, &error.to_string(), report);
-                return documents;
-            }
-        }
+    let mut source = Source::new(text, lines_before, Vec::new());
+    let (mut documents, mut error) = source.read();
+    if error.is_none() && !source.converted.get_mut().is_empty() {
+        source = Source::new(text, lines_before, source.converted.take());
+        documents.clear();
+        (documents, error) = source.read();
+    }
+    if let Some(error) = error {
+        let line = error.location().map(|location| location.line());
+        syntax::report_error(text, lines_before, line, &error.to_string(), report);
+        return documents;
     }
     for anchors::Reuse { first, again } in anchors::reused(text) {
         let line = source.line_of(first).unwrap_or_default();
@@ -58,9 +51,46 @@ struct Source<'a> {
     line_ends: Vec<usize>,
     lines_before: usize,
     values_left: Cell<usize>,
+    /// The number of the value that is being read. Each reading numbers them alike.
+    place: Cell<usize>,
+    /// The places, in rising order, of the scalars that serde_yaml has made into numbers or booleans.
+    converted: RefCell<Vec<usize>>,
+    /// What `converted` held after the first reading.
+    known_scalars: Vec<usize>,
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    fn new(text: &'a str, lines_before: usize, known_scalars: Vec<usize>) -> Self {
+        Self {
+            text,
+            line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
+            lines_before,
+            values_left: Cell::new((SPARE_VALUES + text.len()).min(MAX_VALUES)),
+            place: Cell::new(0),
+            converted: RefCell::default(),
+            known_scalars,
+        }
+    }
+
+    /// The documents up to the first error, and that error.
+    fn read(&self) -> (Vec<Node<'a>>, Option<serde_yaml::Error>) {
+        let mut documents = Vec::new();
+        for document in serde_yaml::Deserializer::from_str(self.text) {
+            match (Seed { source: self, is_scalar: false }).deserialize(document) {
+                Ok(node) => documents.push(node),
+                Err(error) => return (documents, Some(error)),
+            }
+        }
+        (documents, None)
+    }
+
+    /// Whether a word or a number follows the key on its line. No list or mapping can begin so.
+    fn has_scalar_after(&self, key: &str) -> bool {
+        let Some(offset) = self.offset_of(key) else { return false };
+        let after_colon = self.text[offset + key.len()..].trim_start_matches(['"', '\'']).strip_prefix(':');
+        after_colon.is_some_and(|rest| rest.trim_start_matches(' ').starts_with(char::is_alphanumeric))
+    }
+
     fn offset_of(&self, slice: &str) -> Option<usize> {
         slice
             .as_ptr()
@@ -85,17 +115,10 @@ impl Source<'_> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Expect {
-    Rules,
-    Text,
-    Anything,
-}
-
 #[derive(Clone, Copy)]
 struct Seed<'s, 'a> {
     source: &'s Source<'a>,
-    expect: Expect,
+    is_scalar: bool,
 }
 
 impl<'a> DeserializeSeed<'a> for Seed<'_, 'a> {
@@ -103,9 +126,11 @@ impl<'a> DeserializeSeed<'a> for Seed<'_, 'a> {
 
     fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<Node<'a>, D::Error> {
         self.source.spend(1)?;
-        match self.expect {
-            Expect::Text => deserializer.deserialize_option(self),
-            Expect::Rules | Expect::Anything => deserializer.deserialize_any(self),
+        let place = self.source.place.get() + 1;
+        self.source.place.set(place);
+        match self.is_scalar || self.source.known_scalars.binary_search(&place).is_ok() {
+            true => deserializer.deserialize_option(self),
+            false => deserializer.deserialize_any(self),
         }
     }
 }
@@ -113,6 +138,7 @@ impl<'a> DeserializeSeed<'a> for Seed<'_, 'a> {
 macro_rules! visit_as_plain {
     ($($method:ident: $type:ty),*) => {$(
         fn $method<E>(self, value: $type) -> Result<Node<'a>, E> {
+            self.source.converted.borrow_mut().push(self.source.place.get());
             Ok(Node::plain(format_args!("{value:?}")))
         }
     )*};
@@ -170,17 +196,13 @@ impl<'a> Visitor<'a> for Seed<'_, 'a> {
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Node<'a>, A::Error> {
         let mut pairs = Vec::new();
-        while let Some(key) = map.next_key_seed(Self { expect: Expect::Text, ..self })? {
+        while let Some(key) = map.next_key_seed(Self { is_scalar: true, ..self })? {
             let key = match key {
                 Node::Scalar { text, .. } => text,
                 _ => Cow::Borrowed("null"),
             };
-            let expect = match self.expect {
-                Expect::Rules if TEXT_KEYS.contains(&&*key) => Expect::Text,
-                Expect::Rules if RULE_KEYS.contains(&&*key) => Expect::Rules,
-                _ => Expect::Anything,
-            };
-            let value = map.next_value_seed(Self { expect, ..self })?;
+            let is_scalar = self.source.has_scalar_after(&key);
+            let value = map.next_value_seed(Self { is_scalar, ..self })?;
             pairs.push(Pair { line: self.source.line_of(&key), key, value });
         }
         pairs.shrink_to_fit();
