@@ -70,8 +70,8 @@ pub async fn reset(
     subject: Subject,
     caller: Caller,
 ) -> Result<Json<Value>, Problem> {
+    subject.check_addresses(known_domain(&admin.limiter.rules(), &subject.domain)?, false)?;
     let Subject { domain, entries, .. } = subject;
-    known_domain(&admin.limiter.rules(), &domain)?;
     let before = admin.limiter.inspect(&domain, &entries).await;
     let reset = admin.limiter.reset(&domain, &entries).await?;
     if reset > 0 {

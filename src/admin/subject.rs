@@ -25,6 +25,12 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// Refuses an address that no request has, since a change for it would do nothing.
+    pub fn check_addresses(&self, domain: &Domain, by_range: bool) -> Result<(), InvalidField> {
+        let field = if self.client.is_some() { "client" } else { "descriptor" };
+        domain.check_addresses(&self.entries, by_range).map_err(|fix| InvalidField::new(field, fix))
+    }
+
     /// The target of an assignment or a boost, whose routes name only clients.
     pub fn client_target(&self) -> Result<Target, InvalidField> {
         Target::client(&self.domain, self.client.as_deref().unwrap_or_default())

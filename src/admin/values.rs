@@ -87,6 +87,7 @@ pub async fn put<K: Resource>(
     let (target, collection) = (K::target_of(&subject)?, K::collection(&admin.collections));
     let rules = admin.limiter.rules();
     let domain = known_domain(&rules, &subject.domain)?;
+    subject.check_addresses(domain, K::MATCHES_RANGES)?;
     let value: K = body::parse_value(&bytes, Some(domain), collection.now().await?)?;
     let mut warnings = value.review(&Put { admin: &admin, rules: &rules, domain, subject: &subject })?;
     let changed = changes::apply_one(&admin, caller, Mutation::set(target.clone(), value.clone())).await?;

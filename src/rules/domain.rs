@@ -7,12 +7,13 @@ use hashbrown::HashMap;
 
 use super::calendar::Calendar;
 use super::matching::{KeyLists, Siblings};
-use super::requests::Requests;
+use super::requests::{self, HttpRequest, Requests};
 use super::side_entries::{Side, SideEntries, SideKeys, TICKET_KEY};
 use super::spec::DEFAULT_SHARD_COUNT;
 use super::wording::{nearest, quoted};
 use super::{
     Charge, DEFAULT_PLAN, Defaults, Entry, FailurePolicy, Period, Plan, ResponseOptions, Rule, Unit,
+    descriptor, parse_address,
 };
 
 #[derive(Debug)]
@@ -107,6 +108,36 @@ impl Domain {
         };
         let found = self.side_keys.iter().find_map(with_keys);
         found.unwrap_or_else(|| Match { rule: self.find_without(entries, of_domain), side: of_domain })
+    }
+
+    /// The entries of each descriptor that `requests` makes of an HTTP request.
+    pub fn descriptors_of(&self, request: &impl HttpRequest) -> impl Iterator<Item = Vec<Entry>> {
+        self.requests.iter().flat_map(|lists| lists.descriptors(request, |entries| self.find(entries).side))
+    }
+
+    /// Fails, with the value to write instead, if an entry names an address in a way that no request does.
+    /// With `by_range`, as for a block, any spelling will do, and only a part of one client's range is wrong.
+    pub fn check_addresses(&self, entries: &[Entry], by_range: bool) -> Result<(), String> {
+        for entry in entries {
+            let Some(sent) = requests::address_as_sent(self.requests.as_ref(), entry) else { continue };
+            let range = |value| parse_address(value).map(|range| range.trunc());
+            let is_met =
+                if by_range { range(sent.as_bytes()) == range(&entry.value) } else { entry.value == sent };
+            if !is_met {
+                let written = descriptor::write(std::slice::from_ref(entry));
+                return Err(format!(
+                    "no request has {written}, since that client is counted as {sent}; write that"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the entry's value is a range of addresses, and not one that is known to stand for a single client.
+    pub fn is_range_of_clients(&self, entry: &Entry) -> bool {
+        entry.value.contains(&b'/')
+            && parse_address(&entry.value).is_some()
+            && !requests::may_be_sent_as_range(self.requests.as_ref(), entry)
     }
 
     /// The rule of the entries other than `side`.

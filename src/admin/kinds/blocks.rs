@@ -11,6 +11,7 @@ use crate::rules::{Domain, Entry};
 
 impl Resource for Block {
     const FIELDS: &[&str] = &["expires_in", "expires_at", "reason"];
+    const MATCHES_RANGES: bool = true;
 
     fn collection(all: &Collections) -> &Arc<Collection<Self>> {
         &all.blocks

@@ -19,6 +19,8 @@ const SHADOW_MODE_IS_ON: &str = "SHADOW_MODE is on, so nothing is refused";
 pub trait Resource: Kind {
     /// The fields of a value, in the body of a `PUT` and in a backup.
     const FIELDS: &[&str];
+    /// Whether an address in its descriptor matches as a range, and not as text.
+    const MATCHES_RANGES: bool = false;
 
     fn collection(all: &Collections) -> &Arc<Collection<Self>>;
 

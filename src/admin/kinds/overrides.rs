@@ -9,7 +9,7 @@ use crate::algorithm::Micros;
 use crate::overrides::{
     Collection, Collections, InvalidField, Override, OverrideSpec, SpecCache, Target, json_text,
 };
-use crate::rules::{Domain, Entry, Side, parse_address};
+use crate::rules::{Domain, Entry, Side};
 
 impl Resource for Override {
     const FIELDS: &[&str] =
@@ -55,7 +55,7 @@ impl Resource for Override {
                  requests set a block, and to limit every value edit the rules",
             ),
             (
-                has(|entry| entry.value.contains(&b'/') && parse_address(&entry.value).is_some()),
+                subject.entries.iter().any(|entry| domain.is_range_of_clients(entry)),
                 "an override's values are literal, so no address in this range matches it; to refuse a range, set \
                  a block",
             ),

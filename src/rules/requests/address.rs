@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ipnet::Ipv6Net;
+use ipnet::IpNet;
 
 /// Stands for all text that is no address. Such clients share one bucket, and so do not go unlimited.
 const UNKNOWN: &str = "unknown";
@@ -13,17 +13,18 @@ pub fn host_name(text: &[u8]) -> Vec<u8> {
     host.strip_suffix(b".").unwrap_or(host).to_ascii_lowercase()
 }
 
-/// An IPv4 address as Envoy's `remote_address` has it, and an IPv6 range as its `masked_remote_address` does.
-pub fn client(text: &[u8], ipv6_prefix: u8) -> String {
-    match parse(text.trim_ascii()) {
-        None => UNKNOWN.to_owned(),
-        Some(IpAddr::V6(address))
-            if ipv6_prefix < 128
-                && let Ok(range) = Ipv6Net::new(address, ipv6_prefix) =>
-        {
-            range.trunc().to_string()
-        }
-        Some(address) => address.to_string(),
+/// The value for the client whose address is in `text`.
+pub fn client(text: &[u8], ipv6_prefix: u8, is_masked: bool) -> String {
+    parse(text.trim_ascii())
+        .map_or_else(|| UNKNOWN.to_owned(), |address| write(address, ipv6_prefix, is_masked))
+}
+
+/// A range as Envoy's `masked_remote_address` writes it. Unless `is_masked`, a range of one address is written as
+/// `remote_address` does.
+pub fn write(address: IpAddr, ipv6_prefix: u8, is_masked: bool) -> String {
+    match IpNet::new(address, if address.is_ipv6() { ipv6_prefix } else { 32 }) {
+        Ok(range) if is_masked || range.prefix_len() < range.max_prefix_len() => range.trunc().to_string(),
+        _ => address.to_string(),
     }
 }
 
@@ -60,17 +61,18 @@ mod tests {
             (&["", "unix:", "example.org", "203.0.113", "203.0.113.0/24"], "unknown"),
         ] {
             for spelling in spellings {
-                assert_eq!(client(spelling.as_bytes(), 64), value, "{spelling}");
+                assert_eq!(client(spelling.as_bytes(), 64, false), value, "{spelling}");
             }
         }
-        assert_eq!(client(b"203.0.113.9\xff", 64), "unknown");
+        assert_eq!(client(b"203.0.113.9\xff", 64, false), "unknown");
     }
 
     #[test]
     fn the_prefix_applies_to_ipv6_alone() {
-        assert_eq!(client(b"2001:db8:0:1ff::1", 56), "2001:db8:0:100::/56");
-        assert_eq!(client(b"2001:db8::1", 128), "2001:db8::1");
-        assert_eq!(client(b"203.0.113.9", 8), "203.0.113.9");
+        assert_eq!(client(b"2001:db8:0:1ff::1", 56, false), "2001:db8:0:100::/56");
+        assert_eq!(client(b"2001:db8::1", 128, false), "2001:db8::1");
+        assert_eq!(client(b"203.0.113.9", 8, false), "203.0.113.9");
+        assert_eq!(client(b"::ffff:203.0.113.9", 64, true), "203.0.113.9/32");
     }
 
     #[test]

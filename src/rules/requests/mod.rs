@@ -14,10 +14,12 @@ mod path;
 
 use bytes::Bytes;
 
-use super::{Entry, Word};
+use super::{Entry, SideEntries, Word, parse_address};
 
 /// One IPv6 subscriber has at least a /64, and can send from any address in it.
 pub const DEFAULT_IPV6_PREFIX: u8 = 64;
+/// The key under which Envoy writes every address as a range.
+const MASKED_KEY: &str = "masked_remote_address";
 
 /// An HTTP request as a proxy or an access log describes it. Each part is the raw text, or `None` if it is not known.
 pub trait HttpRequest {
@@ -76,10 +78,59 @@ impl Word for Part {
 }
 
 impl Requests {
-    /// The entries of each descriptor of the request. A list that needs something which the request lacks makes none.
-    pub fn descriptors(&self, request: &impl HttpRequest) -> impl Iterator<Item = Vec<Entry>> {
-        self.lists.iter().filter_map(|list| list.iter().map(|template| template.entry(request)).collect())
+    /// The entries of each descriptor of the request. A side entry that the request lacks is left out. Any other
+    /// takes its descriptor with it. `side_entries` tells which of a descriptor's entries are which.
+    pub fn descriptors(
+        &self,
+        request: &impl HttpRequest,
+        side_entries: impl Fn(&[Entry]) -> SideEntries,
+    ) -> impl Iterator<Item = Vec<Entry>> {
+        self.lists.iter().filter_map(move |list| {
+            let mut missing = Vec::new();
+            let mut entries = Vec::with_capacity(list.len());
+            for (index, template) in list.iter().enumerate() {
+                entries.push(template.entry(request).unwrap_or_else(|| {
+                    missing.push(index);
+                    template.with_value(Vec::new())
+                }));
+            }
+            if missing.is_empty() {
+                return Some(entries);
+            }
+            let side = side_entries(&entries);
+            for index in missing.into_iter().rev() {
+                side.contains(index).then(|| entries.remove(index))?;
+            }
+            (!entries.is_empty()).then_some(entries)
+        })
     }
+
+    /// The longest prefix by which an entry with this key counts IPv6 clients. `None` if none holds an address.
+    fn ipv6_prefix_of(&self, key: &[u8]) -> Option<u8> {
+        let with_key = self.lists.iter().flatten().filter(|template| template.key.as_bytes() == key);
+        let prefixes = with_key.filter_map(|template| match template.source {
+            ValueSource::Part(Part::Address { ipv6_prefix }) => Some(ipv6_prefix),
+            _ => None,
+        });
+        prefixes.max()
+    }
+}
+
+/// The value that requests have for the client whose address `entry` names, such as `2001:db8::/64` for
+/// `2001:db8::7`. `None` if the value is no address or a range of several clients, or if addresses are sent whole.
+pub fn address_as_sent(requests: Option<&Requests>, entry: &Entry) -> Option<String> {
+    let range = parse_address(&entry.value)?;
+    let is_masked = entry.key == MASKED_KEY;
+    // Envoy's prefix is not known here, but it always writes one.
+    let assumed = (is_masked && !entry.value.contains(&b'/')).then_some(DEFAULT_IPV6_PREFIX);
+    let ipv6_prefix = requests.and_then(|requests| requests.ipv6_prefix_of(&entry.key)).or(assumed)?;
+    let is_one_client = range.prefix_len() >= if range.addr().is_ipv6() { ipv6_prefix } else { 32 };
+    is_one_client.then(|| address::write(range.addr(), ipv6_prefix, is_masked))
+}
+
+/// Whether requests can have the entry's range as their value.
+pub fn may_be_sent_as_range(requests: Option<&Requests>, entry: &Entry) -> bool {
+    entry.key == MASKED_KEY || address_as_sent(requests, entry).is_some()
 }
 
 impl EntryTemplate {
@@ -92,9 +143,13 @@ impl EntryTemplate {
             ValueSource::Part(Part::Method) => request.method()?.to_ascii_uppercase(),
             ValueSource::Part(Part::Host) => address::host_name(request.host()?),
             ValueSource::Part(Part::Address { ipv6_prefix }) => {
-                address::client(request.address()?, *ipv6_prefix).into_bytes()
+                address::client(request.address()?, *ipv6_prefix, self.key == MASKED_KEY).into_bytes()
             }
         };
-        Some(Entry { key: Bytes::copy_from_slice(self.key.as_bytes()), value: value.into() })
+        Some(self.with_value(value))
+    }
+
+    fn with_value(&self, value: Vec<u8>) -> Entry {
+        Entry { key: Bytes::copy_from_slice(self.key.as_bytes()), value: value.into() }
     }
 }

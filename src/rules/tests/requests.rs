@@ -46,9 +46,9 @@ fn each_list_makes_a_descriptor_unless_a_header_is_missing() {
         "[{ key: tier, value: 010 }, { key: m, from: method }, { key: h, from: host }]",
     ];
     let rules = load(&with_lists(&lists, ORG));
-    let requests = rules.domain(b"d").unwrap().requests.as_ref().unwrap();
+    let domain = rules.domain(b"d").unwrap();
     let made =
-        |sent| requests.descriptors(&sent).map(|entries| descriptor::write(&entries)).collect::<Vec<_>>();
+        |sent| domain.descriptors_of(&sent).map(|entries| descriptor::write(&entries)).collect::<Vec<_>>();
     const SENT: &[(&str, &[u8])] = &[
         ("x-org-id", b"caf\xe9"),
         (":target", b"//a/../b?c"),
@@ -123,5 +123,66 @@ fn the_limits_that_need_a_second_call_are_named_if_a_list_reaches_them() {
         let names: Vec<_> = warnings.iter().map(|warning| warning.split('"').nth(1).unwrap()).collect();
         assert_eq!(names, named, "{list}");
         assert!(warnings.iter().all(|warning| warning.contains("second call")));
+    }
+}
+
+#[test]
+fn a_missing_side_entry_drops_only_itself() {
+    let lists = [
+        "[{ key: plan, header: x-plan }, { key: org, header: x-org }]",
+        "[{ key: pool, value: all }, { key: org, header: x-org }, { key: class, header: x-class }]",
+        "[{ key: open, value: all }, { key: id, header: x-id }]",
+        "[{ key: open, value: other }, { key: id, header: x-id }]",
+    ];
+    let rules = "plan_key: plan
+descriptors:
+  - { key: org, rate_limit: { unit: day, requests_per_unit: 1 } }
+  - key: pool
+    rate_limit: { algorithm: sliding_window, unit: second, requests_per_unit: 9, fair_by: org,
+                  priority_key: class, priorities: [high, low] }
+  - { key: open, value: all, rate_limit: { algorithm: concurrency, max_in_flight: 1, holder_key: id } }
+  - { key: open, value: other, descriptors: [{ key: id, rate_limit: { unit: day, requests_per_unit: 1 } }] }";
+    let rules = load(&with_lists(&lists, rules));
+    let domain = rules.domain(b"d").unwrap();
+    let made = |sent| domain.descriptors_of(&sent).map(|it| descriptor::write(&it)).collect::<Vec<_>>();
+    assert_eq!(made(Sent(&[("x-org", b"a")])), ["org=a", "pool=all,org=a", "open=all"]);
+    assert_eq!(made(Sent(&[("x-plan", b"pro")])), ["pool=all", "open=all"]);
+}
+
+#[test]
+fn a_rule_for_an_address_that_no_request_has_gets_a_warning() {
+    let warnings_of = |selector: &str| {
+        let rules = format!("descriptors:\n  - {{ key: a, {selector}, rate_limit: {{ unlimited: true }} }}");
+        warnings(&["[{ key: a, from: address }]"], &rules).concat()
+    };
+    for selector in ["value: '2001:db8::7'", "value: 2001:DB8::/64", "cidr: [10.0.0.0/8, '2001:db8::/80']"] {
+        assert_says(&warnings_of(selector), &[":5:", "counted as 2001:db8::/64"]);
+    }
+    for selector in ["value: 2001:db8::/64", "value: 10.0.0.1", "cidr: [10.0.0.1/32, '2001:db8::/48']"] {
+        assert_eq!(warnings_of(selector), "");
+    }
+}
+
+#[test]
+fn text_stays_as_typed_wherever_it_stands() {
+    for typed in ["1.10", "1e3", "0x1F", "+1", "-0", ".50", "True", "1.0000000000000000000000000000000000"] {
+        let rules = load(&format!(
+            "domain: d
+plan_key:
+  {typed}
+requests: [[{{ key: k, value: &typed {typed} }}]]
+descriptors:
+  - key: k
+    value: *typed
+    rate_limit: {{ algorithm: sliding_window, unit: second, requests_per_unit: 9, message: {typed},
+                  priority_key: p, priorities: [{typed}, low] }}"
+        ));
+        let domain = rules.domain(b"d").unwrap();
+        let entries = domain.descriptors_of(&Sent(&[])).next().unwrap();
+        assert_eq!(entries[0].value, typed);
+        assert_eq!(domain.plan_key.as_deref(), Some(typed));
+        let limit = &domain.find(&entries).rule.unwrap().limits[0];
+        assert_eq!(limit.message.as_deref(), Some(typed));
+        assert_eq!(&*limit.pool.as_ref().unwrap().priorities[0], typed);
     }
 }

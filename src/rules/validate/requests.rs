@@ -5,7 +5,7 @@ use crate::rules::matching::Siblings;
 use crate::rules::problem::Report;
 use crate::rules::requests::{EntryTemplate, ValueSource};
 use crate::rules::side_entries::TICKET_KEY;
-use crate::rules::spec::{Document, Origin};
+use crate::rules::spec::{DescriptorSpec, Document, Origin};
 use crate::rules::wording::quoted;
 use crate::rules::{Charge, Domain, Entry, Limit, Rule};
 
@@ -14,6 +14,10 @@ pub fn review(domain: &Domain, documents: &[Document], report: &mut Report) {
     let given =
         documents.iter().find_map(|document| Some((&document.source, document.spec.requests.as_ref()?)));
     let Some((source, spec)) = given else { return };
+    for document in documents {
+        report.source = document.source.clone();
+        review_addresses(domain, &document.spec.descriptors, report);
+    }
     report.source = source.clone();
     let lists = &spec.requests.lists;
     for (index, (list, origins)) in lists.iter().zip(&spec.origins).enumerate() {
@@ -38,6 +42,20 @@ pub fn review(domain: &Domain, documents: &[Document], report: &mut Report) {
             );
         }
         for_each_rule(domain, &domain.top, list, &mut |rule| warn_of_second_calls(rule, report));
+    }
+}
+
+/// Warns of each branch that selects an address more narrowly than `requests` tells clients apart.
+fn review_addresses(domain: &Domain, branches: &[DescriptorSpec], report: &mut Report) {
+    for branch in branches {
+        let ranges = branch.cidr.iter().flatten().map(|range| ("cidr", range));
+        for (key, text) in branch.value.iter().map(|value| ("value", value)).chain(ranges) {
+            let entry = Entry { key: branch.key.clone().into(), value: text.clone().into() };
+            if let Err(message) = domain.check_addresses(&[entry], key == "cidr") {
+                report.warn(&branch.origin, key, message);
+            }
+        }
+        review_addresses(domain, &branch.descriptors, report);
     }
 }
 

@@ -15,6 +15,8 @@ const MAX_PROBLEM_HEADER_BYTES: usize = 2048;
 /// It names no cause, since the client reads it. The log has the cause.
 const UNAVAILABLE: &str =
     r#"{"title":"Service unavailable","status":503,"detail":"The limit cannot be checked at the moment"}"#;
+const NO_RULES: &str =
+    r#"{"title":"Not found","status":404,"detail":"The rate limit service has no rules for this check"}"#;
 
 #[derive(Clone, Copy)]
 pub enum Dialect {
@@ -46,4 +48,8 @@ pub fn refused(response::Response { headers, body, .. }: response::Response, dia
 pub fn unavailable() -> Response {
     (StatusCode::SERVICE_UNAVAILABLE, [(CONTENT_TYPE, "application/problem+json")], UNAVAILABLE)
         .into_response()
+}
+
+pub fn no_rules() -> Response {
+    (StatusCode::NOT_FOUND, [(CONTENT_TYPE, "application/problem+json")], NO_RULES).into_response()
 }

@@ -19,7 +19,7 @@ use percent_encoding::percent_decode_str;
 use self::answer::Dialect;
 use self::forwarded::Forwarded;
 pub use self::tolerant::Tolerant;
-use crate::limiter::{Descriptor, Limiter, Request};
+use crate::limiter::{Descriptor, Limiter, Request, RequestError};
 use crate::response::{self, ResponseSettings};
 use crate::throttle::Throttle;
 
@@ -91,35 +91,26 @@ impl ForwardAuth {
     }
 
     pub async fn answer(&self, Route { domain, dialect }: Route, headers: HeaderMap) -> Response {
-        let descriptors = self.descriptors(&domain, headers);
-        if descriptors.is_empty() {
-            return answer::admitted(Vec::new());
+        let timeout = Some(self.shared.settings.timeout);
+        let mut request = Request { domain, descriptors: Vec::new(), hits: 1, timeout };
+        match self.descriptors(&request.domain, headers) {
+            // There is nothing to limit, and Envoy would make no call.
+            Some(descriptors) if descriptors.is_empty() => return answer::admitted(Vec::new()),
+            Some(descriptors) => request.descriptors = descriptors,
+            None => return self.answer_without_rules(request).await,
         }
-        let request = Request { domain, descriptors, hits: 1, timeout: Some(self.shared.settings.timeout) };
         let Ok(outcome) = self.limiter.check(&request).await else { return answer::unavailable() };
         let response = response::Response::for_forward_auth(&self.shared.answers, &request, &outcome);
         if outcome.admitted { answer::admitted(response.headers) } else { answer::refused(response, dialect) }
     }
 
-    /// The descriptors to check. With none there is nothing to limit, and Envoy would make no call.
-    fn descriptors(&self, domain: &[u8], headers: HeaderMap) -> Vec<Descriptor> {
+    /// The descriptors to check. `None` if the rules lack the domain, or its `requests`.
+    fn descriptors(&self, domain: &[u8], headers: HeaderMap) -> Option<Vec<Descriptor>> {
         let rules = self.limiter.rules();
-        let Some(domain) = rules.domain(domain) else {
-            // The limiter counts and logs an unknown domain, and fails while there are no rules, as it does for Envoy.
-            return vec![Descriptor::default()];
-        };
-        let Some(requests) = &domain.requests else {
-            if self.shared.no_requests.allows() {
-                tracing::warn!(
-                    domain = &*domain.name,
-                    "forward auth admits every request of this domain, since its rules have no `requests`; add that key"
-                );
-            }
-            return Vec::new();
-        };
+        let domain = rules.domain(domain).filter(|domain| domain.requests.is_some())?;
         let request = Forwarded::new(&headers, self.shared.settings.trusted_proxies);
-        let descriptors = requests
-            .descriptors(&request)
+        let descriptors = domain
+            .descriptors_of(&request)
             .map(|entries| Descriptor { entries, ..Descriptor::default() })
             .collect();
         if let Some(missing) = request.missing()
@@ -127,6 +118,23 @@ impl ForwardAuth {
         {
             tracing::warn!(domain = &*domain.name, "{missing}");
         }
-        descriptors
+        Some(descriptors)
+    }
+
+    /// Answers a check that can limit nothing. The limiter still gets it, so that it is counted as Envoy's would be:
+    /// as an unknown domain, or as a call with no descriptors.
+    async fn answer_without_rules(&self, mut request: Request) -> Response {
+        match self.limiter.rules().domain(&request.domain) {
+            None => request.descriptors.push(Descriptor::default()),
+            Some(domain) if self.shared.no_requests.allows() => tracing::warn!(
+                domain = &*domain.name,
+                "forward auth fails every check of this domain, since its rules have no `requests`; add that key"
+            ),
+            Some(_) => {}
+        }
+        match self.limiter.check(&request).await {
+            Ok(_) | Err(RequestError::NoDescriptors) => answer::no_rules(),
+            Err(_) => answer::unavailable(),
+        }
     }
 }

@@ -179,16 +179,53 @@ fn plans_and_blocks_apply() {
 }
 
 #[test]
-fn a_check_that_can_limit_nothing_is_admitted_and_logged() {
+fn a_check_that_can_limit_nothing_is_logged_and_fails_unless_a_header_is_all_it_lacks() {
     let weir = Weir::setup().rules(&daily("from: path", 0)).file("bare.yaml", "domain: bare").start();
-    for (path, warning) in [
-        ("/auth/typo", "a domain that the rules do not have"),
-        ("/auth/bare", "its rules have no `requests`"),
-        ("/auth/api", "has no x-forwarded-uri"),
+    for (path, status, warning) in [
+        ("/auth/typo", 404, "a domain that the rules do not have"),
+        ("/auth/bare/nginx", 404, "its rules have no `requests`"),
+        ("/auth/api", 200, "has no x-forwarded-uri"),
     ] {
-        assert_eq!(check(&weir, path, ACME).status, 200);
+        assert_eq!(check(&weir, path, ACME).status, status);
         weir.process.wait_for_log(warning);
     }
+    assert_eq!(weir.stat("ratelimit.service.rate_limit.typo.domain_not_found"), 1);
+    assert_eq!(weir.stat("ratelimit.service.call.should_rate_limit.service_error"), 1);
     weir.write_rules(&daily(ORG, 0));
     wait_until("the new `requests` apply", || check(&weir, "/auth/api", ACME).status == 429);
+}
+
+#[test]
+fn a_client_that_names_no_plan_gets_the_default_one() {
+    let rules = limiting(
+        &format!("{ORG} }}, {{ key: plan, header: x-plan"),
+        "name: n, unit: day, requests_per_unit: 1",
+    );
+    let weir = Weir::start(&(rules + "client_key: k\nplan_key: plan\nplans: { pro: { n: 3 } }"));
+    assert_eq!([(); 2].map(|()| check(&weir, "/auth/api", ACME).status), [200, 429]);
+    assert_eq!(check(&weir, "/auth/api", &[ACME[0], ("x-plan", "pro")]).status, 200);
+}
+
+#[test]
+fn a_change_for_an_address_that_no_request_has_is_refused_with_the_one_to_write() {
+    let rules = limiting("from: address", "name: n, unit: day, requests_per_unit: 1");
+    let weir = Weir::start(&(rules + "client_key: k\nplans: { pro: { n: 3 } }"));
+    let send =
+        |method, path: &str, body| http::send(method, &weir.url("WEIR_ADMIN_PORT", path), &[], body).unwrap();
+    let from = |address| check(&weir, "/auth/api", &[("x-forwarded-for", address)]).status;
+    for (method, route, body) in [
+        ("PUT", "/v1/clients/", r#"{"plan": "pro"}"#),
+        ("PUT", "/v1/boosts/", r#"{"limits": {"n": 5}, "expires_in": "1h"}"#),
+        ("PUT", "/v1/domains/api/limits/k=", r#"{"rate": 100}"#),
+        ("DELETE", "/v1/buckets/", ""),
+        ("PUT", "/v1/domains/api/blocks/k=", "{}"),
+    ] {
+        assert_eq!(from("2001:db8::7"), 200, "{route}");
+        let refusal = send(method, &format!("{route}2001:db8::7"), body);
+        assert!(refusal.status == 400 && refusal.body.contains("counted as 2001:db8::/64"), "{refusal:?}");
+        let accepted = send(method, &format!("{route}2001:db8::%2F64"), body);
+        assert!(accepted.status == 200 && !format!("{accepted:?}").contains("literal"), "{accepted:?}");
+    }
+    assert_eq!(send("PUT", "/v1/blocks/::ffff:203.0.113.9", "{}").status, 200);
+    assert_eq!(["2001:db8::7", "203.0.113.9", "2001:db8:0:1::7"].map(from), [429, 429, 200]);
 }

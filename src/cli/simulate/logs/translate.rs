@@ -9,15 +9,15 @@ use super::summary::Skip;
 use crate::algorithm::{Algorithm, SECOND};
 use crate::cli::simulate::error::SimulateError;
 use crate::limiter::{Descriptor, Request};
-use crate::rules::requests::{EntryTemplate, Requests, ValueSource};
+use crate::rules::requests::{EntryTemplate, ValueSource};
 use crate::rules::{Domain, Limit, RuleSet, Word};
 
 pub struct Translator<'a> {
     rules: &'a RuleSet,
     /// The domains that could be meant. An access log needs exactly one.
-    domains: Vec<(&'a Domain, &'a Requests)>,
-    /// The `requests` of the same domain under `--compare`, if they differ.
-    old_requests: Option<&'a Requests>,
+    domains: Vec<&'a Domain>,
+    /// The same domain under `--compare`, if it has `requests`.
+    old_domain: Option<&'a Domain>,
     field_names: &'a [FieldName],
     seen: Seen<'a>,
 }
@@ -44,39 +44,37 @@ impl<'a> Translator<'a> {
             return Err(SimulateError::UnknownDomain(name.to_owned()));
         }
         let named = rules.domains().iter().filter(|other| domain.is_none_or(|name| *other.name == *name));
-        let domains: Vec<_> = named.filter_map(|domain| Some((domain, domain.requests.as_ref()?))).collect();
-        let old_requests = domains.first().zip(old_rules).and_then(|((domain, requests), old_rules)| {
-            old_rules.domain(domain.name.as_bytes())?.requests.as_ref().filter(|old| old != requests)
-        });
-        let all = domains.first().map(|(_, requests)| *requests).into_iter().chain(old_requests);
+        let domains: Vec<_> = named.filter(|domain| domain.requests.is_some()).collect();
+        let old_domain = domains.first().and_then(|domain| old_rules?.domain(domain.name.as_bytes()));
+        let old_domain = old_domain.filter(|old| old.requests.is_some());
+        let all = domains.first().into_iter().chain(&old_domain).flat_map(|domain| &domain.requests);
         let seen = Seen {
             unfilled: all.flat_map(|requests| requests.lists.iter().flatten()).collect(),
             ..Seen::default()
         };
-        Ok(Self { rules, domains, old_requests, field_names, seen })
+        Ok(Self { rules, domains, old_domain, field_names, seen })
     }
 
     pub(super) fn translate(&mut self, record: &Record<'_>, log_name: &str) -> Result<Parsed, SimulateError> {
-        let (domain, requests) = match self.domains[..] {
+        let domain = match self.domains[..] {
             [only] => only,
             [] => return Err(SimulateError::NoRequestsKey(log_name.to_owned())),
             _ => {
-                let names: Vec<&str> =
-                    self.domains.iter().take(20).map(|(domain, _)| &*domain.name).collect();
+                let names: Vec<&str> = self.domains.iter().take(20).map(|domain| &*domain.name).collect();
                 return Err(SimulateError::SeveralDomains(names.join(", ")));
             }
         };
         let logged = LoggedRequest { record, field_names: self.field_names };
         let Some(time) = logged.time() else { return Ok(Err(Skip::Time)) };
-        let request_by = |requests: &Requests| Request {
+        let request_by = |domain: &Domain| Request {
             domain: Bytes::copy_from_slice(domain.name.as_bytes()),
-            descriptors: requests
-                .descriptors(&logged)
+            descriptors: domain
+                .descriptors_of(&logged)
                 .map(|entries| Descriptor { entries, ..Descriptor::default() })
                 .collect(),
             ..Request::default()
         };
-        let (request, duration) = (request_by(requests), logged.duration());
+        let (request, duration) = (request_by(domain), logged.duration());
 
         let seen = &mut self.seen;
         seen.request = true;
@@ -84,7 +82,7 @@ impl<'a> Translator<'a> {
         seen.duration |= duration.is_some();
         seen.fraction_of_second |= !time.is_multiple_of(SECOND);
         seen.unfilled.retain(|template| template.entry(&logged).is_none());
-        let under_old_rules = self.old_requests.map(request_by).map(Box::new);
+        let under_old_rules = self.old_domain.map(request_by).map(Box::new);
         let arrival = Arrival { time, request, under_old_rules, duration: duration.or(Some(0)) };
         Ok(Ok((arrival, logged.has_status_429())))
     }
@@ -96,7 +94,7 @@ impl<'a> Translator<'a> {
 
     /// What the access logs lacked that the rules need.
     pub fn notes(&self) -> Vec<String> {
-        let Some((domain, _)) = self.domains.first().filter(|_| self.seen.request) else { return Vec::new() };
+        let Some(domain) = self.domains.first().filter(|_| self.seen.request) else { return Vec::new() };
         let mut missing: Vec<&str> =
             self.seen.unfilled.iter().filter_map(|it| source_name(&it.source)).collect();
         missing.sort_unstable();
