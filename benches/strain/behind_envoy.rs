@@ -50,6 +50,8 @@ pub fn starved(contender: &Contender) -> Vec<Finding> {
 /// Every request counts as the flooder's, and a failed call refuses too, so none takes the backend's time.
 fn bootstrap(timeout: Duration) -> Bootstrap {
     let mut bootstrap = Bootstrap::read("examples/envoy/envoy.yaml");
+    // The starved node answers this many calls within the timeouts that are tried.
+    bootstrap.cluster("weir")["circuit_breakers"]["thresholds"][0]["max_requests"] = json!(256);
     let filter = bootstrap.rate_limit_filter();
     filter["domain"] = json!("bench");
     filter["timeout"] = json!(format!("{}s", timeout.as_secs_f64()));

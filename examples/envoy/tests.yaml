@@ -13,4 +13,4 @@ tests:
 
   - name: a new name for each request does not get past the limit of the address
     calls:
-      - { send: ["client=name-{n}", remote_address=203.0.113.9], times: 250, admitted: 200, by: address }
+      - { send: ["client=name-{n}", masked_remote_address=203.0.113.9/32], times: 250, admitted: 200, by: address }

@@ -9,7 +9,7 @@ descriptors:
     rate_limit: { name: org, unit: hour, requests_per_unit: 5 }
     descriptors:
       - key: path
-        value: /exports*
+        regex: (?i)/exports.*
         share_threshold: true
         rate_limit: { name: exports, unit: hour, requests_per_unit: 2 }
   # A request without x-org-id meets only this limit.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::support::weir::{self, repository};
 
 /// Each folder of examples, at any depth, and that of `weir init`.
-fn folders() -> Vec<PathBuf> {
+pub fn folders() -> Vec<PathBuf> {
     let (mut found, mut waiting) = (Vec::new(), vec![repository("examples"), repository("src/cli/starter")]);
     while let Some(folder) = waiting.pop() {
         waiting.extend(
@@ -17,7 +17,7 @@ fn folders() -> Vec<PathBuf> {
     found
 }
 
-fn rules_in(folder: &Path) -> Option<PathBuf> {
+pub fn rules_in(folder: &Path) -> Option<PathBuf> {
     ["rules.yaml", "rules"].map(|name| folder.join(name)).into_iter().find(|path| path.exists())
 }
 

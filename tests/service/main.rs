@@ -36,6 +36,7 @@ mod penalties;
 mod plans;
 mod pools;
 mod promise;
+mod recipes_hold;
 mod redis;
 mod released_data;
 mod responses;

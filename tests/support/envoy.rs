@@ -3,6 +3,9 @@
 use std::net::TcpStream;
 use std::process::Command;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use ring::hmac;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -14,6 +17,7 @@ use super::process::{Process, free_port};
 use super::weir::{Weir, repository};
 
 const RATE_LIMIT_FILTER: &str = "envoy.filters.http.ratelimit";
+const FLOOD_GUARD: &str = "flood_guard";
 
 /// Envoy's configuration. It has a listener named `front`, and clusters named `weir` and `backend`.
 pub struct Bootstrap(pub Value);
@@ -41,16 +45,30 @@ impl Bootstrap {
         Self::read("tests/support/envoy.yaml")
     }
 
-    /// Reads a file of this repository. Its timeout is raised to one that a busy machine can keep.
+    /// Reads a file of this repository, for a test in which one address plays many clients. So the guard against one
+    /// address's flood is taken out, and the timeout is raised to one that a busy machine can keep.
     pub fn read(path: &str) -> Self {
-        let mut bootstrap = Self(serde_yaml::from_slice(&std::fs::read(repository(path)).unwrap()).unwrap());
+        let mut bootstrap = Self::as_it_stands(path);
         bootstrap.rate_limit_filter()["timeout"] = json!("10s");
+        let filters = bootstrap.connection_manager()["http_filters"].as_array_mut().unwrap();
+        filters.retain(|filter| filter["name"] != FLOOD_GUARD);
         bootstrap
     }
 
+    pub fn as_it_stands(path: &str) -> Self {
+        Self(serde_yaml::from_slice(&std::fs::read(repository(path)).unwrap()).unwrap())
+    }
+
+    pub fn listener(&mut self) -> &mut Value {
+        named(&mut self.0["static_resources"]["listeners"], "front")
+    }
+
+    pub fn flood_guard(&mut self) -> &mut Value {
+        &mut named(&mut self.connection_manager()["http_filters"], FLOOD_GUARD)["typed_config"]
+    }
+
     pub fn connection_manager(&mut self) -> &mut Value {
-        let front = named(&mut self.0["static_resources"]["listeners"], "front");
-        &mut front["filter_chains"][0]["filters"][0]["typed_config"]
+        &mut self.listener()["filter_chains"][0]["filters"][0]["typed_config"]
     }
 
     pub fn rate_limit_filter(&mut self) -> &mut Value {
@@ -64,6 +82,8 @@ impl Bootstrap {
     pub fn point(&mut self, cluster: &str, ports: impl IntoIterator<Item = u16>) {
         let endpoint = |port| json!({ "endpoint": { "address": loopback(port) } });
         let endpoints: Vec<Value> = ports.into_iter().map(endpoint).collect();
+        // A cluster of names becomes one of addresses.
+        self.cluster(cluster).as_object_mut().unwrap().remove("cluster_type");
         self.cluster(cluster)["load_assignment"] =
             json!({ "cluster_name": cluster, "endpoints": [{ "lb_endpoints": endpoints }] });
     }
@@ -154,4 +174,18 @@ impl Envoy {
         let page = self.admin_page(&format!("/stats?filter={name}"));
         http::number_in(&page, name).unwrap_or_else(|| panic!("Envoy has no {name}"))
     }
+
+    /// The sum of the counters whose names end so. Envoy makes some only when it first counts.
+    pub fn stat_sum(&self, ending: &str) -> u64 {
+        let page = self.admin_page(&format!("/stats?filter={ending}$"));
+        page.lines().filter_map(|line| line.rsplit_once(": ")?.1.parse::<u64>().ok()).sum()
+    }
+}
+
+/// An `authorization` header with these claims, signed with the key of the recipe for plans.
+pub fn example_token(mut claims: Value) -> String {
+    claims["iss"] = json!("https://login.example");
+    let body = format!("{}.{}", BASE64.encode(r#"{"alg":"HS256"}"#), BASE64.encode(claims.to_string()));
+    let key = hmac::Key::new(hmac::HMAC_SHA256, b"an-example-key-that-everyone-knows");
+    format!("Bearer {body}.{}", BASE64.encode(hmac::sign(&key, body.as_bytes())))
 }

@@ -2,10 +2,10 @@
 static_resources:
   clusters:
     - name: weir
-      # Keeps an overloaded Weir's queue shorter than the filter's timeout. A call past this many fails at once,
-      # and failure_mode_deny decides its request. Weir's docs/overload.md says how to choose the number.
+      # A call past this many fails at once, and failure_mode_deny decides its request. It is more than
+      # flood_guard lets one address send within the timeout. Weir's docs/overload.md has the reasons.
       circuit_breakers:
-        thresholds: [{ max_requests: 256 }]
+        thresholds: [{ max_requests: 1024 }]
       # The name has an address for each node.
       cluster_type:
         name: envoy.cluster.dns
@@ -38,24 +38,42 @@ static_resources:
         cluster_name: backend
         endpoints: [{ lb_endpoints: [{ endpoint: { address: { socket_address: { address: backend, port_value: 10001 } } } }] }]
   listeners:
-    - address: { socket_address: { address: 0.0.0.0, port_value: 10000 } }
+    - name: front
+      address: { socket_address: { address: 0.0.0.0, port_value: 10000 } }
       filter_chains:
         - filters:
             - name: http
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: front
+                # The caller's address is that of its connection, not one that it claims in x-forwarded-for.
+                # Behind a load balancer, also set xff_num_trusted_hops.
                 use_remote_address: true
+                # So that a limit on /exports also holds for /a/../exports, //exports, /%65xports and /%2Fexports.
                 normalize_path: true
                 merge_slashes: true
+                path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
                 route_config:
                   virtual_hosts: [{ name: all, domains: ["*"], routes: [{ match: { prefix: / }, route: { cluster: backend } }] }]
                 http_filters:
-                  - name: rate_limit
+                  # Keeps one address's flood from using up the cluster's max_requests. Keep it above your own limits.
+                  - name: flood_guard
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit
+                      stat_prefix: flood_guard
+                      filter_enabled: { default_value: { numerator: 100 } }
+                      filter_enforced: { default_value: { numerator: 100 } }
+                      rate_limits: [{ actions: [{ masked_remote_address: { v6_prefix_mask_len: 64 } }] }]
+                      descriptors:
+                        - entries: [{ key: masked_remote_address }]
+                          token_bucket: { max_tokens: 400, tokens_per_fill: 200, fill_interval: 1s }
+                      max_dynamic_descriptors: 10000
+                  - name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: api
-                      timeout: 0.25s
+                      # Long enough for a busy Weir to answer a burst.
+                      timeout: 2s
                       # If no Weir answers, the client gets a 500, so that no failure is hidden.
                       failure_mode_deny: true
                       rate_limit_service: { grpc_service: { envoy_grpc: { cluster_name: weir } } }
@@ -66,7 +84,7 @@ static_resources:
                             - header_value_match:
                                 descriptor_key: route
                                 descriptor_value: exports
-                                headers: [{ name: ":path", string_match: { prefix: /exports } }]
-                        - actions: [{ remote_address: {} }]
+                                headers: [{ name: ":path", string_match: { prefix: /exports, ignore_case: true } }]
+                        - actions: [{ masked_remote_address: { v6_prefix_mask_len: 64 } }]
                   - name: router
                     typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router }

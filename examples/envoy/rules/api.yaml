@@ -18,5 +18,5 @@ descriptors:
         value: exports
         rate_limit: { name: exports, unit: minute, requests_per_unit: 6, burst: 2 }
   # For callers that give no client id, or a new one each time. Many people can share an address.
-  - key: remote_address
+  - key: masked_remote_address
     rate_limit: { name: address, unit: second, requests_per_unit: 100, burst: 200 }

@@ -2,6 +2,9 @@
 entryPoints:
   web:
     address: ":10000"
+    http:
+      # A backend may read an escaped slash as a slash, so /%2Fexports would pass a limit on /exports.
+      encodedCharacters: { allowEncodedSlash: false, allowEncodedBackSlash: false }
 providers:
   file:
     filename: routes.yaml

@@ -24,7 +24,7 @@ response:
 # The descriptors that envoy.yaml's actions make, for `weir simulate --log` and for proxies other than Envoy.
 requests:
   - [{ key: client, header: x-client }]
-  - [{ key: remote_address, from: address }]
+  - [{ key: masked_remote_address, from: address }]
 
 descriptors:
   # A key without a value gives each client a bucket of its own.
@@ -36,7 +36,7 @@ descriptors:
       burst: 10
 
   # A generous limit for each address also holds callers who send no client name, or invent them.
-  - key: remote_address
+  - key: masked_remote_address
     rate_limit:
       name: per-address
       unit: second

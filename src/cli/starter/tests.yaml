@@ -17,4 +17,7 @@ tests:
   # {n} is the number of the repetition, so each request has a new name.
   - name: inventing names does not get past the limit of the address
     calls:
-      - { send: ["client=made-up-{n}", remote_address=203.0.113.9], times: 250, admitted: 200, by: per-address }
+      - send: ["client=made-up-{n}", masked_remote_address=203.0.113.9/32]
+        times: 250
+        admitted: 200
+        by: per-address

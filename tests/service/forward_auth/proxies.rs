@@ -5,8 +5,9 @@ use serde_json::json;
 use weir_ratelimit::client::{Client, Descriptor, LimitLayer};
 
 use super::{ACME, ORG, daily, limiting, status_of};
+use crate::recipes_hold::{BURST, spellings_of};
 use crate::support::envoy::{Bootstrap, Envoy};
-use crate::support::process::PATIENCE;
+use crate::support::process::{PATIENCE, wait_until};
 use crate::support::proxy::{Kind, Proxy};
 use crate::support::redis::Redis;
 use crate::support::weir::{Setup, Weir, repository};
@@ -47,7 +48,13 @@ macro_rules! for_each_proxy {
     )*};
 }
 
-for_each_proxy!(admits_and_then_refuses, cannot_be_misled_by_a_client, does_as_it_says_without_weir);
+for_each_proxy!(
+    admits_and_then_refuses,
+    cannot_be_misled_by_a_client,
+    does_as_it_says_without_weir,
+    holds_as_it_stands,
+    fails_a_check_of_an_unknown_domain
+);
 
 fn admits_and_then_refuses(kind: Kind) {
     let rules = repository("examples/proxies/rules.yaml");
@@ -71,6 +78,33 @@ fn admits_and_then_refuses(kind: Kind) {
     assert_eq!(refusal.json()["detail"], "5 requests per hour are allowed");
     assert_eq!(proxy.backend.arrivals().len(), 5);
     assert_eq!(proxy.get("/", &[("x-org-id", "another")]).status, 200);
+}
+
+fn holds_as_it_stands(kind: Kind) {
+    let rules = repository("examples/proxies/rules.yaml");
+    let weir = Weir::setup().args(&["--config", rules.to_str().unwrap()]).start();
+    let proxy = Proxy::edited(kind, &weir, &[]);
+    assert_eq!([(); 3].map(|()| proxy.get("/exports", ACME).status), [200, 200, 429]);
+    for path in spellings_of("/exports") {
+        let status = status_of(proxy.port, path.as_bytes(), b"x-org-id: acme\r\n");
+        assert!([400, 429].contains(&status), "{path}: {status}");
+    }
+    assert_eq!(proxy.get("/?next=a%2Fb", ACME).status, 200);
+
+    // The examples listen for HTTP/1, so each request of the burst has a connection.
+    let request = b"GET / HTTP/1.1\r\nhost: test\r\nconnection: close\r\nx-org-id: flooder\r\n\r\n";
+    let burst: Vec<_> = (0..BURST).map(|_| http::open(proxy.port, request)).collect();
+    let answers: Vec<_> = burst.into_iter().map(http::read_until_closed).collect();
+    let count = |status| answers.iter().filter(|answer| answer.get(9..12) == Some(status)).count();
+    assert_eq!((count("200"), count("429")), (5, BURST - 5));
+}
+
+fn fails_a_check_of_an_unknown_domain(kind: Kind) {
+    let weir = patient().rules(&daily(ORG, 1)).start();
+    let proxy = Proxy::start(kind, &weir);
+    weir.write_rules("domain: apii");
+    let expected = if matches!(kind, Kind::Nginx | Kind::HaProxy) { 500 } else { 404 };
+    wait_until("the proxy fails the request", || proxy.get("/", &[]).status == expected);
 }
 
 fn cannot_be_misled_by_a_client(kind: Kind) {

@@ -2,19 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use ring::hmac;
 use serde_json::{Value, json};
 
 use super::{clients_on, ok};
-use crate::support::envoy::{Bootstrap, Envoy};
+use crate::support::envoy::{Bootstrap, Envoy, example_token};
 use crate::support::http::Answer;
 use crate::support::process::wait_until;
 use crate::support::redis::Redis;
 use crate::support::weir::{Weir, repository};
-
-const KEY: &[u8] = b"an-example-key-that-everyone-knows";
 
 fn file(name: &str) -> String {
     std::fs::read_to_string(repository("examples/envoy/plans").join(name)).unwrap()
@@ -24,11 +19,8 @@ fn envoy(nodes: &[&Weir]) -> Envoy {
     Envoy::start(Bootstrap::read("examples/envoy/plans/envoy.yaml"), nodes)
 }
 
-fn get(envoy: &Envoy, mut claims: Value) -> Answer {
-    claims["iss"] = json!("https://login.example");
-    let body = format!("{}.{}", BASE64.encode(r#"{"alg":"HS256"}"#), BASE64.encode(claims.to_string()));
-    let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, KEY), body.as_bytes());
-    envoy.get("/", &[("authorization", &format!("Bearer {body}.{}", BASE64.encode(signature)))])
+fn get(envoy: &Envoy, claims: Value) -> Answer {
+    envoy.get("/", &[("authorization", &example_token(claims))])
 }
 
 /// The amounts of `steady`, `monthly` and `per-user` that the answer's headers give.
