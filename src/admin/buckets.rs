@@ -58,8 +58,8 @@ fn show(InspectedBucket { limit, shadow, status, penalty, .. }: &InspectedBucket
     };
     bucket["limit"] = json!(LimitSummary::from(limit));
     if let Some(penalty) = penalty {
-        let until = (!penalty.fits).then(|| rfc3339(penalty.time + penalty.fresh_in));
-        bucket["penalty"] = json!({ "until": until, "breach": penalty.used });
+        let until = status.as_ref().ok().and_then(|it| it.running_penalty()).map(|it| rfc3339(it.until));
+        bucket["penalty"] = json!({ "until": until, "breach": penalty.breaches });
     }
     bucket["shadow_mode"] = json!(shadow);
     bucket

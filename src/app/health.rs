@@ -28,7 +28,7 @@ impl NodeHealth {
     fn some_limit_fails_open(&self) -> bool {
         let rules = self.stores.engine.rules();
         let mut limits = rules.rules().iter().flat_map(|rule| &rule.limits);
-        limits.any(|limit| limit.on_store_failure == FailurePolicy::Error)
+        limits.any(|limit| limit.on_store_failure.is_none_or(|policy| policy == FailurePolicy::Error))
     }
 
     fn missing(&self) -> Option<&'static str> {

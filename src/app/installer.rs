@@ -52,7 +52,7 @@ impl Installer {
             unsharded.map(|domain| (Caveat::OneShard, domain.name.clone())).collect();
         for rule in rules.rules() {
             caveats.extend(rule.limits.iter().filter_map(|limit| match limit.charge {
-                Charge::Admitted => None,
+                Charge::Auto | Charge::Admitted => None,
                 Charge::Costs => Some((Caveat::ChargesCosts, rule.domain.clone())),
                 Charge::Always => Some((Caveat::ChargesAlways, rule.domain.clone())),
             }));

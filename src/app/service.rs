@@ -107,6 +107,7 @@ impl Service {
         );
         let (Connected { limiter, redis, per_second }, grpc) =
             try_join(async { Ok(stores.connect().await?) }, workers).await?;
+        limiter.adopt_counters().await;
         let events = limiter.publish_events(webhook);
         let upkeep = limiter.clone();
         tokio::spawn(async move { upkeep.maintain().await });

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use tonic::metadata::MetadataValue;
 use tonic::transport::Endpoint;
 
 use super::streams::print;
@@ -14,14 +15,15 @@ use crate::proto::envoy::extensions::common::ratelimit::v3::{RateLimitDescriptor
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
-use crate::rules::{Unit, descriptor};
+use crate::proto::{CHECK_METADATA, LOOK_METADATA, NEVER_FITS_METADATA};
+use crate::rules::{TICKET_KEY, Unit, descriptor};
 use crate::server::proto_json;
 use crate::tls::grpc::Dialer;
 use crate::tls::{ClientTls, Identity, SettingNames};
 
 /// Ask a running service, as Envoy would
 ///
-/// The call is real and is charged, unless --cost is 0. The exit status is 0 if the request is
+/// The call is real and is charged, unless it is a look. The exit status is 0 if the request is
 /// admitted, 1 if it is refused and 2 if there is no answer.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -35,9 +37,12 @@ pub struct Args {
     /// The service's gRPC listener, as host:port or unix:PATH
     #[arg(long, short, default_value = "127.0.0.1:8081")]
     address: String,
-    /// The cost for each descriptor; 0 looks without charging
+    /// The cost for each descriptor; 0 is the same as --look, unless a descriptor has a ticket
     #[arg(long)]
     cost: Option<u64>,
+    /// Only say what the answer would be, and change nothing
+    #[arg(long, conflicts_with = "refund")]
+    look: bool,
     /// Give the cost back instead of charging it
     #[arg(long)]
     refund: bool,
@@ -74,10 +79,12 @@ pub fn run(args: Args) -> ExitCode {
 
 fn call(args: &Args) -> Result<Code, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let response = runtime.block_on(send(args, request(args)?))?;
+    let (metadata, response, _) = runtime.block_on(send(args, request(args)?))?.into_parts();
+    let never_fitting = metadata.get_all(NEVER_FITS_METADATA);
+    let never_fitting = Vec::from_iter(never_fitting.iter().filter_map(|it| it.to_str().ok()?.parse().ok()));
     let text = match args.json {
         true => proto_json::write_response(&response)? + "\n",
-        false => describe(&args.descriptors, &response)?,
+        false => describe(&args.descriptors, &response, &never_fitting)?,
     };
     print(text.as_bytes());
     Ok(response.overall_code())
@@ -99,13 +106,18 @@ fn request(args: &Args) -> Result<RateLimitRequest, Failure> {
     Ok(RateLimitRequest { domain: args.domain.clone().into(), descriptors, hits_addend: 0 })
 }
 
-async fn send(args: &Args, request: RateLimitRequest) -> Result<RateLimitResponse, Failure> {
+async fn send(args: &Args, request: RateLimitRequest) -> Result<tonic::Response<RateLimitResponse>, Failure> {
     let unreachable = |error: &dyn Error| format!("cannot reach {}: {}", args.address, root_cause(error));
     let channel = dialer(args)?.connect().await.map_err(|error| unreachable(&error))?;
+    let is_report =
+        request.descriptors.iter().flat_map(|it| &it.entries).any(|entry| entry.key == TICKET_KEY);
     let mut request = tonic::Request::new(request);
+    let is_look = args.look || (args.cost == Some(0) && !is_report);
+    let flag = if is_look { LOOK_METADATA } else { CHECK_METADATA };
+    request.metadata_mut().insert(flag, MetadataValue::from_static("true"));
     request.set_timeout(args.timeout);
     match RateLimitServiceClient::new(channel).should_rate_limit(request).await {
-        Ok(response) => Ok(response.into_inner()),
+        Ok(response) => Ok(response),
         Err(status) => Err(match status.source() {
             Some(error) => unreachable(error).into(),
             None => format!("{} answered {:?}: {}", args.address, status.code(), status.message()).into(),
@@ -141,11 +153,16 @@ fn dialer(args: &Args) -> Result<Dialer, Failure> {
     Dialer::secure(endpoint, &tls, args.server_name.as_deref())
 }
 
-fn describe(descriptors: &[String], response: &RateLimitResponse) -> Result<String, std::fmt::Error> {
+/// `never_fitting` has the positions of the descriptors for which no wait would help.
+fn describe(
+    descriptors: &[String],
+    response: &RateLimitResponse,
+    never_fitting: &[usize],
+) -> Result<String, std::fmt::Error> {
     let mut text = format!("{}\n", response.overall_code().as_str_name());
     let width = descriptors.iter().map(|descriptor| descriptor.chars().count()).max().unwrap_or(0);
-    for (descriptor, status) in descriptors.iter().zip(&response.statuses) {
-        writeln!(text, "  {descriptor:width$}  {}", describe_status(status))?;
+    for (index, (descriptor, status)) in descriptors.iter().zip(&response.statuses).enumerate() {
+        writeln!(text, "  {descriptor:width$}  {}", describe_status(status, never_fitting.contains(&index)))?;
     }
     for (title, headers) in [
         ("Headers for the client", &response.response_headers_to_add),
@@ -164,7 +181,7 @@ fn describe(descriptors: &[String], response: &RateLimitResponse) -> Result<Stri
     Ok(text)
 }
 
-fn describe_status(status: &DescriptorStatus) -> String {
+fn describe_status(status: &DescriptorStatus, never_fits: bool) -> String {
     let refused = status.code() == Code::OverLimit;
     let Some(limit) = &status.current_limit else {
         return match status.limit_remaining {
@@ -181,6 +198,9 @@ fn describe_status(status: &DescriptorStatus) -> String {
     };
     let left = if refused { "over the limit".to_owned() } else { format!("{} left", status.limit_remaining) };
     let name = if limit.name.is_empty() { String::new() } else { format!(" ({})", limit.name) };
+    if never_fits {
+        return format!("{left}; {} {window}{name}, so this cost can never fit", limit.requests_per_unit);
+    }
     let reset = status.duration_until_reset.filter(|reset| reset.seconds > 0).map(|reset| {
         let wait = jiff::SignedDuration::from_secs(reset.seconds);
         format!(", {} in {wait:#}", if refused { "retry" } else { "full again" })

@@ -7,12 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost_types::value::Kind;
 use tokio::time::Instant;
+use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 
 use super::error::with_causes;
 use super::{Builder, Decision, Descriptor, Error, OnFailure};
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use crate::proto::{CHECK_METADATA, LOOK_METADATA};
 use crate::throttle::Throttle;
 
 /// The key of the entry that makes a descriptor a report.
@@ -82,14 +84,19 @@ impl Client {
     /// Checks one request against the limits of all its descriptors, in one atomic step. A refused request consumes
     /// nothing. With no descriptors it is admitted, and Weir is not asked.
     pub async fn check(&self, descriptors: impl IntoIterator<Item = Descriptor>) -> Decision {
-        self.decision(self.call(descriptors.into_iter().collect()).await)
+        self.decision(self.call(descriptors.into_iter().collect(), CHECK_METADATA).await)
+    }
+
+    /// The decision that [`check`](Self::check) would give. It changes nothing.
+    pub async fn look(&self, descriptors: impl IntoIterator<Item = Descriptor>) -> Decision {
+        self.decision(self.call(descriptors.into_iter().collect(), LOOK_METADATA).await)
     }
 
     /// Like [`check`](Self::check), for a request whose cost is known only afterwards. Each limit with `reserve` takes
     /// that estimate, or the descriptor's own cost, until [`Reservation::settle`] corrects it.
     pub async fn reserve(&self, descriptors: impl IntoIterator<Item = Descriptor>) -> Reservation {
         let descriptors: Vec<Descriptor> = descriptors.into_iter().collect();
-        let answer = self.call(descriptors.clone()).await;
+        let answer = self.call(descriptors.clone(), CHECK_METADATA).await;
         let ticket = answer.as_ref().ok().and_then(|answer| self.ticket(answer.as_ref()?));
         Reservation { client: self.clone(), descriptors, ticket, decision: self.decision(answer) }
     }
@@ -108,8 +115,12 @@ impl Client {
         }
     }
 
-    /// Weir's answer, or `None` if there was nothing to ask.
-    async fn call(&self, descriptors: Vec<Descriptor>) -> Result<Option<RateLimitResponse>, Error> {
+    /// Weir's answer, or `None` if there was nothing to ask. `flag` is the metadata that says what kind of call it is.
+    async fn call(
+        &self,
+        descriptors: Vec<Descriptor>,
+        flag: &'static str,
+    ) -> Result<Option<RateLimitResponse>, Error> {
         if descriptors.is_empty() {
             return Ok(None);
         }
@@ -120,6 +131,7 @@ impl Client {
             hits_addend: 0,
         });
         request.set_timeout(*timeout);
+        request.metadata_mut().insert(flag, MetadataValue::from_static("true"));
         let deadline = Instant::now() + *timeout;
         let error = match tokio::time::timeout_at(deadline, service.clone().should_rate_limit(request)).await
         {
@@ -174,6 +186,6 @@ impl Reservation {
         let ticket = self.ticket.ok_or(Error::NothingReserved)?;
         let reports =
             self.descriptors.into_iter().map(|descriptor| descriptor.and(TICKET_KEY, &ticket).cost(cost));
-        self.client.call(reports.collect()).await.map(drop)
+        self.client.call(reports.collect(), CHECK_METADATA).await.map(drop)
     }
 }

@@ -1,76 +1,118 @@
 //! What an outcome adds to the metrics and the refusal log.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
-use super::active::Series;
-use super::applied::{AppliedLimit, CheckOutcome};
-use super::engine::Engine;
-use super::metering;
+use super::active::{RuleState, Series};
+use super::applied::{AppliedLimit, CheckOutcome, Mode};
 use super::outcome::Outcome;
 use super::request::{Descriptor, Request};
 use super::resolve::Resolution;
-use crate::rules::{Charge, Domain, Rule};
+use crate::rules::{Domain, Rule};
+use crate::store::{Effect, Reporting};
 use crate::telemetry::{Metrics, Refusal, RuleCounters};
+use crate::throttle::OncePerSubject;
 
-pub fn record(engine: &Engine, request: &Request, outcome: &Outcome) {
-    let Engine { metrics, settings, .. } = engine;
-    let Some(domain) = outcome.domain() else { return };
-    if outcome.admitted && !outcome.within_limits {
-        metrics.global_shadow_mode.inc();
+pub struct Accounting {
+    metrics: Arc<Metrics>,
+    near_limit_ratio: f32,
+    /// The rules that may be charging refused checks.
+    doubtful_rules: OncePerSubject,
+}
+
+impl Accounting {
+    pub fn new(metrics: Arc<Metrics>, near_limit_ratio: f32) -> Self {
+        Self { metrics, near_limit_ratio, doubtful_rules: OncePerSubject::default() }
     }
-    count_failure_answers(metrics, outcome);
 
-    for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
-        // A descriptor's hits are counted once, by its tightest limit. A refund or a report is no hit.
-        let limits = outcome.limits_of(resolved);
-        let first_live = || limits.iter().find(|applied| applied.is_live()).or(limits.first());
-        let tightest = outcome.tightest_of(resolved).or_else(first_live);
-        let Some(applied) = tightest.filter(|_| !descriptor.refund && !resolved.is_report()) else {
-            continue;
-        };
+    pub fn record(&self, request: &Request, outcome: &Outcome) {
+        let (metrics, Some(domain)) = (&*self.metrics, outcome.domain()) else { return };
+        if outcome.admitted && !outcome.within_limits {
+            metrics.global_shadow_mode.inc();
+        }
+        count_failure_answers(metrics, outcome);
 
-        let resolution = &resolved.resolution;
-        let state = resolution.rule().map(|rule| outcome.rules.state(rule));
-        let detailed;
-        let counters = match state.map(|state| &state.series) {
-            Some(Series::Fixed(counters)) => counters,
-            series => {
-                if let Some(Series::Detailed(sums)) = series {
-                    count_hits(sums, applied, settings.near_limit_ratio);
+        for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
+            // A descriptor's hits are counted once, by its tightest limit. A refund or a report is no hit.
+            let limits = outcome.limits_of(resolved);
+            let first_live = || limits.iter().find(|applied| applied.is_live()).or(limits.first());
+            let tightest = outcome.tightest_of(resolved).or_else(first_live);
+            let Some(applied) = tightest.filter(|_| resolved.intent.is_attempt()) else { continue };
+
+            let resolution = &resolved.resolution;
+            let state = resolution.rule().map(|rule| outcome.rules.state(rule));
+            let detailed;
+            let counters = match state.map(|state| &state.series) {
+                Some(Series::Fixed(counters)) => counters,
+                series => {
+                    if let Some(Series::Detailed(sums)) = series {
+                        count_hits(sums, applied, self.near_limit_ratio);
+                    }
+                    detailed = detailed_counters(metrics, domain, resolution, descriptor);
+                    &detailed
                 }
-                detailed = detailed_counters(metrics, domain, resolution, descriptor);
-                &detailed
+            };
+            count_hits(counters, applied, self.near_limit_ratio);
+
+            if let Some((rule, state)) = resolution.rule().zip(state).filter(|_| descriptor.cost.is_some()) {
+                limits.iter().for_each(|applied| self.watch_costs(rule, state, applied));
+            }
+            if limits.iter().all(AppliedLimit::fits) {
+                continue;
+            }
+
+            // A spent quota in an admitted request has turned nobody away, so it is not logged. Nor is a trial's
+            // refusal of a request that is refused anyway.
+            let is_logged = !applied.fits()
+                && applied.mode != Mode::Trial
+                && (applied.is_shadow() || !outcome.within_limits);
+            let trials =
+                limits.iter().filter(|it| it.mode == Mode::Trial && !it.fits() && outcome.within_limits);
+            for applied in is_logged.then_some(applied).into_iter().chain(trials) {
+                if applied.mode == Mode::Trial {
+                    metrics.limits.of(&resolved.label_of(domain, applied)).trial_refusals.inc();
+                }
+                let entries = resolution.entries(&descriptor.entries);
+                let unnamed = || (limits.len() > 1).then(|| applied.limit.describe().into());
+                metrics.refusals.record(|| Refusal {
+                    counters: Arc::clone(counters),
+                    limit: applied.limit.name.clone().or_else(unnamed),
+                    entries: entries.map(|entry| (entry.key.clone(), entry.value.clone())).collect(),
+                    spelled_out: resolution.spelled_out(&descriptor.entries),
+                    shadow: applied.is_shadow() || outcome.admitted,
+                });
+            }
+        }
+    }
+
+    /// Notes the signs that a rule's costs come after the response.
+    #[inline(never)]
+    fn watch_costs(&self, rule: &Rule, state: &RuleState, applied: &AppliedLimit) {
+        // A flag that is only read stays in every thread's cache.
+        let set = |flag: &AtomicBool| {
+            if !flag.load(Relaxed) {
+                flag.store(true, Relaxed);
             }
         };
-        count_hits(counters, applied, settings.near_limit_ratio);
-
-        if let Some((rule, state)) = resolution.rule().zip(state) {
-            watch_for_lost_costs(rule, &state.signs_of_lost_costs, descriptor, applied);
-        }
-        if limits.iter().all(AppliedLimit::fits) {
-            continue;
-        }
-
-        // A spent quota in an admitted request has turned nobody away, so it is not logged. Nor is a trial's
-        // refusal of a request that is refused anyway.
-        let is_logged = !applied.fits() && !applied.is_trial() && (applied.shadow || !outcome.within_limits);
-        let trials = limits.iter().filter(|it| it.is_trial() && !it.fits() && outcome.within_limits);
-        for applied in is_logged.then_some(applied).into_iter().chain(trials) {
-            if applied.is_trial() {
-                metrics.limits.of(&resolved.label_of(domain, applied)).trial_refusals.inc();
+        let Some(status) = applied.outcome.status() else { return };
+        match applied.check.reporting {
+            Reporting::ExpectsCost => set(&state.gets_zero_costs),
+            // A cost that can never fit finds its bucket fresh, with no trace of a check.
+            Reporting::MayBeReport if status.is_report || applied.check.cost > status.size => {
+                set(&state.gets_reports)
             }
-            let entries = resolution.entries(&descriptor.entries);
-            let unnamed = || (limits.len() > 1).then(|| applied.limit.describe().into());
-            metrics.refusals.record(|| Refusal {
-                counters: Arc::clone(counters),
-                limit: applied.limit.name.clone().or_else(unnamed),
-                entries: entries.map(|entry| (entry.key.clone(), entry.value.clone())).collect(),
-                spelled_out: resolution.spelled_out(&descriptor.entries),
-                shadow: applied.shadow || outcome.admitted,
-            });
+            Reporting::MayBeReport | Reporting::None => {}
+        }
+        let is_doubtful = status.is_report && !status.fits && !state.gets_zero_costs.load(Relaxed);
+        if is_doubtful && self.doubtful_rules.is_first((&rule.domain, rule.index)) {
+            tracing::warn!(
+                rule = rule.path(),
+                at = %rule.location,
+                "a cost that did not fit followed checks with no cost, so it was taken for a report and charged; \
+                 set `charge: costs` if this rule's costs come after the response, or `charge: admitted` if not"
+            );
         }
     }
 }
@@ -86,7 +128,15 @@ fn count_failure_answers(metrics: &Metrics, outcome: &Outcome) {
             Local(_) => answers.local.inc(),
             Stored(_) | Leased(_) | Remembered(_) | Unchecked => continue,
         }
-        metering::count_unrecorded(metrics, applied, outcome.admitted);
+        // A metered cost goes unrecorded if the client got what it asked for.
+        let is_used = match applied.check.effect {
+            Effect::IfAdmitted => outcome.admitted && !matches!(applied.outcome, Denied),
+            Effect::Debt | Effect::Always => true,
+            Effect::Refund => false,
+        };
+        if is_used && applied.meter.is_some() {
+            metrics.usage.store_failed.add(applied.check.cost);
+        }
     }
 }
 
@@ -120,8 +170,8 @@ fn count_hits(counters: &RuleCounters, applied: &AppliedLimit, near_limit_ratio:
         }
         return;
     };
-    let charged =
-        if status.fits { status.taken } else { u64::from(applied.limit.charge == Charge::Always) * cost };
+    let is_charged_anyway = applied.check.effect != Effect::IfAdmitted || status.is_report;
+    let charged = if status.fits { status.taken } else { u64::from(is_charged_anyway) * cost };
     let used_before = status.used.saturating_sub(charged);
     let near_threshold = (status.size as f32 * near_limit_ratio) as u64;
     let near_hits = (used_before + cost).min(status.size).saturating_sub(used_before.max(near_threshold));
@@ -137,34 +187,10 @@ fn count_hits(counters: &RuleCounters, applied: &AppliedLimit, near_limit_ratio:
     let over = if room < cost { cost - room } else { cost };
     counters.over_limit.add(over);
     counters.near_limit.add(near_hits.min(cost - over));
-    if applied.shadow {
+    if applied.is_shadow() {
         counters.shadow_mode.add(over);
     }
     if matches!(applied.outcome, CheckOutcome::Remembered(_)) {
         counters.over_limit_with_local_cache.add(over);
-    }
-}
-
-/// Warns once of a rule that gets both zero-cost checks and refused costs. That is the sign of a budget which is
-/// charged after the response. Under `charge: admitted` such costs are dropped, and the budget never runs out.
-fn watch_for_lost_costs(rule: &Rule, signs: &AtomicU8, descriptor: &Descriptor, applied: &AppliedLimit) {
-    const ZERO_COST: u8 = 1;
-    const REFUSED_COST: u8 = 2;
-    let sign = match descriptor.cost {
-        None => return,
-        _ if applied.limit.charge != Charge::Admitted || applied.limit.period.is_none() => return,
-        _ if applied.limit.reserve.or(applied.limit.cost).is_some() => return,
-        Some(0) => ZERO_COST,
-        Some(_) if applied.outcome.status().is_some_and(|status| !status.fits) => REFUSED_COST,
-        Some(_) => return,
-    };
-    let other_sign = (ZERO_COST | REFUSED_COST) - sign;
-    if signs.load(Relaxed) & sign == 0 && signs.fetch_or(sign, Relaxed) == other_sign {
-        tracing::warn!(
-            rule = rule.path(),
-            at = %rule.location,
-            "this rule gets zero-cost checks, and costs that do not fit are dropped, so its budget may never run \
-             out; if costs are reported after the response, give the limit a `reserve`, or `charge: costs`"
-        );
     }
 }

@@ -1,13 +1,17 @@
 //! A rule set in force, with each rule's counters looked up ahead of the requests.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::rules::{Rule, RuleSet};
 use crate::telemetry::{Metrics, RuleCounters};
+
+const RETIRE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct ActiveRules {
     pub set: Arc<RuleSet>,
@@ -18,8 +22,10 @@ pub struct ActiveRules {
 
 pub struct RuleState {
     pub series: Series,
-    /// Which kinds of request `accounting::watch_for_lost_costs` has seen on this rule, one bit for each.
-    pub signs_of_lost_costs: AtomicU8,
+    /// This node has seen a check with a cost of zero, which is how gateways check a budget.
+    pub gets_zero_costs: AtomicBool,
+    /// This node has seen a cost that is, or that may be, a report with no ticket.
+    pub gets_reports: AtomicBool,
 }
 
 /// Where a rule's hits are counted.
@@ -34,7 +40,8 @@ impl ActiveRules {
     pub fn new(set: Arc<RuleSet>, metrics: &Metrics) -> Self {
         let state = |rule: &Arc<Rule>| RuleState {
             series: series_of(rule, metrics),
-            signs_of_lost_costs: AtomicU8::new(0),
+            gets_zero_costs: AtomicBool::new(false),
+            gets_reports: AtomicBool::new(false),
         };
         Self { states: set.rules().iter().map(state).collect(), set, is_placeholder: false }
     }
@@ -56,6 +63,29 @@ impl ActiveRules {
 
     pub fn hits(&self, rule: &Rule) -> RuleHits {
         RuleHits::default().plus(self.counters(rule))
+    }
+}
+
+/// Frees replaced rules on a thread of its own, which ends with the last call that uses them.
+///
+/// Freeing 100,000 rules takes tens of milliseconds, and falls to whichever thread drops the last reference. Left alone
+/// that is a gRPC thread, since calls are in flight during any reload, and all its calls stall.
+pub fn retire(rules: Arc<ActiveRules>) {
+    let free = move || {
+        // The admin API and the debug port hold the inner `RuleSet` alone, so its references count too.
+        let set = Arc::clone(&rules.set);
+        drop_when_unique(rules);
+        drop_when_unique(set);
+    };
+    if let Err(error) = thread::Builder::new().name("weir-retire".to_owned()).spawn(free) {
+        tracing::warn!("cannot start a thread to free the old rules, so some calls may stall: {error}");
+    }
+}
+
+fn drop_when_unique<T>(mut shared: Arc<T>) {
+    while let Err(still_shared) = Arc::try_unwrap(shared) {
+        shared = still_shared;
+        thread::sleep(RETIRE_POLL_INTERVAL);
     }
 }
 
@@ -97,5 +127,31 @@ impl RuleHits {
             refused: self.refused.saturating_add(over.saturating_sub(shadow)),
             shadow_refused: self.shadow_refused.saturating_add(shadow),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::limiter::{Engine, EngineInputs, LimiterSettings};
+    use crate::rules::LoadOptions;
+    use crate::testing::process::wait_until;
+
+    use super::*;
+
+    #[test]
+    fn a_call_never_holds_the_last_reference_to_replaced_rules_and_they_are_freed_after_it() {
+        let load = || RuleSet::from_yaml("test", "domain: d", &LoadOptions::default()).unwrap();
+        let engine = Engine::new(LimiterSettings::default(), EngineInputs::default());
+        engine.install(load());
+        let of_a_call = engine.rules.load_full();
+        let of_a_page = engine.rules();
+        let old_set = Arc::downgrade(&of_a_page);
+        engine.install(load());
+
+        let old_rules = Arc::downgrade(&of_a_call);
+        assert!(Arc::into_inner(of_a_call).is_none(), "the call would free them");
+        wait_until("the counters are freed", || old_rules.strong_count() == 0);
+        assert!(Arc::into_inner(of_a_page).is_none(), "the page would free them");
+        wait_until("the rules are freed", || old_set.strong_count() == 0);
     }
 }

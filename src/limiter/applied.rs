@@ -5,41 +5,62 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::leases::Refill;
+use super::request::Intent;
 use super::resolve::EffectiveLimit;
-use crate::algorithm::{Algorithm, Micros, PenaltyParams, SECOND};
+use crate::algorithm::{Algorithm, BucketParams, Micros, SECOND};
 use crate::store::usage::Meter;
-use crate::store::{BucketStatus, Check, Role, StoreError, admits};
+use crate::store::{self, BucketStatus, Check, Cost, PenaltyStatus, Reporting, Role, StoreError, admits};
 use crate::telemetry::PoolCause;
 
 /// One limit, as it applies to one descriptor of a request.
 pub struct AppliedLimit {
     pub limit: EffectiveLimit,
-    /// The limit counts and reports, but never refuses.
-    pub shadow: bool,
-    /// What the store is asked: the bucket, the cost, and what becomes of the cost.
+    pub mode: Mode,
+    pub intent: Intent,
+    /// What the store is asked: the bucket, the cost and what becomes of it, and the limit's penalty or share.
     pub check: Check,
     pub outcome: CheckOutcome,
-    /// The check settles a reservation. It is never refused, and is no hit.
-    pub is_report: bool,
+    /// Set if the limit is a shared pool: the parameters that its most important class sees at present.
+    pub(super) whole_pool: Option<Box<BucketParams>>,
     /// Set if the limit is a shared pool, and has no room.
     pub pool_cause: Option<PoolCause>,
-    /// Set if the limit has a `penalty`.
-    pub guard: Option<Box<Guard>>,
-    /// The lease that this request fetches for the node, from the lease stage until the store answers.
-    pub(super) refill: Option<Box<Refill>>,
-    /// Set under `WEIR_ADOPT_COUNTERS`, for a limit that envoyproxy/ratelimit may have been counting.
+    /// Set for a limit that envoyproxy/ratelimit may have been counting.
     pub(super) adopted: Option<Box<AdoptedCounter>>,
     /// Set for a metered limit.
     pub(super) meter: Option<Arc<Meter>>,
 }
 
-/// The check of a limit's penalty, which goes to the store just before the limit's own.
-pub struct Guard {
-    pub params: PenaltyParams,
-    pub is_shadow: bool,
-    /// What the store said of the penalty. The limit's own status has been refused if one is running.
-    pub status: Option<BucketStatus>,
+/// How a limit bears on the verdict, and who hears of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Enforced,
+    /// The request is refused only if every quota rule refuses it. `rule` tells one's limits from another's.
+    Quota {
+        rule: u16,
+    },
+    /// A quota in a request that has another which always passes.
+    SpareQuota,
+    /// It never refuses, and counts in the rule's metrics.
+    Shadow,
+    /// It never refuses, and only operators hear of it.
+    Trial,
+    /// It keeps a displaced metered limit counting, and nobody hears of it.
+    MeterOnly,
+}
+
+impl Mode {
+    pub(super) fn role(self) -> Role {
+        match self {
+            Self::Enforced => Role::Enforced,
+            Self::Quota { rule } => Role::Quota { rule },
+            Self::SpareQuota | Self::Shadow | Self::Trial | Self::MeterOnly => Role::Advisory,
+        }
+    }
+
+    /// Whether the limit only counts, and never says that it is over.
+    pub fn is_shadow(self) -> bool {
+        matches!(self, Self::Shadow | Self::Trial | Self::MeterOnly)
+    }
 }
 
 pub struct AdoptedCounter {
@@ -53,7 +74,7 @@ pub struct AdoptedCounter {
 pub enum CheckOutcome {
     /// No stage has answered yet, or a remembered refusal settled the request without this limit.
     Unchecked,
-    /// A refusal that the store gave within the last second.
+    /// What the store said earlier: within the last second, or before it failed.
     Remembered(BucketStatus),
     /// The cost came out of this node's lease.
     Leased(BucketStatus),
@@ -64,7 +85,7 @@ pub enum CheckOutcome {
     Allowed,
     /// The store failed under `on_store_failure: deny`.
     Denied,
-    /// The store failed under `on_store_failure: error`.
+    /// The store failed under `on_store_failure: error`, or the `outage` stage has yet to answer.
     Failed(StoreError),
 }
 
@@ -85,58 +106,36 @@ impl CheckOutcome {
 }
 
 impl AppliedLimit {
-    pub(super) fn new(limit: EffectiveLimit, shadow: bool, check: Check) -> Self {
-        Self {
-            limit,
-            shadow,
-            check,
-            outcome: CheckOutcome::Unchecked,
-            is_report: false,
-            pool_cause: None,
-            guard: None,
-            refill: None,
-            adopted: None,
-            meter: None,
-        }
-    }
-
-    /// How many checks the store gets for this limit.
-    pub(super) fn check_count(&self) -> usize {
-        1 + usize::from(self.guard.is_some() || self.is_fair_pool())
-    }
-
-    /// Takes the statuses of this limit's checks from those of a transaction, and makes one of them.
-    #[inline]
-    pub(super) fn take_status(
-        &mut self,
-        statuses: &mut impl Iterator<Item = BucketStatus>,
-    ) -> Option<BucketStatus> {
-        let Some(guard) = &mut self.guard else { return statuses.next() };
-        let penalty = guard.status.insert(statuses.next()?);
-        Some(statuses.next()?.under(penalty))
-    }
-
-    /// The status of the limit's penalty, if the store has just said that one is running.
-    pub fn running_penalty(&self) -> Option<&BucketStatus> {
-        self.guard.as_ref()?.status.as_ref().filter(|status| !status.fits)
+    /// The limit's penalty, if it is known to be running.
+    pub fn running_penalty(&self) -> Option<PenaltyStatus> {
+        self.outcome.status()?.running_penalty()
     }
 
     pub fn fits(&self) -> bool {
         self.outcome.fits()
     }
 
-    pub fn is_trial(&self) -> bool {
-        self.shadow && self.limit.trial
+    pub fn is_shadow(&self) -> bool {
+        self.mode.is_shadow()
     }
 
-    /// Whether callers and the rule's metrics hear of this limit. They do not of a trial, or of one that only meters.
+    /// Whether the check settles a reservation. It is then never refused, and is no hit.
+    pub fn is_report(&self) -> bool {
+        self.intent == Intent::Report
+    }
+
+    pub(super) fn is_look(&self) -> bool {
+        self.intent == Intent::Look
+    }
+
+    /// Whether callers and the rule's metrics hear of this limit.
     pub fn is_live(&self) -> bool {
-        !(self.shadow && (self.limit.trial || self.limit.only_meters))
+        !matches!(self.mode, Mode::Trial | Mode::MeterOnly)
     }
 
     /// Whether this limit's status is OVER_LIMIT.
     pub fn refuses(&self) -> bool {
-        !self.shadow && !self.fits()
+        !self.is_shadow() && !self.fits()
     }
 
     /// Whether this limit alone can refuse the request, unlike a shadow rule's or a quota rule's.
@@ -163,7 +162,9 @@ impl AppliedLimit {
     /// The time until the limit has room again or, if it has room, until its bucket is fresh.
     pub fn reset_seconds(&self) -> u64 {
         let Some(status) = self.outcome.status() else { return 1 };
-        if status.fits || (self.limit.params.algorithm == Algorithm::FixedWindow && self.guard.is_none()) {
+        if status.fits
+            || (self.limit.params.algorithm == Algorithm::FixedWindow && self.check.guard.is_none())
+        {
             status.fresh_in.div_ceil(SECOND)
         } else {
             status.retry_in.unwrap_or(status.fresh_in).div_ceil(SECOND).max(1)
@@ -198,18 +199,40 @@ pub fn is_named_once(limits: &[AppliedLimit], check: &Check) -> bool {
     limits.iter().filter(|other| other.check.bucket == check.bucket).count() == 1
 }
 
-/// The checks of the limits at `indexes`, for one transaction. A transaction that has only some of a
-/// request's checks cannot tell whether all of its quota rules refuse, so there they are advisory.
+/// Whether the next transaction may charge what depends on the verdict.
+pub fn may_charge(limits: &[AppliedLimit]) -> bool {
+    all_admit(limits) && !limits.first().is_some_and(AppliedLimit::is_look)
+}
+
+/// Whether the request's own costs are a report, by the statuses so far. `None` if no such cost has a status.
+pub fn costs_are_report(limits: &[AppliedLimit]) -> Option<bool> {
+    let costs = limits.iter().filter(|applied| applied.check.reporting == Reporting::MayBeReport);
+    let costs = costs
+        .filter_map(|it| it.outcome.status())
+        .map(|it| Cost { fits: it.fits, is_expected: it.is_report });
+    costs.clone().next().map(|_| store::is_report(costs))
+}
+
+/// The checks of the limits at `indexes`, for one transaction.
 pub fn checks_at(limits: &[AppliedLimit], indexes: &[usize]) -> Vec<Check> {
-    let is_whole = indexes.len() == limits.len();
-    let mut checks = Vec::with_capacity(indexes.len());
-    for applied in indexes.iter().map(|index| &limits[*index]) {
-        let role = if is_whole || applied.is_enforced() { applied.check.role } else { Role::Advisory };
-        let check = Check { role, ..applied.check };
-        if let Some(guard) = &applied.guard {
-            checks.push(check.guard(guard.params, guard.is_shadow));
+    let mut checks: Vec<Check> = indexes.iter().map(|index| limits[*index].check).collect();
+    if indexes.len() < limits.len() {
+        let is_refused_check = !all_admit(limits) && costs_are_report(limits) == Some(false);
+        for check in &mut checks {
+            // A part of a request cannot tell whether all of its quota rules refuse.
+            if check.role != Role::Enforced {
+                check.role = Role::Advisory;
+            }
+            if is_refused_check {
+                check.reporting = Reporting::None;
+            }
         }
-        checks.push(check);
     }
     checks
+}
+
+/// The meters of a request, for each of its transactions.
+#[inline]
+pub fn meters_of(limits: &[AppliedLimit]) -> Vec<Arc<Meter>> {
+    limits.iter().filter_map(|applied| applied.meter.clone()).collect()
 }

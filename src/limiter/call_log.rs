@@ -3,50 +3,71 @@
 //! Deployments commonly run at that level under full traffic, so the lines are bounded in rate before any
 //! of their text is made.
 
+use std::time::Duration;
+
 use tracing::level_filters::LevelFilter;
 
-use super::engine::Engine;
 use super::outcome::{Outcome, RequestError};
 use super::request::{Descriptor, Request};
-use crate::telemetry::printable;
+use crate::telemetry::{Metrics, printable};
+use crate::throttle::Throttle;
 
+const LINES_PER_SECOND: u64 = 100;
 const MAX_DESCRIPTORS_SHOWN: usize = 16;
 const MAX_DOMAIN_BYTES: usize = 128;
 
-pub fn is_on() -> bool {
-    LevelFilter::current() >= LevelFilter::DEBUG
+pub struct CallLog {
+    matched: Throttle,
+    /// Calls that miss a rule have a bound of their own, so that ordinary traffic does not hide them.
+    others: Throttle,
 }
 
-#[cold]
-pub fn write(engine: &Engine, request: &Request, result: &Result<Outcome, RequestError>) {
-    let outcome = result.as_ref().ok();
-    let all_matched = outcome.is_some_and(|outcome| {
-        outcome.domain().is_some() && !outcome.descriptors.iter().any(|it| it.resolution.is_unmatched())
-    });
-    let allowance =
-        if all_matched { &engine.log_bounds.matched_calls } else { &engine.log_bounds.other_calls };
-    let Some(skipped) = allowance.take(engine.clock.now()) else { return };
+impl Default for CallLog {
+    fn default() -> Self {
+        let throttle = || Throttle::new(LINES_PER_SECOND, Duration::from_secs(1));
+        Self { matched: throttle(), others: throttle() }
+    }
+}
 
-    let shown = request.descriptors.iter().take(MAX_DESCRIPTORS_SHOWN).enumerate();
-    let describe = |(index, descriptor): (usize, &Descriptor)| {
-        let entries = descriptor.entries.iter().map(|entry| (&entry.key[..], &entry.value[..]));
-        let resolution = outcome.and_then(|outcome| outcome.descriptors.get(index)).map(|it| &it.resolution);
-        let spelled_out =
-            resolution.map(|it| it.spelled_out_among_all(&descriptor.entries)).unwrap_or_default();
-        let entries = engine.metrics.refusals.describe(entries, spelled_out);
-        match outcome {
-            Some(outcome) => format!("{entries} -> {}", what_applied(outcome, index, descriptor)),
-            None => entries,
+impl CallLog {
+    #[inline]
+    pub fn record(&self, metrics: &Metrics, request: &Request, result: &Result<Outcome, RequestError>) {
+        if LevelFilter::current() >= LevelFilter::DEBUG {
+            self.write(metrics, request, result);
         }
-    };
-    tracing::debug!(
-        domain = printable(&request.domain, MAX_DOMAIN_BYTES),
-        verdict = outcome.map_or("error", |outcome| if outcome.admitted { "OK" } else { "OVER_LIMIT" }),
-        error = result.as_ref().err().map(ToString::to_string),
-        descriptors = shown.map(describe).collect::<Vec<_>>().join("; "),
-        skipped = (skipped > 0).then_some(skipped),
-        "call"
-    );
+    }
+
+    #[cold]
+    fn write(&self, metrics: &Metrics, request: &Request, result: &Result<Outcome, RequestError>) {
+        let outcome = result.as_ref().ok();
+        let all_matched = outcome.is_some_and(|outcome| {
+            outcome.domain().is_some() && !outcome.descriptors.iter().any(|it| it.resolution.is_unmatched())
+        });
+        let throttle = if all_matched { &self.matched } else { &self.others };
+        let Some(skipped) = throttle.take() else { return };
+
+        let shown = request.descriptors.iter().take(MAX_DESCRIPTORS_SHOWN).enumerate();
+        let describe = |(index, descriptor): (usize, &Descriptor)| {
+            let entries = descriptor.entries.iter().map(|entry| (&entry.key[..], &entry.value[..]));
+            let resolution =
+                outcome.and_then(|outcome| outcome.descriptors.get(index)).map(|it| &it.resolution);
+            let spelled_out =
+                resolution.map(|it| it.spelled_out_among_all(&descriptor.entries)).unwrap_or_default();
+            let entries = metrics.refusals.describe(entries, spelled_out);
+            match outcome {
+                Some(outcome) => format!("{entries} -> {}", what_applied(outcome, index, descriptor)),
+                None => entries,
+            }
+        };
+        tracing::debug!(
+            domain = printable(&request.domain, MAX_DOMAIN_BYTES),
+            verdict = outcome.map_or("error", |outcome| if outcome.admitted { "OK" } else { "OVER_LIMIT" }),
+            error = result.as_ref().err().map(ToString::to_string),
+            descriptors = shown.map(describe).collect::<Vec<_>>().join("; "),
+            skipped = (skipped > 0).then_some(skipped),
+            "call"
+        );
+    }
 }
 
 /// What decided the descriptor at `index`, or why nothing did.
@@ -69,7 +90,7 @@ fn what_applied(outcome: &Outcome, index: usize, descriptor: &Descriptor) -> Str
     };
     let limits = outcome.limits_of(resolved);
     let state = match limits.iter().find(|applied| !applied.fits()) {
-        Some(spent) if spent.shadow => format!("over {}, in shadow mode", spent.limit.describe()),
+        Some(spent) if spent.is_shadow() => format!("over {}, in shadow mode", spent.limit.describe()),
         Some(spent) => format!("over {}", spent.limit.describe()),
         None if resolution.is_unlimited() => "unlimited".to_owned(),
         None if limits.is_empty() => "replaced by another rule".to_owned(),

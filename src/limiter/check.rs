@@ -1,5 +1,6 @@
 //! The limiter's one entry point for requests.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +9,12 @@ use tokio::time::Instant;
 
 use super::deadlines::Deadlines;
 use super::engine::Engine;
-use super::outcome::{Outcome, RequestError};
-use super::prepare::{self, PreparedRequest, ResolvedDescriptor, TooManyLimits};
+use super::outcome::{Blocked, Outcome, RequestError, Verdict};
+use super::prepare::{PreparedRequest, ResolvedDescriptor, TooManyLimits};
 use super::request::Request;
-use super::{accounting, block, call_log, events, observe, pools, reservations, stages};
-use crate::algorithm::Algorithm;
+use super::{events, pools, reservations};
+use crate::algorithm::{Algorithm, Micros};
+use crate::rules::Domain;
 use crate::store::Store;
 use crate::store::redis::{Batcher, BatcherSettings, Keys, Pool, ScriptRunner};
 use crate::telemetry::Metrics;
@@ -47,20 +49,23 @@ impl Limiter {
         Self { engine, store }
     }
 
+    /// A limiter for another engine that counts in the same store, as the nodes of a simulated fleet do.
+    pub fn on_same_store(&self, engine: Arc<Engine>) -> Self {
+        Self { engine, store: self.store.clone() }
+    }
+
     /// Checks the request against all of its limits, charges them if it is admitted, and counts it in the
     /// metrics. Under a leaky bucket, the outcome comes when it is the request's turn.
     pub async fn check(&self, request: &Request) -> Result<Outcome, RequestError> {
-        let metrics = &self.engine.metrics;
+        let Engine { metrics, observers, call_log, rules, .. } = &*self.engine;
         let started = Instant::now();
         let mut hold_permit = None;
         metrics.requests.inc();
         let result = self.decide(request, started, &mut hold_permit).await;
         // The response time leaves out a leaky bucket's hold, because that delay is intended.
         metrics.response_time.observe(started.elapsed());
-        observe::record(&self.engine, request, &result);
-        if call_log::is_on() {
-            call_log::write(&self.engine, request, &result);
-        }
+        observers.record(rules, request, &result);
+        call_log.record(metrics, request, &result);
         match &result {
             Ok(outcome) if outcome.delay > 0 && self.engine.settings.hold_answers => {
                 Box::pin(hold(Duration::from_micros(outcome.delay), metrics)).await;
@@ -76,7 +81,7 @@ impl Limiter {
     pub fn check_unread(&self) -> Outcome {
         self.engine.metrics.requests.inc();
         let outcome = self.refuse_oversized();
-        observe::count_unread(&self.engine.metrics, &outcome);
+        self.engine.observers.count(Verdict::of(Some(&outcome)));
         outcome
     }
 
@@ -90,60 +95,79 @@ impl Limiter {
     ) -> Result<Outcome, RequestError> {
         let Self { engine, store } = self;
         let shadow_mode = engine.settings.shadow_mode;
+
+        // Classify.
         if request.domain.is_empty() {
             return Err(RequestError::NoDomain);
         } else if request.descriptors.is_empty() {
             return Err(RequestError::NoDescriptors);
-        } else if prepare::is_oversized(request) {
+        } else if request.is_oversized() {
             return Ok(self.refuse_oversized());
         }
-
         let rules = engine.rules.load_full();
-        let Some(domain) = rules.set.domain_index(&request.domain) else {
+        let Some(domain_index) = rules.set.domain_index(&request.domain) else {
             if rules.is_placeholder {
                 return Err(RequestError::NoRules);
             }
             engine.metrics.domain_not_found(&request.domain);
             return Ok(Outcome::new(rules, None, PreparedRequest::default(), shadow_mode));
         };
+        let domain = &rules.set.domains()[domain_index];
         if !engine.tables.blocks.is_empty()
-            && let Some(blocked) = block::find(engine, &rules.set.domains()[domain], request)
+            && let Some(blocked) = self.find_block(domain, request)
         {
-            engine.metrics.blocked_requests.inc();
-            return Ok(Outcome::blocked(rules, domain, blocked, shadow_mode));
-        }
-        let mut prepared =
-            match prepare::prepare(engine, &rules.set.domains()[domain], rules.set.all_quota(), request) {
-                Ok(prepared) => prepared,
-                Err(TooManyLimits) => return Ok(self.refuse_oversized()),
-            };
-        let has_reports = prepared.descriptors.iter().any(ResolvedDescriptor::is_report);
-        if has_reports {
-            reservations::read_reports(engine, store, &rules.set.domains()[domain], request, &mut prepared);
+            return Ok(Outcome::blocked(rules, domain_index, blocked, shadow_mode));
         }
 
+        // Resolve.
+        let mut prepared = match engine.prepare(&rules, domain, request) {
+            Ok(prepared) => prepared,
+            Err(TooManyLimits) => return Ok(self.refuse_oversized()),
+        };
+        let has_reports = prepared.descriptors.iter().any(ResolvedDescriptor::is_report);
+        if has_reports {
+            engine.reservations.read_reports(store, &engine.stages.outage, domain, request, &mut prepared);
+        }
+
+        // Decide.
         if prepared.limits.iter().any(|applied| applied.check.params.algorithm == Algorithm::LeakyBucket) {
             *hold_permit = engine.held_calls.try_acquire().ok();
         }
         let deadlines = Deadlines::new(&engine.settings, started, request.timeout, hold_permit.is_some());
+        engine.stages.run(store, &mut prepared.limits, deadlines).await?;
         if pools::are_met(&prepared.limits) {
-            Box::pin(pools::run(engine, store, request, &mut prepared, deadlines)).await?;
-        } else {
-            stages::run(engine, store, &mut prepared.limits, deadlines).await?;
+            pools::conclude(&engine.pools, &engine.metrics, request, &mut prepared);
         }
         if has_reports {
             reservations::accept_reports(&mut prepared.limits);
         }
-
-        let mut outcome = Outcome::new(rules, Some(domain), prepared, shadow_mode);
+        let mut outcome = Outcome::new(rules, Some(domain_index), prepared, shadow_mode);
         outcome.delay = deadlines.cap_delay(outcome.delay);
-        accounting::record(engine, request, &outcome);
-        events::watch(engine, request, &outcome);
+
+        // Record. Until the node has read what operators have set, an event might be about a limit that is not the client's.
+        if !request.is_look {
+            engine.accounting.record(request, &outcome);
+            if engine.tables.are_known() {
+                events::watch(&engine.events, &engine.penalty_notes, &engine.metrics, request, &outcome);
+            }
+        }
         if let Some(error) = outcome.error() {
             return Err(error.clone().into());
         }
-        outcome.ticket = reservations::issue(engine, store, &outcome);
+        outcome.ticket = engine.reservations.issue(store, &outcome);
         Ok(outcome)
+    }
+
+    /// A block comes before every limit, so a blocked request spends nothing. What settles a request that was admitted
+    /// before the block still reaches its buckets.
+    fn find_block(&self, domain: &Domain, request: &Request) -> Option<Box<Blocked>> {
+        let Engine { tables, clock, .. } = &*self.engine;
+        let asking = request.descriptors.iter().enumerate().filter(|(_, it)| request.intent_of(it).asks());
+        let blocks = asking.filter_map(|(index, it)| {
+            Some((index, tables.blocks.find(&domain.name, &it.entries)?.expires_at))
+        });
+        let (descriptor, end) = blocks.min_by_key(|(_, end)| Reverse(end.unwrap_or(Micros::MAX)))?;
+        Some(Box::new(Blocked { descriptor, retry_in: end.map(|end| end.saturating_sub(clock.now())) }))
     }
 
     fn refuse_oversized(&self) -> Outcome {

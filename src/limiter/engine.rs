@@ -1,25 +1,26 @@
 //! The state that the limiters of all threads share.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
 
 use arc_swap::ArcSwap;
 use tokio::sync::Semaphore;
 
-use super::active::ActiveRules;
-use super::leases::Leases;
-use super::log_bounds::LogBounds;
+use super::accounting::Accounting;
+use super::active::{ActiveRules, retire};
+use super::call_log::CallLog;
 use super::observe::Observers;
-use super::refusal_cache::RefusalCache;
-use super::retire::retire;
-use super::running_penalties::PenaltyNotes;
+use super::penalty_notes::PenaltyNotes;
+use super::prepare::{Preparation, PreparedRequest, TooManyLimits};
+use super::request::{Descriptor, Request};
+use super::reservations::Reservations;
 use super::settings::LimiterSettings;
+use super::stages::Stages;
 use crate::adapt::PoolTable;
 use crate::clock::Clock;
 use crate::events::Outbox;
 use crate::overrides::Tables;
-use crate::rules::RuleSet;
+use crate::rules::{Domain, Entry, RuleSet};
 use crate::store::{MemoryStore, Pressure, SaveError, SaveSettings, Saver};
 use crate::telemetry::Metrics;
 
@@ -36,8 +37,8 @@ pub struct EngineInputs {
     pub node_count: Arc<AtomicU32>,
 }
 
-/// The rules in force and all other state that threads share. There is one engine in a process, and one `Limiter` on
-/// it for each thread.
+/// The rules in force and the parts of the limiter, which threads share. There is one engine in a process, and one
+/// `Limiter` on it for each thread. No part knows the engine.
 pub struct Engine {
     pub(super) settings: LimiterSettings,
     pub(super) metrics: Arc<Metrics>,
@@ -45,43 +46,49 @@ pub struct Engine {
     pub(super) tables: Arc<Tables>,
     pub(super) pools: Arc<PoolTable>,
     pub(super) rules: ArcSwap<ActiveRules>,
-    /// The embedded store or, beside Redis, the buckets of `on_store_failure: local`.
+    /// The embedded store or, beside Redis, what the `outage` stage keeps.
     pub(super) memory: Arc<MemoryStore>,
-    pub(super) events: Arc<Outbox>,
-    pub(super) penalty_notes: PenaltyNotes,
-    pub(super) leases: Leases,
-    pub(super) refusals: RefusalCache,
     pub(super) pressure: Arc<Pressure>,
+    pub(super) stages: Arc<Stages>,
+    pub(super) reservations: Reservations,
     /// One permit for each call that a leaky bucket may be holding.
     pub(super) held_calls: Semaphore,
-    pub(super) log_bounds: LogBounds,
+    pub(super) accounting: Accounting,
+    pub(super) events: Arc<Outbox>,
+    pub(super) penalty_notes: PenaltyNotes,
     pub(super) observers: Observers,
-    /// Tells the tickets for this process's memory from those for another's.
-    pub(super) node_id: NonZeroU32,
-    node_count: Arc<AtomicU32>,
+    pub(super) call_log: CallLog,
 }
 
 impl Engine {
     pub fn new(settings: LimiterSettings, inputs: EngineInputs) -> Arc<Self> {
         let EngineInputs { metrics, clock, tables, pools, node_count } = inputs;
+        let memory = Arc::new(MemoryStore::new(settings.memory_buckets, metrics.clone()));
+        let pressure = Arc::<Pressure>::default();
         Arc::new(Self {
             rules: ArcSwap::from_pointee(ActiveRules::placeholder()),
-            memory: Arc::new(MemoryStore::new(settings.memory_buckets, Arc::clone(&metrics))),
-            events: Arc::new(Outbox::new(Arc::clone(&metrics))),
-            penalty_notes: PenaltyNotes::default(),
-            leases: Leases::default(),
-            refusals: RefusalCache::new(settings.refusal_cache_bytes, &metrics),
-            pressure: Arc::default(),
+            stages: Arc::new(Stages::new(
+                &settings,
+                &metrics,
+                &clock,
+                memory.clone(),
+                pressure.clone(),
+                node_count,
+            )),
+            reservations: Reservations::new(pools.clone(), metrics.clone(), clock.clone()),
             held_calls: Semaphore::new(settings.max_held_calls),
-            log_bounds: LogBounds::default(),
-            observers: Observers::new(&metrics),
-            node_id: NonZeroU32::MIN.saturating_add(fastrand::u32(..)),
+            accounting: Accounting::new(metrics.clone(), settings.near_limit_ratio),
+            events: Arc::new(Outbox::new(metrics.clone())),
+            penalty_notes: PenaltyNotes::default(),
+            observers: Observers::new(metrics.clone(), tables.clone(), clock.clone()),
+            call_log: CallLog::default(),
             settings,
             metrics,
             clock,
             tables,
             pools,
-            node_count,
+            memory,
+            pressure,
         })
     }
 
@@ -112,8 +119,24 @@ impl Engine {
         !self.rules.load().is_placeholder
     }
 
-    /// The number of nodes among which `on_store_failure: local` divides a limit.
-    pub(super) fn live_nodes(&self) -> u32 {
-        self.settings.nodes.unwrap_or_else(|| self.node_count.load(Relaxed).max(1))
+    #[inline]
+    pub(super) fn prepare(
+        &self,
+        rules: &ActiveRules,
+        domain: &Domain,
+        request: &Request,
+    ) -> Result<PreparedRequest, TooManyLimits> {
+        let Self { tables, pools, settings, clock, stages, .. } = self;
+        Preparation { request, domain, rules, tables, pools, adoption: &stages.adoption, settings, clock }
+            .run()
+    }
+
+    /// Prepares a look at one descriptor.
+    pub(super) fn prepare_look(&self, domain: &str, entries: &[Entry]) -> PreparedRequest {
+        let rules = self.rules.load();
+        let descriptor = Descriptor { entries: entries.to_vec(), cost: Some(0), ..Descriptor::default() };
+        let request = Request { descriptors: vec![descriptor], is_look: true, ..Request::default() };
+        let domain = rules.set.domain(domain.as_bytes());
+        domain.and_then(|domain| self.prepare(&rules, domain, &request).ok()).unwrap_or_default()
     }
 }

@@ -1,112 +1,88 @@
 //! The events that an outcome gives.
 
-use std::sync::Arc;
-
 use super::applied::{AppliedLimit, CheckOutcome};
-use super::check::Limiter;
-use super::engine::Engine;
 use super::outcome::Outcome;
+use super::penalty_notes::{PenaltyId, PenaltyNote, PenaltyNotes};
+use super::prepare::ResolvedDescriptor;
 use super::request::Request;
-use super::running_penalties::{PenaltyId, PenaltyNote};
 use crate::algorithm::Micros;
-use crate::events::{Event, Kind, Level, Occasion, Publisher, Threshold, WebhookSettings};
+use crate::events::{Event, Kind, Level, Occasion, Outbox, Threshold};
 use crate::rules::descriptor::write_bounded;
-use crate::store::BucketStatus;
+use crate::rules::{Domain, Entry};
+use crate::store::PenaltyStatus;
+use crate::telemetry::Metrics;
 
-impl Limiter {
-    /// Starts publishing the events of all threads, from this one.
-    pub fn publish_events(&self, webhook: Option<WebhookSettings>) -> Arc<Publisher> {
-        let Engine { events, metrics, .. } = &*self.engine;
-        Publisher::start(Arc::clone(events), self.store.clone(), webhook, Arc::clone(metrics))
-    }
-}
-
-/// Raises an event for each threshold that a bucket of this outcome is past.
+/// Raises an event for each threshold that a bucket of this outcome is past, and notes each running penalty.
 #[inline]
-pub fn watch(engine: &Engine, request: &Request, outcome: &Outcome) {
-    for (index, applied) in outcome.limits.iter().enumerate() {
-        if applied.limit.warn_at.is_some() || applied.limit.metered {
-            watch_limit(engine, request, outcome, index, applied);
+pub fn watch(outbox: &Outbox, notes: &PenaltyNotes, metrics: &Metrics, request: &Request, outcome: &Outcome) {
+    let has_events =
+        |it: &AppliedLimit| it.limit.warn_at.is_some() || it.limit.metered || it.check.guard.is_some();
+    let Some(domain) = outcome.domain().filter(|_| outcome.limits.iter().any(has_events)) else { return };
+    for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
+        for applied in outcome.limits_of(resolved) {
+            let subject =
+                Subject { outbox, metrics, domain, entries: &descriptor.entries, resolved, applied };
+            subject.watch_thresholds();
+            subject.watch_penalty(notes);
         }
-        if let Some(penalty) = applied.running_penalty() {
-            watch_penalty(engine, request, outcome, index, penalty);
+    }
+}
+
+/// One limit of one descriptor.
+struct Subject<'a> {
+    outbox: &'a Outbox,
+    metrics: &'a Metrics,
+    domain: &'a Domain,
+    entries: &'a [Entry],
+    resolved: &'a ResolvedDescriptor,
+    applied: &'a AppliedLimit,
+}
+
+impl Subject<'_> {
+    fn event(&self, kind: Kind, time: Micros) -> Event {
+        let Self { domain, entries, applied, metrics, .. } = self;
+        let resolution = &self.resolved.resolution;
+        let (name, spelled_out) = (applied.limit.name.clone(), resolution.spelled_out(entries));
+        Event::new(kind, time, &domain.name, resolution.bucket_entries(entries), spelled_out, name, metrics)
+    }
+
+    fn watch_thresholds(&self) {
+        let AppliedLimit { limit, check, outcome, mode, .. } = self.applied;
+        // A share under `on_store_failure: local` says nothing of the fleet's bucket.
+        let (CheckOutcome::Stored(status) | CheckOutcome::Leased(status)) = outcome else { return };
+        if mode.is_shadow() || status.size == 0 || status.used == 0 {
+            return;
+        }
+        let level = Level { used: status.used, size: status.size, resets_at: status.time + status.fresh_in };
+        let raise = |threshold, kind| {
+            let event = || Some(self.event(kind, status.time));
+            self.outbox.raise(Occasion::new(check, status, threshold), status.time, event);
+        };
+        if let Some(warn_at) = limit.warn_at.filter(|share| status.used as f64 / status.size as f64 > *share)
+        {
+            raise(Threshold::Warning(warn_at.to_bits()), Kind::Warning { warn_at, level });
+        }
+        // One costly request that is refused does not make a limit spent, so this goes by the least that one needs.
+        if limit.metered && status.remaining() < limit.reserve.or(limit.cost).unwrap_or(1).max(1) {
+            raise(Threshold::Spent, Kind::Spent(level));
         }
     }
-}
 
-/// The event of `kind` for the limit at `index` of the outcome.
-pub fn event_of(
-    engine: &Engine,
-    request: &Request,
-    outcome: &Outcome,
-    index: usize,
-    kind: Kind,
-    time: Micros,
-) -> Option<Event> {
-    let mut descriptors = request.descriptors.iter().zip(&outcome.descriptors);
-    let (descriptor, resolved) = descriptors.find(|(_, resolved)| resolved.limits.contains(&index))?;
-    let entries = resolved.resolution.bucket_entries(&descriptor.entries);
-    let name = outcome.limits[index].limit.name.clone();
-    let spelled_out = resolved.resolution.spelled_out(&descriptor.entries);
-    Some(Event::new(kind, time, &outcome.domain()?.name, entries, spelled_out, name, &engine.metrics))
-}
-
-fn watch_limit(engine: &Engine, request: &Request, outcome: &Outcome, index: usize, applied: &AppliedLimit) {
-    // A share under `on_store_failure: local` says nothing of the fleet's bucket.
-    let (CheckOutcome::Stored(status) | CheckOutcome::Leased(status)) = &applied.outcome else { return };
-    if applied.shadow || status.size == 0 || status.used == 0 {
-        return;
+    fn watch_penalty(&self, notes: &PenaltyNotes) {
+        let Self { domain, resolved, applied, .. } = *self;
+        let (Some(guard), Some(status)) = (&applied.check.guard, applied.outcome.status()) else { return };
+        let Some(PenaltyStatus { until, breaches, is_earned }) = status.running_penalty() else { return };
+        self.metrics.limits.of(&resolved.label_of(domain, applied)).penalty_refusals.inc();
+        notes.add(applied.check.bucket, until, || PenaltyNote {
+            id: PenaltyId::new(&applied.check, guard).write(),
+            domain: domain.name.to_string(),
+            descriptor: write_bounded(resolved.resolution.bucket_entries(self.entries)),
+            is_hidden: false,
+            limit: applied.limit.name.as_deref().map(str::to_owned),
+            until,
+        });
+        if is_earned && !guard.is_shadow {
+            self.outbox.emit(self.event(Kind::Penalty { until, breach: breaches }, status.time));
+        }
     }
-    let level = Level { used: status.used, size: status.size, resets_at: status.time + status.fresh_in };
-    let raise = |threshold, kind| {
-        let event = || event_of(engine, request, outcome, index, kind, status.time);
-        engine.events.raise(Occasion::new(&applied.check, status, threshold), status.time, event);
-    };
-    if let Some(warn_at) =
-        applied.limit.warn_at.filter(|share| status.used as f64 / status.size as f64 > *share)
-    {
-        raise(Threshold::Warning(warn_at.to_bits()), Kind::Warning { warn_at, level });
-    }
-    if applied.limit.metered && status.remaining() < usual_cost(applied) {
-        raise(Threshold::Spent, Kind::Spent(level));
-    }
-}
-
-#[cold]
-fn watch_penalty(
-    engine: &Engine,
-    request: &Request,
-    outcome: &Outcome,
-    index: usize,
-    penalty: &BucketStatus,
-) {
-    let applied = &outcome.limits[index];
-    let mut descriptors = request.descriptors.iter().zip(&outcome.descriptors);
-    let found = descriptors.find(|(_, resolved)| resolved.limits.contains(&index));
-    let (Some((descriptor, resolved)), Some(domain), Some(guard)) = (found, outcome.domain(), &applied.guard)
-    else {
-        return;
-    };
-    let until = penalty.time + penalty.fresh_in;
-    engine.metrics.limits.of(&resolved.label_of(domain, applied)).penalty_refusals.inc();
-    engine.penalty_notes.add(applied, until, || PenaltyNote {
-        id: PenaltyId::new(&applied.check, guard).write(),
-        domain: domain.name.to_string(),
-        descriptor: write_bounded(resolved.resolution.bucket_entries(&descriptor.entries)),
-        is_hidden: false,
-        limit: applied.limit.name.as_deref().map(str::to_owned),
-        until,
-    });
-    let kind = Kind::Penalty { until, breach: penalty.used };
-    if penalty.earned_penalty
-        && !guard.is_shadow
-        && let Some(event) = event_of(engine, request, outcome, index, kind, penalty.time)
-    {
-        engine.events.emit(event);
-    }
-}
-
-/// The least that a request needs of the limit. One costly request that is refused does not make a limit spent.
-fn usual_cost(applied: &AppliedLimit) -> u64 {
-    applied.limit.reserve.or(applied.limit.cost).unwrap_or(1).max(1)
 }

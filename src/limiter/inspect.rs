@@ -1,5 +1,5 @@
-//! What operators ask of the limiter: the rules in force, their hits, and a descriptor's buckets. None of
-//! it charges a bucket or counts as a request.
+//! What operators ask of the limiter: the rules in force, their hits, and a descriptor's buckets and penalties.
+//! None of it charges a bucket or counts as a request.
 
 use std::slice;
 use std::sync::Arc;
@@ -7,20 +7,21 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::active::RuleHits;
-use super::applied::{AppliedLimit, CheckOutcome};
+use super::applied::{AppliedLimit, Mode};
 use super::check::Limiter;
 use super::deadlines::Deadlines;
 use super::observe::Observers;
-use super::pools;
-use super::prepare::{PreparedRequest, prepare};
-use super::request::{Descriptor, Request};
+use super::penalty_notes::{PenaltyId, PenaltyNotes};
+use super::pools::Subject;
+use super::prepare::PreparedRequest;
 use super::resolve::{explain, resolve};
 use super::settings::LimiterSettings;
 use super::stages::adoption;
+use crate::adapt::AdaptivePool;
 use crate::algorithm::{BucketParams, Micros};
 use crate::rules::explain::Explanation;
 use crate::rules::{Entry, Limit, Rule, RuleSet};
-use crate::store::{BucketStatus, Check, StoreError, Transaction};
+use crate::store::{BucketStatus, Check, PenaltyStatus, Sibling, StoreError, Transaction};
 
 /// One limit in force for a descriptor, and how much of it is used.
 pub struct InspectedBucket {
@@ -29,8 +30,8 @@ pub struct InspectedBucket {
     /// The limit's parameters at present, which `adapt` may have lowered.
     pub params: BucketParams,
     pub status: Result<BucketStatus, StoreError>,
-    /// The status of the limit's penalty, if one is running or not yet forgotten.
-    pub penalty: Option<BucketStatus>,
+    /// The limit's penalty, if one is running or not yet forgotten.
+    pub penalty: Option<PenaltyStatus>,
 }
 
 impl Limiter {
@@ -44,11 +45,15 @@ impl Limiter {
     }
 
     pub fn live_nodes(&self) -> u32 {
-        self.engine.live_nodes()
+        self.engine.stages.outage.live_nodes()
     }
 
     pub fn observers(&self) -> &Observers {
         &self.engine.observers
+    }
+
+    pub fn penalty_notes(&self) -> &PenaltyNotes {
+        &self.engine.penalty_notes
     }
 
     /// Shows `visit` each rule in force, in order, with its name and its hits on this node.
@@ -95,76 +100,90 @@ impl Limiter {
         }
     }
 
+    /// The descriptor's pool as the fleet knows it, if one of its limits has `adapt`.
+    pub fn adaptive_pool(&self, domain: &str, entries: &[Entry]) -> Option<AdaptivePool> {
+        let PreparedRequest { descriptors, limits } = self.engine.prepare_look(domain, entries);
+        let subject = Subject { domain: domain.as_bytes(), entries, resolved: descriptors.first()? };
+        limits.iter().find_map(|applied| subject.adaptive_pool(applied))
+    }
+
+    /// The limit's amount on this node at present, whatever a request's class.
+    pub fn amount_of(&self, applied: &AppliedLimit) -> u64 {
+        let rate = applied.limit.params.rate;
+        self.engine.pools.amount(&applied.check.bucket).map_or(rate, |amount| amount.min(rate))
+    }
+
     /// Reads each bucket that a request with these entries would be checked against.
     pub async fn inspect(&self, domain: &str, entries: &[Entry]) -> Vec<InspectedBucket> {
         let deadlines = Deadlines::new(&self.engine.settings, Instant::now(), None, false);
         let mut limits = self.applied_limits(domain, entries);
-        limits.iter_mut().for_each(|applied| pools::adapt(&self.engine, applied));
-        adoption::read(&self.engine, &self.store, &mut limits, deadlines).await;
-        for AppliedLimit { check, outcome, guard, .. } in &mut limits {
-            let status = self.read(&Check { cost: 0, ..*check }, deadlines.store).await;
-            *outcome = status.map_or_else(CheckOutcome::Failed, CheckOutcome::Stored);
-            if let Some(guard) = guard {
-                guard.status =
-                    self.read(&check.guard(guard.params, guard.is_shadow), deadlines.store).await.ok();
-            }
+        self.engine.stages.adoption.read(&self.store, &mut limits, deadlines).await;
+        let mut buckets = Vec::new();
+        for applied in &limits {
+            let params = applied.whole_pool.as_deref().copied().unwrap_or(applied.check.params);
+            let smaller = BucketParams { size: params.size - adoption::count(applied), ..params };
+            let check = Check { params: smaller, cost: 0, share: None, ..applied.check };
+            let mut status = self.read(&check, deadlines.store).await;
+            status.iter_mut().for_each(|status| adoption::add_count(applied, status));
+            let penalty =
+                status.as_ref().ok().and_then(|it| it.penalty).filter(|penalty| penalty.breaches > 0);
+            let (limit, shadow) = ((*applied.limit).clone(), applied.is_shadow());
+            buckets.push(InspectedBucket { limit, shadow, params, status, penalty });
         }
-        adoption::restore(&mut limits);
-
-        let inspected = |AppliedLimit { limit, shadow, check, outcome, guard, .. }| {
-            let penalty = guard.and_then(|guard| guard.status).filter(|penalty| penalty.used > 0);
-            let status = match outcome {
-                CheckOutcome::Failed(error) => Err(error),
-                outcome => Ok(*outcome.status()?),
-            };
-            Some(InspectedBucket { limit: (*limit).clone(), shadow, params: check.params, status, penalty })
-        };
-        limits.into_iter().filter_map(inspected).collect()
+        buckets
     }
 
     /// Makes each of the descriptor's buckets fresh and lifts their penalties, and gives their number.
     pub async fn reset(&self, domain: &str, entries: &[Entry]) -> Result<usize, StoreError> {
-        let deadline = Instant::now() + self.engine.settings.store_timeout;
-        let limits = self.applied_limits(domain, entries);
-        for AppliedLimit { check, guard, .. } in &limits {
-            self.forget_with_penalty(check, guard.as_ref().map(|guard| guard.is_shadow), deadline).await?;
+        let (limits, deadline) = (self.applied_limits(domain, entries), self.deadline());
+        for applied in &limits {
+            self.forget(&applied.check, deadline).await?;
         }
         Ok(limits.len())
     }
 
+    /// How many penalties in a row there have been, if the one that ends at `until` is still running. While the store
+    /// is down, only those count that this node knows of.
+    pub async fn breach_of(&self, id: PenaltyId, until: Micros) -> Option<u64> {
+        let (guarded, outage) = (id.guarded(), &self.engine.stages.outage);
+        // The guarded bucket's algorithm is not known, so the penalty is read beside a key that no store has.
+        let check = Check { bucket: guarded.bucket.sibling(Sibling::Unused), cost: 0, ..guarded };
+        let penalty = match self.read(&check, self.deadline()).await {
+            Ok(status) => status.running_penalty(),
+            Err(_) => outage.running_penalty(&check),
+        };
+        penalty.filter(|penalty| penalty.until == until).map(|penalty| penalty.breaches)
+    }
+
+    /// Lifts a penalty, forgets those before it, and makes its bucket fresh so that the next request earns no new one.
+    pub async fn lift(&self, id: PenaltyId) -> Result<(), StoreError> {
+        self.forget(&id.guarded(), self.deadline()).await
+    }
+
     /// The status of one check, which changes nothing.
-    pub(super) async fn read(&self, check: &Check, deadline: Instant) -> Result<BucketStatus, StoreError> {
+    async fn read(&self, check: &Check, deadline: Instant) -> Result<BucketStatus, StoreError> {
         let read = Transaction { max_wait: Micros::MAX, ..Transaction::unattended(slice::from_ref(check)) };
         let statuses = self.store.apply(self.store.route(check), &read, deadline).await;
         statuses.map(|statuses| statuses[0]).map_err(|failure| failure.error)
     }
 
-    pub(super) async fn forget(&self, check: &Check, deadline: Instant) -> Result<(), StoreError> {
-        self.engine.refusals.forget(check);
-        // This node may also hold a share of the bucket from an outage.
-        self.engine.memory.forget(&check.bucket);
-        self.store.forget(check, deadline).await
+    /// Makes a bucket fresh, with its penalty. This node forgets them first, since the store may be down.
+    async fn forget(&self, check: &Check, deadline: Instant) -> Result<(), StoreError> {
+        let mut buckets = vec![check.bucket, check.bucket.sibling(Sibling::OwnCosts)];
+        buckets.extend(check.guard.map(|guard| guard.bucket));
+        self.engine.stages.refusals.forget(check);
+        buckets.iter().for_each(|bucket| self.engine.stages.outage.forget(*bucket));
+        self.store.forget(check, &buckets, deadline).await
     }
 
-    /// The limits of a request that has this one descriptor, at no cost.
+    /// The limits that a request with this one descriptor would hear of.
     pub(super) fn applied_limits(&self, domain: &str, entries: &[Entry]) -> Vec<AppliedLimit> {
-        let mut limits = self.all_applied_limits(domain, entries);
-        limits.retain(|applied| !applied.limit.only_meters);
+        let mut limits = self.engine.prepare_look(domain, entries).limits;
+        limits.retain(|applied| applied.mode != Mode::MeterOnly);
         limits
     }
 
-    /// As `applied_limits`, with those that only meter.
-    pub(super) fn all_applied_limits(&self, domain: &str, entries: &[Entry]) -> Vec<AppliedLimit> {
-        self.prepared(domain, entries).limits
-    }
-
-    pub(super) fn prepared(&self, domain: &str, entries: &[Entry]) -> PreparedRequest {
-        let rules = self.rules();
-        let descriptor = Descriptor { entries: entries.to_vec(), cost: Some(0), ..Descriptor::default() };
-        let request = Request { descriptors: vec![descriptor], ..Request::default() };
-        let prepared: Option<PreparedRequest> = rules
-            .domain(domain.as_bytes())
-            .and_then(|domain| prepare(&self.engine, domain, rules.all_quota(), &request).ok());
-        prepared.unwrap_or_default()
+    fn deadline(&self) -> Instant {
+        Instant::now() + self.engine.settings.store_timeout
     }
 }

@@ -3,11 +3,14 @@
 //! Every protocol comes in through that one function, and nothing outside this folder touches a rule's
 //! counters, a lease or the store on a request's behalf. A check has four parts:
 //!
-//! 1. `resolve` finds the limits in force for each descriptor: an operator's, Envoy's or the rule's with
-//!    the client's `terms`. Before that, a `block` may refuse the request outright.
-//! 2. `prepare` makes one [`AppliedLimit`] of each, with its bucket and its cost.
-//! 3. `stages` gives each applied limit its [`CheckOutcome`], nearly always from one call to the store.
-//! 4. `outcome` sums those up in a verdict, `accounting` counts it, and a leaky bucket's answer is held.
+//! 1. *Classify.* Each descriptor has an [`Intent`](request::Intent), and a block may refuse the request outright.
+//! 2. *Resolve.* `resolve` finds the limits in force for each descriptor: an operator's, Envoy's or the rule's with
+//!    the client's `terms`. `prepare` makes one [`AppliedLimit`] of each, with its bucket and its cost.
+//! 3. *Decide.* `stages` gives each applied limit its [`CheckOutcome`], nearly always from one call to the store, and
+//!    `outcome` sums those up in a verdict.
+//! 4. *Record.* `accounting`, `events` and `observe` count it, and `reservations` writes its ticket.
+//!
+//! Each part owns its state. `engine` holds the parts, and `check` calls them in this order.
 //!
 //! # Example
 //!
@@ -26,28 +29,20 @@
 mod accounting;
 mod active;
 mod applied;
-mod block;
 mod call_log;
 mod check;
 mod deadlines;
 mod engine;
 mod events;
 mod inspect;
-mod leases;
-mod log_bounds;
-mod metering;
 mod observe;
 mod outcome;
+mod penalty_notes;
 mod pools;
 mod prepare;
-mod refusal_cache;
 mod request;
 mod reservations;
 mod resolve;
-mod retire;
-mod running_penalties;
-mod saturation;
-mod sent_limit;
 mod settings;
 mod stages;
 mod terms;
@@ -55,6 +50,7 @@ mod terms;
 pub mod tests;
 mod ticket;
 mod upkeep;
+mod usage;
 
 pub use self::active::{RuleHits, rule_name};
 pub use self::applied::{AppliedLimit, CheckOutcome};
@@ -62,14 +58,14 @@ pub use self::check::Limiter;
 pub use self::deadlines::longest_hold;
 pub use self::engine::{Engine, EngineInputs};
 pub use self::inspect::InspectedBucket;
-pub use self::metering::UsageRequest;
 pub use self::observe::{MissKind, Sample, TapFilter, Unmatched};
 pub use self::outcome::{DescriptorStatus, Outcome, RequestError};
-pub use self::pools::class_sizes;
+pub use self::penalty_notes::{MAX_LISTED_PENALTIES, PenaltyId, PenaltyNote};
+pub use self::pools::sizes::class_sizes;
 pub use self::prepare::ResolvedDescriptor;
 pub use self::request::{Descriptor, Request, SentLimit};
 pub use self::resolve::explain;
-pub use self::running_penalties::{MAX_LISTED_PENALTIES, PenaltyId, PenaltyNote};
 pub use self::settings::LimiterSettings;
 #[cfg(any(test, feature = "internals"))]
 pub use self::ticket::Ticket;
+pub use self::usage::UsageRequest;

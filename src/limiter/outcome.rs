@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::active::ActiveRules;
-use super::applied::{AppliedLimit, CheckOutcome, all_admit};
-use super::block::Blocked;
+use super::applied::{AppliedLimit, CheckOutcome, Mode, all_admit};
 use super::prepare::{PreparedRequest, ResolvedDescriptor};
 use super::request::Request;
+use super::resolve::Resolution;
 use crate::algorithm::Micros;
-use crate::rules::Domain;
-use crate::store::{Role, StoreError};
+use crate::rules::{Domain, Entry};
+use crate::store::StoreError;
+use crate::telemetry::{Metrics, RuleCounters};
 
 /// Why a request has no verdict. Envoy admits such a request, unless it has `failure_mode_deny`.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +50,39 @@ pub struct Outcome {
     pub ticket: Option<String>,
 }
 
+/// Why a request is refused whatever its limits say.
+pub struct Blocked {
+    /// The index of the descriptor whose block ends last.
+    pub descriptor: usize,
+    /// The time until that block ends, if it does.
+    pub retry_in: Option<Micros>,
+}
+
+/// How a call ended, as operators see it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Admitted,
+    /// The call was admitted, but a shadow limit would have refused it.
+    ShadowRefused,
+    Refused,
+    Failed,
+}
+
+impl Verdict {
+    pub fn of(outcome: Option<&Outcome>) -> Self {
+        match outcome {
+            None => Self::Failed,
+            Some(outcome) if !outcome.admitted => Self::Refused,
+            Some(outcome)
+                if !outcome.within_limits || outcome.limits.iter().any(|it| it.is_shadow() && !it.fits()) =>
+            {
+                Self::ShadowRefused
+            }
+            Some(_) => Self::Admitted,
+        }
+    }
+}
+
 /// What the caller is told of one descriptor.
 pub enum DescriptorStatus<'a> {
     /// No limit applies, or none could be checked.
@@ -69,7 +103,8 @@ impl Outcome {
     ) -> Self {
         let PreparedRequest { descriptors, limits } = prepared;
         let within_limits = all_admit(&limits);
-        let statuses = limits.iter().filter(|it| !it.shadow).filter_map(|applied| applied.outcome.status());
+        let statuses =
+            limits.iter().filter(|it| !it.is_shadow()).filter_map(|applied| applied.outcome.status());
         let latest_turn = statuses.map(|status| status.delay).max().unwrap_or(0);
         Self {
             rules,
@@ -112,6 +147,21 @@ impl Outcome {
         self.rules.set.domains().get(self.domain?)
     }
 
+    /// Counters that have the name of a descriptor's rule. Limits from Envoy or from an operator may have no rule,
+    /// and the descriptor's keys then stand for one.
+    pub(super) fn counters_of(
+        &self,
+        metrics: &Metrics,
+        resolution: &Resolution,
+        entries: &[Entry],
+    ) -> Arc<RuleCounters> {
+        if let Some(rule) = resolution.rule() {
+            return Arc::clone(self.rules.counters(rule));
+        }
+        let keys: Vec<_> = resolution.entries(entries).map(|entry| (&entry.key[..], None)).collect();
+        Arc::new(RuleCounters::named(metrics.path(self.domain().map_or("", |domain| &domain.name), &keys)))
+    }
+
     pub fn limits_of(&self, descriptor: &ResolvedDescriptor) -> &[AppliedLimit] {
         &self.limits[descriptor.limits.clone()]
     }
@@ -148,7 +198,7 @@ impl Outcome {
 
     /// The first shadow limit or trial that had no room, and its descriptor.
     pub fn shadow_refused_by(&self) -> Option<(&ResolvedDescriptor, &AppliedLimit)> {
-        let index = self.limits.iter().position(|applied| applied.shadow && !applied.fits())?;
+        let index = self.limits.iter().position(|applied| applied.is_shadow() && !applied.fits())?;
         let descriptor = self.descriptors.iter().find(|descriptor| descriptor.limits.contains(&index))?;
         Some((descriptor, &self.limits[index]))
     }
@@ -162,7 +212,7 @@ impl Outcome {
         });
         let wait =
             |(_, applied): &(&ResolvedDescriptor, &AppliedLimit)| applied.retry_in().unwrap_or(Micros::MAX);
-        let is_quota = |applied: &AppliedLimit| matches!(applied.check.role, Role::Quota { .. });
+        let is_quota = |applied: &AppliedLimit| matches!(applied.mode, Mode::Quota { .. });
         let quotas_refuse = !all_admit(self.limits.iter().filter(|applied| is_quota(applied)));
         let quota =
             refusals.clone().filter(|(_, applied)| quotas_refuse && is_quota(applied)).min_by_key(wait);

@@ -1,18 +1,31 @@
-//! From a request to its applied limits: which limits count, on which buckets, at what cost.
+//! From a request to its applied limits: which limits count, on which buckets, at what cost. No later part changes a
+//! limit's check.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::applied::{AppliedLimit, Guard};
-use super::engine::Engine;
-use super::metering;
-use super::request::{Descriptor, MAX_DESCRIPTORS, MAX_ENTRIES, Request};
-use super::resolve::{Resolution, resolve};
-use super::stages::adoption;
+use super::active::ActiveRules;
+use super::applied::{AppliedLimit, CheckOutcome, Mode};
+use super::pools::sizes;
+use super::request::{Descriptor, Intent, Request};
+use super::resolve::{EffectiveLimit, Resolution, resolve};
+use super::settings::LimiterSettings;
+use super::stages::Adoption;
 use super::terms::TermsFinder;
-use crate::algorithm::{Algorithm, HolderId, MAX_COST};
-use crate::rules::{Charge, Domain, Limit, Rule, Side};
-use crate::store::{BucketId, Check, Derivation, Effect, Identity, MAX_CHECKS, Role, Tag, Tenant, holder_id};
+use crate::adapt::PoolTable;
+use crate::algorithm::{Algorithm, HolderId, MAX_COST, Micros, SECOND};
+use crate::clock::{Clock, micros};
+use crate::overrides::Tables;
+use crate::rules::{Charge, Domain, Limit, Rule, Side, descriptor};
+use crate::store::usage::{Meter, Series};
+use crate::store::{
+    BucketId, Check, Derivation, Effect, Guard, Identity, MAX_CHECKS, NotSent, Reporting, Share, Tag, Tenant,
+    holder_id,
+};
+
+/// How far ahead of a node's clock the store's may be, and still find a calendar window's edges in a meter.
+const CLOCK_MARGIN: Micros = 900 * SECOND;
 
 /// A request with each descriptor resolved and each limit ready for the stages.
 #[derive(Default)]
@@ -24,13 +37,14 @@ pub struct PreparedRequest {
 
 pub struct ResolvedDescriptor {
     pub resolution: Resolution,
+    pub intent: Intent,
     /// Where this descriptor's limits are among those of the request.
     pub(super) limits: Range<usize>,
 }
 
 impl ResolvedDescriptor {
     pub fn is_report(&self) -> bool {
-        self.resolution.side.index(Side::Ticket).is_some()
+        self.intent == Intent::Report
     }
 
     /// How metrics name one of this descriptor's limits: by its domain and name, else by its rule's path.
@@ -45,126 +59,204 @@ impl ResolvedDescriptor {
 /// The request meets more limits than one transaction can hold.
 pub struct TooManyLimits;
 
-pub fn is_oversized(request: &Request) -> bool {
-    request.descriptors.len() > MAX_DESCRIPTORS
-        || request.descriptors.iter().any(|descriptor| descriptor.entries.len() > MAX_ENTRIES)
+/// One request, and all that its limits depend on.
+pub struct Preparation<'a> {
+    pub request: &'a Request,
+    pub domain: &'a Domain,
+    pub rules: &'a ActiveRules,
+    pub tables: &'a Tables,
+    pub pools: &'a PoolTable,
+    pub adoption: &'a Adoption,
+    pub settings: &'a LimiterSettings,
+    pub clock: &'a Clock,
 }
 
-/// Resolves each descriptor and makes its applied limits. `all_quota` is `QUOTA_MODE`, which makes a quota of every
-/// descriptor.
-pub fn prepare(
-    engine: &Engine,
-    domain: &Domain,
-    all_quota: bool,
-    request: &Request,
-) -> Result<PreparedRequest, TooManyLimits> {
-    let resolved = |descriptor: &Descriptor| ResolvedDescriptor {
-        resolution: resolve(domain, &engine.tables, &descriptor.entries, descriptor.limit),
-        limits: 0..0,
-    };
-    let mut descriptors: Vec<_> = request.descriptors.iter().map(resolved).collect();
-    if let Some(finder) = TermsFinder::new(domain, &engine.tables, &request.descriptors) {
-        for (descriptor, resolved) in request.descriptors.iter().zip(&mut descriptors) {
-            resolved.resolution.add_terms(&finder, &descriptor.entries);
+impl Preparation<'_> {
+    /// Resolves each descriptor and makes its applied limits.
+    pub fn run(&self) -> Result<PreparedRequest, TooManyLimits> {
+        let Self { request, domain, tables, .. } = *self;
+        let resolved = |descriptor: &Descriptor| ResolvedDescriptor {
+            resolution: resolve(domain, tables, &descriptor.entries, descriptor.limit),
+            intent: request.intent_of(descriptor),
+            limits: 0..0,
+        };
+        let mut descriptors: Vec<_> = request.descriptors.iter().map(resolved).collect();
+        if let Some(finder) = TermsFinder::new(domain, tables, &request.descriptors) {
+            for (descriptor, resolved) in request.descriptors.iter().zip(&mut descriptors) {
+                resolved.resolution.add_terms(&finder, &descriptor.entries);
+            }
         }
-    }
-    let mut replaced = Vec::new();
-    for resolved in &descriptors {
-        replaced.extend(resolved.resolution.replaces().cloned());
-    }
-
-    let context = Context { engine, domain, replaced: &replaced, default_cost: request.hits.max(1).into() };
-    let (mut limits, mut identity) = (Vec::with_capacity(descriptors.len()), Identity::default());
-    for (index, (descriptor, resolved)) in request.descriptors.iter().zip(&mut descriptors).enumerate() {
-        let first = limits.len();
-        let role = role(&resolved.resolution, index, all_quota);
-        context.apply_limits(descriptor, &resolved.resolution, role, &mut identity, &mut limits);
-        resolved.limits = first..limits.len();
-        // A limit has two checks at most, so nearly no request needs them counted.
-        if limits.len() > MAX_CHECKS / 2
-            && limits.iter().map(AppliedLimit::check_count).sum::<usize>() > MAX_CHECKS
-        {
-            return Err(TooManyLimits);
+        let mut replaced = Vec::new();
+        for resolved in &descriptors {
+            replaced.extend(resolved.resolution.replaces().cloned());
         }
-    }
 
-    // Quota rules refuse a request only if all of them are spent, so one that always passes makes the others
-    // advisory.
-    if descriptors.iter().any(|resolved| is_passing_quota(resolved, all_quota)) {
-        for applied in limits.iter_mut().filter(|applied| !applied.is_enforced()) {
-            applied.check.role = Role::Advisory;
+        let (mut limits, mut identity) = (Vec::with_capacity(descriptors.len()), Identity::default());
+        for (index, resolved) in descriptors.iter_mut().enumerate() {
+            let first = limits.len();
+            self.apply_limits(index, resolved, &replaced, &mut identity, &mut limits);
+            resolved.limits = first..limits.len();
+            if limits.len() > MAX_CHECKS {
+                return Err(TooManyLimits);
+            }
         }
+
+        if descriptors.iter().any(|resolved| self.is_passing_quota(resolved)) {
+            for applied in limits.iter_mut().filter(|applied| matches!(applied.mode, Mode::Quota { .. })) {
+                applied.mode = Mode::SpareQuota;
+                applied.check.role = applied.mode.role();
+            }
+        }
+        Ok(PreparedRequest { descriptors, limits })
     }
-    Ok(PreparedRequest { descriptors, limits })
-}
 
-/// What all descriptors of one request have in common.
-struct Context<'a> {
-    engine: &'a Engine,
-    domain: &'a Domain,
-    replaced: &'a [Arc<str>],
-    default_cost: u64,
-}
-
-impl Context<'_> {
-    /// `identity` is only memory to work in.
+    /// Adds the limits of the descriptor at `index`. `identity` is only memory to work in.
     fn apply_limits(
         &self,
-        descriptor: &Descriptor,
-        resolution: &Resolution,
-        role: Role,
+        index: usize,
+        resolved: &ResolvedDescriptor,
+        replaced: &[Arc<str>],
         identity: &mut Identity,
         limits: &mut Vec<AppliedLimit>,
     ) {
-        let cost = descriptor.cost.unwrap_or(self.default_cost).min(MAX_COST);
+        let (descriptor, resolution, intent) =
+            (&self.request.descriptors[index], &resolved.resolution, resolved.intent);
+        let cost = descriptor.cost.unwrap_or(self.request.hits.max(1).into()).min(MAX_COST);
         // The call that releases a holder must not also refund the rate limits beside it.
-        let is_release = descriptor.refund && resolution.has_holder_key();
-        let shadow = resolution.is_shadow();
+        let is_release = intent == Intent::Refund && resolution.has_holder_key();
+        let reporting = self.reporting(descriptor, resolved);
         let mut tag = None;
 
-        resolution.for_each_limit(self.domain, self.replaced, |effective| {
+        resolution.for_each_limit(self.domain, replaced, |limit| {
             let tag = *tag.get_or_insert_with(|| self.place(descriptor, resolution, identity));
-            let limit: &Limit = &effective;
             let calendar = limit.calendar_id();
-            let params =
-                if calendar.is_some() { limit.params_at(self.engine.clock.now()) } else { limit.params };
-            let bucket = bucket_of(limit, identity.bucket(&params, calendar));
-            let effect = effect(limit, descriptor);
-            let only_counts = limit.trial || limit.only_meters;
-            let role = if only_counts { Role::Advisory } else { role };
+            let params = if calendar.is_some() { limit.params_at(self.clock.now()) } else { limit.params };
+            let bucket = bucket_of(&limit, identity.bucket(&params, calendar));
             let (cost, holder) = match params.algorithm {
                 Algorithm::Concurrency => (cost.min(1), holder(descriptor, resolution)),
                 _ if is_release => (0, HolderId::default()),
-                _ => (cost_to(limit, descriptor).unwrap_or(cost), HolderId::default()),
+                _ => (cost_to(&limit, descriptor, intent).unwrap_or(cost), HolderId::default()),
             };
-            let has_more = limit.penalty.is_some() || limit.metered || self.engine.settings.adopt_counters;
+            let (mode, effect) = (self.mode(&limit, resolution, index), effect(&limit, intent));
+            let has_more = reporting != Reporting::None
+                || limit.penalty.is_some()
+                || limit.pool.is_some()
+                || limit.metered
+                || calendar.is_some()
+                || self.adoption.is_on();
             // The limit is built in its place in the vector, since it is too large to copy cheaply.
-            limits.extend(std::iter::once_with(|| {
-                let check = Check { cost, effect, role, holder, ..Check::new(bucket, tag, params) };
-                AppliedLimit::new(effective, shadow || only_counts, check)
+            limits.extend(std::iter::once_with(|| AppliedLimit {
+                check: Check { cost, effect, role: mode.role(), holder, ..Check::new(bucket, tag, params) },
+                limit,
+                mode,
+                intent,
+                outcome: CheckOutcome::Unchecked,
+                whole_pool: None,
+                pool_cause: None,
+                adopted: None,
+                meter: None,
             }));
             if has_more && let Some(applied) = limits.last_mut() {
-                self.add_rare_parts(descriptor, resolution, applied);
+                self.add_rare_parts(descriptor, resolution, reporting, applied);
             }
         });
     }
 
-    /// Adds a limit's penalty, its adopted counter and its meter, as far as it has them.
+    /// Adds what only some limits have.
     #[inline(never)]
-    fn add_rare_parts(&self, descriptor: &Descriptor, resolution: &Resolution, applied: &mut AppliedLimit) {
-        let Self { engine, domain, .. } = self;
-        let AppliedLimit { limit, check, .. } = applied;
+    fn add_rare_parts(
+        &self,
+        descriptor: &Descriptor,
+        resolution: &Resolution,
+        reporting: Reporting,
+        applied: &mut AppliedLimit,
+    ) {
+        let AppliedLimit { limit, check, intent, mode, .. } = applied;
         let entries = resolution.bucket_entries(&descriptor.entries);
-        if let Some(params) = limit.penalty.as_deref().filter(|_| !descriptor.refund) {
-            let is_shadow = applied.shadow || engine.settings.shadow_mode;
-            applied.guard = Some(Box::new(Guard { params: *params, is_shadow, status: None }));
+        // Until the node has read what operators have set, the limit may not be the client's own.
+        let are_terms_known = self.tables.are_known();
+
+        // A lease serves small costs without the store, so it leaves no true history of them.
+        let is_leased = limit.lease.is_some_and(|size| (1..size).contains(&check.cost));
+        if limit.charge == Charge::Auto && limit.cost.is_none() && !is_leased {
+            check.reporting = reporting;
         }
-        if engine.settings.adopt_counters && limit.counts.is_none() {
-            applied.adopted = adoption::counter_of(engine, &domain.name, entries.clone(), &check.params);
+        if let Some(params) = limit.penalty.as_deref().filter(|_| intent.asks()) {
+            let guard = Guard::new(check.bucket, *params, mode.is_shadow() || self.settings.shadow_mode);
+            check.guard = Some(Guard { may_start: intent.is_attempt() && are_terms_known, ..guard });
+        }
+        if let Some(pool) = &limit.pool {
+            let value = |side| resolution.side.get(side, &descriptor.entries).map(|entry| &entry.value[..]);
+            let amount = pool.adapt.and_then(|_| self.pools.amount(&check.bucket));
+            let whole = amount.map_or(check.params, |amount| sizes::at_amount(check.params, amount));
+            applied.whole_pool = Some(Box::new(whole));
+            check.params = sizes::for_class(whole, pool, value(Side::Priority));
+            check.share = pool.fair_by.as_ref().map(|_| Share {
+                // Requests that name no client count as one client.
+                bucket: check.bucket.derive(Derivation::Share, value(Side::FairBy).unwrap_or_default()),
+                factor: sizes::share_factor(pool, limit.weight),
+            });
+        }
+        if self.adoption.is_on() && limit.counts.is_none() {
+            applied.adopted = self.adoption.counter_of(&self.domain.name, entries.clone(), &check.params);
+        }
+        // A stored window keeps its end, so one that is opened on the wrong day would stay wrong for a month.
+        let client_key = self.domain.client_key.as_deref().map(str::as_bytes);
+        if !are_terms_known
+            && limit.has_calendar_months()
+            && entries.clone().any(|(key, _)| Some(key) == client_key)
+        {
+            let cause = "the clients' billing days have not been read from it yet";
+            applied.outcome = CheckOutcome::Failed(NotSent::Unavailable(cause.into()).into());
         }
         if limit.metered {
-            applied.meter = Some(metering::meter(engine, &domain.name, limit, check, entries));
+            applied.meter = Some(self.meter(limit, check, descriptor::write_bounded(entries)));
         }
+    }
+
+    /// The part that the descriptor's limits under `charge: auto` play in telling a report from a check.
+    #[inline]
+    fn reporting(&self, descriptor: &Descriptor, resolved: &ResolvedDescriptor) -> Reporting {
+        let state = resolved.resolution.rule().map(|rule| self.rules.state(rule));
+        match resolved.intent {
+            _ if self.request.is_check => Reporting::None,
+            // A plain check leaves a trace in its bucket, which may drain before the report comes. So on a rule that
+            // gets reports it says that it expects one.
+            Intent::Check
+                if descriptor.cost.is_some() || state.is_some_and(|it| it.gets_reports.load(Relaxed)) =>
+            {
+                Reporting::ExpectsCost
+            }
+            // A gateway's report gives each descriptor a cost. A call that leaves one without is a check, unless the
+            // rule is plainly a budget.
+            Intent::CheckOrReport
+                if self
+                    .request
+                    .descriptors
+                    .iter()
+                    .all(|it| it.cost.is_some() || !self.request.intent_of(it).asks())
+                    || state.is_some_and(|it| it.gets_zero_costs.load(Relaxed)) =>
+            {
+                Reporting::MayBeReport
+            }
+            _ => Reporting::None,
+        }
+    }
+
+    fn meter(&self, limit: &Limit, check: &Check, descriptor: String) -> Arc<Meter> {
+        let edges = check.params.boundaries.map_or([0; 5], |[previous, start, end, next_end]| {
+            let is_near_end = self.clock.now() + CLOCK_MARGIN >= end;
+            let later = is_near_end.then(|| limit.params_at(end).boundaries).flatten();
+            [previous, start, end, next_end, later.map_or(next_end + check.params.window, |[.., last]| last)]
+        });
+        Arc::new(Meter {
+            bucket: check.bucket,
+            series: Series::new(&self.domain.name, limit.name.as_deref().unwrap_or_default()),
+            descriptor,
+            length: check.params.window,
+            edges,
+            retention: micros(self.settings.usage_retention),
+        })
     }
 
     /// Makes `identity` that of the descriptor's buckets, and gives the hash tag that says where they live.
@@ -182,6 +274,37 @@ impl Context<'_> {
         }
         Tag::new(domain, tenant.map(|(_, value)| Tenant { value, shard_count: self.domain.shard_count }))
     }
+
+    /// `index` is the descriptor's position in the request.
+    #[inline]
+    fn mode(&self, limit: &EffectiveLimit, resolution: &Resolution, index: usize) -> Mode {
+        if matches!(limit, EffectiveLimit::MeterOnly(_)) {
+            Mode::MeterOnly
+        } else if limit.trial {
+            Mode::Trial
+        } else if resolution.is_shadow() {
+            Mode::Shadow
+        } else if self.is_quota(resolution) {
+            Mode::Quota { rule: index as u16 }
+        } else {
+            Mode::Enforced
+        }
+    }
+
+    /// `QUOTA_MODE` makes a quota of every descriptor.
+    fn is_quota(&self, resolution: &Resolution) -> bool {
+        resolution.rule().map_or(self.rules.set.all_quota(), |rule| rule.quota_mode)
+    }
+
+    /// As in envoyproxy/ratelimit, two kinds of descriptor count as a quota that passes: a shadow quota rule,
+    /// and under `QUOTA_MODE` a descriptor with no limit.
+    fn is_passing_quota(&self, ResolvedDescriptor { resolution, limits, .. }: &ResolvedDescriptor) -> bool {
+        if limits.is_empty() {
+            self.rules.set.all_quota() && !resolution.is_unlimited()
+        } else {
+            self.is_quota(resolution) && resolution.is_shadow()
+        }
+    }
 }
 
 /// The limit's bucket. `plain` is that of a live limit which counts requests.
@@ -192,43 +315,17 @@ fn bucket_of(limit: &Limit, plain: BucketId) -> BucketId {
 }
 
 /// What a request costs this limit, if the limit has a say in that.
-fn cost_to(limit: &Limit, descriptor: &Descriptor) -> Option<u64> {
-    let has_own_estimate = descriptor.refund || descriptor.cost.is_some_and(|cost| cost > 0);
+fn cost_to(limit: &Limit, descriptor: &Descriptor, intent: Intent) -> Option<u64> {
+    let has_own_estimate = intent == Intent::Refund || descriptor.cost.is_some_and(|cost| cost > 0);
     limit.cost.or(limit.reserve.filter(|_| !has_own_estimate))
 }
 
-fn is_quota(resolution: &Resolution, all_quota: bool) -> bool {
-    resolution.rule().map_or(all_quota, |rule| rule.quota_mode)
-}
-
-/// How a descriptor's checks bear on the verdict. `index` is the descriptor's position in the request, and tells one
-/// quota rule's limits from another's.
-fn role(resolution: &Resolution, index: usize, all_quota: bool) -> Role {
-    if resolution.is_shadow() {
-        Role::Advisory
-    } else if is_quota(resolution, all_quota) {
-        Role::Quota { rule: index as u16 }
-    } else {
-        Role::Enforced
-    }
-}
-
-/// As in envoyproxy/ratelimit, two kinds of descriptor count as a quota that passes: a shadow quota rule,
-/// and under `QUOTA_MODE` a descriptor with no limit.
-fn is_passing_quota(ResolvedDescriptor { resolution, limits }: &ResolvedDescriptor, all_quota: bool) -> bool {
-    if limits.is_empty() {
-        all_quota && !resolution.is_unlimited()
-    } else {
-        is_quota(resolution, all_quota) && resolution.is_shadow()
-    }
-}
-
-fn effect(limit: &Limit, descriptor: &Descriptor) -> Effect {
-    match limit.charge {
-        _ if descriptor.refund => Effect::Refund,
-        Charge::Always => Effect::Always,
-        Charge::Costs if descriptor.cost.is_some() && limit.cost.is_none() => Effect::Debt,
-        Charge::Costs | Charge::Admitted => Effect::IfAdmitted,
+fn effect(limit: &Limit, intent: Intent) -> Effect {
+    match (intent, limit.charge) {
+        (Intent::Refund, _) => Effect::Refund,
+        (Intent::Check | Intent::CheckOrReport, Charge::Always) => Effect::Always,
+        (Intent::CheckOrReport, Charge::Costs) if limit.cost.is_none() => Effect::Debt,
+        _ => Effect::IfAdmitted,
     }
 }
 

@@ -7,13 +7,14 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::metering::keep_metering;
 use super::request::{Descriptor, SentLimit};
-use super::sent_limit;
 use super::terms::{Terms, TermsFinder};
+use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_WINDOW};
 use crate::overrides::{OverrideLimits, OverrideMatch, Tables};
 use crate::rules::explain::{Explanation, LimitSummary};
-use crate::rules::{AmountSource, Domain, Entry, Level, Limit, Rule, RuleSet, Side, SideEntries};
+use crate::rules::{
+    AmountSource, Domain, Entry, FailurePolicy, Level, Limit, Period, Rule, RuleSet, Side, SideEntries,
+};
 use crate::telemetry::refusals::SpelledOut;
 
 pub struct Resolution {
@@ -39,6 +40,8 @@ pub enum EffectiveLimit {
     OfRule(Arc<Rule>, usize),
     /// An operator's or Envoy's limit, completed from the rule that it displaces; or a rule's, under a client's terms.
     Derived(Box<Limit>),
+    /// What keeps a metered limit counting while an operator's or Envoy's limit displaces it.
+    MeterOnly(Box<Limit>),
 }
 
 impl Deref for EffectiveLimit {
@@ -47,7 +50,7 @@ impl Deref for EffectiveLimit {
     fn deref(&self) -> &Limit {
         match self {
             Self::OfRule(rule, index) => &rule.limits[*index],
-            Self::Derived(limit) => limit,
+            Self::Derived(limit) | Self::MeterOnly(limit) => limit,
         }
     }
 }
@@ -82,7 +85,9 @@ pub fn explain(rules: &RuleSet, tables: &Tables, domain: &str, entries: &[Entry]
     }
     let mut explanation = domain.explain(entries, resolution.rule(), resolution.side);
     resolution.for_each_limit(domain, &[], |limit| {
-        explanation.limits.extend((!limit.only_meters).then(|| LimitSummary::from(&*limit)));
+        explanation
+            .limits
+            .extend((!matches!(limit, EffectiveLimit::MeterOnly(_))).then(|| LimitSummary::from(&*limit)));
     });
     explanation.plan = resolution.terms().and_then(Terms::summary);
     explanation.blocked_by =
@@ -159,12 +164,15 @@ impl Resolution {
         let of_rule = self.matched_rule.as_ref().map_or(&[][..], |rule| &rule.limits);
         match (&self.source, &self.matched_rule) {
             (Source::Operator(limits), _) => {
-                let in_force = |limit| each(self.in_place_of_rule(limit, AmountSource::Override));
-                keep_metering(limits.limits(of_rule, domain.defaults), of_rule, in_force);
+                self.displace(of_rule, limits.limits(of_rule, domain.defaults), AmountSource::Override, each);
             }
             (Source::Envoy(sent), _) => {
-                let in_force = |limit| each(self.in_place_of_rule(limit, AmountSource::Envoy));
-                keep_metering([sent_limit::complete(*sent, of_rule, domain)].into_iter(), of_rule, in_force);
+                self.displace(
+                    of_rule,
+                    [complete(*sent, of_rule, domain)].into_iter(),
+                    AmountSource::Envoy,
+                    each,
+                );
             }
             (Source::Rules, Some(rule)) => {
                 for (index, limit) in of_rule.iter().enumerate() {
@@ -180,11 +188,39 @@ impl Resolution {
         }
     }
 
-    /// Such a limit takes no amount from a plan. It does keep the client's months, since it may count in the rule's bucket.
-    fn in_place_of_rule(&self, limit: Limit, source: AmountSource) -> EffectiveLimit {
-        let billing_day =
-            self.terms().and_then(|terms| terms.billing_day).filter(|_| limit.has_calendar_months());
-        EffectiveLimit::Derived(Box::new(Limit { source, billing_day, ..limit }))
+    /// Passes on the limits of an operator or of Envoy, so that the metered ones which they displace go on counting. A
+    /// limit on a metered bucket takes its name. A metered bucket that none of them uses gets a limit that only counts.
+    fn displace(
+        &self,
+        displaced: &[Limit],
+        limits: impl Iterator<Item = Limit>,
+        source: AmountSource,
+        mut each: impl FnMut(EffectiveLimit),
+    ) {
+        // Such a limit takes no amount from a plan. It does keep the client's months, since it may count in the rule's bucket.
+        let in_force = |limit: Limit| {
+            let billing_day =
+                self.terms().and_then(|terms| terms.billing_day).filter(|_| limit.has_calendar_months());
+            Box::new(Limit { source, billing_day, ..limit })
+        };
+        let mut unserved = Vec::from_iter(displaced.iter().filter(|limit| limit.metered));
+        for mut limit in limits {
+            if let Some(index) = unserved.iter().position(|metered| metered.shares_bucket_with(&limit)) {
+                limit.name.clone_from(&unserved.remove(index).name);
+                limit.metered = true;
+            }
+            each(EffectiveLimit::Derived(in_force(limit)));
+        }
+        for metered in unserved {
+            each(EffectiveLimit::MeterOnly(in_force(Limit {
+                params: BucketParams { rate: MAX_AMOUNT, size: MAX_AMOUNT, ..metered.params },
+                on_store_failure: Some(FailurePolicy::Allow),
+                warn_at: None,
+                penalty: None,
+                pool: None,
+                ..metered.clone()
+            })));
+        }
     }
 
     /// The entries without the side entries. That leaves one for each level of the rule.
@@ -248,4 +284,38 @@ impl Resolution {
             Source::Rules | Source::Envoy(_) => None,
         }
     }
+}
+
+/// Makes a whole limit of the amount and the window that Envoy sent. The `displaced` limits of the descriptor's rule say
+/// how it is enforced. With the rule's own window, it counts in the rule's own bucket.
+fn complete(sent: SentLimit, displaced: &[Limit], domain: &Domain) -> Limit {
+    let most = u32::try_from(MAX_WINDOW / sent.period.unit.length()).unwrap_or(u32::MAX);
+    let period = Period { multiplier: sent.period.multiplier.clamp(1, most), ..sent.period };
+
+    let model = closest_rate_limit(displaced, period);
+    let algorithm = model.map_or(domain.defaults.algorithm, |model| model.params.algorithm);
+    let charge = model.map_or(domain.defaults.charge, |model| model.charge);
+    // A limit on requests in flight has no algorithm or charge to lend to a rate, but it has a policy.
+    let policy =
+        model.or(displaced.first()).map_or(domain.defaults.on_store_failure, Limit::policy_to_inherit);
+    let calendar = match model.filter(|model| model.period == Some(period)) {
+        Some(same_window) => same_window.calendar.clone(),
+        None if algorithm == Algorithm::FixedWindow => domain.implied_calendar(period),
+        None => None,
+    };
+
+    let params = BucketParams::new(algorithm, sent.requests_per_unit.into(), period.length());
+    let mut limit = Limit { calendar, ..Limit::new(params, Some(period), charge, policy) };
+    if let Some(model) = model {
+        limit.inherit_from(model);
+    }
+    limit
+}
+
+/// The first rate limit with this period, else with a window as long (60 seconds for a minute), else any.
+fn closest_rate_limit(limits: &[Limit], period: Period) -> Option<&Limit> {
+    let mut rates = limits.iter().filter(|limit| limit.period.is_some() && !limit.trial);
+    (rates.clone().find(|limit| limit.period == Some(period)))
+        .or_else(|| rates.clone().find(|limit| limit.params.window == period.length()))
+        .or_else(|| rates.next())
 }

@@ -8,8 +8,9 @@ pub struct LimiterSettings {
     pub shadow_mode: bool,
     pub near_limit_ratio: f32,
     pub key_prefix: String,
-    /// Long fixed windows also count what envoyproxy/ratelimit holds for them.
-    pub adopt_counters: bool,
+    /// Long fixed windows also count what envoyproxy/ratelimit holds for them. `None` leaves that to a search for
+    /// such counters.
+    pub adopt_counters: Option<bool>,
     pub refusal_cache_bytes: usize,
     /// The number of nodes, in place of the count from heartbeats.
     pub nodes: Option<u32>,
@@ -40,7 +41,7 @@ impl Default for LimiterSettings {
             shadow_mode: false,
             near_limit_ratio: 0.8,
             key_prefix: String::new(),
-            adopt_counters: false,
+            adopt_counters: None,
             refusal_cache_bytes: 0,
             nodes: None,
             memory_buckets: 2_000_000,

@@ -72,7 +72,7 @@ impl OverrideLimits {
             }
             if !sets_policy {
                 let source = same_kind.or_else(|| displaced.iter().max_by_key(|other| strictness(other)));
-                limit.on_store_failure = source.map_or(defaults.on_store_failure, |it| it.on_store_failure);
+                limit.on_store_failure = source.map_or(defaults.on_store_failure, Limit::policy_to_inherit);
             }
             limit
         })
@@ -89,7 +89,7 @@ fn closest<'a>(limit: &Limit, displaced: &'a [Limit], is_like: impl Fn(&Limit) -
 }
 
 fn strictness(limit: &Limit) -> u8 {
-    match limit.on_store_failure {
+    match limit.failure_policy() {
         FailurePolicy::Allow => 0,
         FailurePolicy::Error => 1,
         FailurePolicy::Local => 2,

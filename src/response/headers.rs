@@ -45,7 +45,7 @@ pub fn retry_after(wait: Option<Micros>, jitter: Micros) -> Option<Header> {
 
 /// A warning about the fullest of the limits that are past their `warn_at`.
 pub fn warning(outcome: &Outcome) -> Option<Header> {
-    let past_threshold = outcome.limits.iter().filter(|applied| !applied.shadow).filter_map(|applied| {
+    let past_threshold = outcome.limits.iter().filter(|applied| !applied.is_shadow()).filter_map(|applied| {
         let threshold = applied.limit.warn_at?;
         let status = applied.outcome.status().filter(|status| status.fits)?;
         let share_used = status.used as f64 / status.size as f64;
@@ -68,7 +68,7 @@ fn binding_limit(outcome: &Outcome) -> Option<&AppliedLimit> {
 
 /// Whether callers are told of the limit. One that their plan has lifted has no numbers worth showing.
 fn is_shown(applied: &AppliedLimit) -> bool {
-    !applied.shadow && !applied.limit.unlimited
+    !applied.is_shadow() && !applied.limit.unlimited
 }
 
 fn limit_remaining_reset(names: HeaderNames, applied: &AppliedLimit) -> Vec<Header> {

@@ -12,8 +12,8 @@ use super::side_entries::{Side, SideEntries, SideKeys, TICKET_KEY};
 use super::spec::DEFAULT_SHARD_COUNT;
 use super::wording::{nearest, quoted};
 use super::{
-    Charge, DEFAULT_PLAN, Defaults, Entry, FailurePolicy, Period, Plan, ResponseOptions, Rule, Unit,
-    descriptor, parse_address,
+    Charge, DEFAULT_PLAN, Defaults, Entry, Period, Plan, ResponseOptions, Rule, Unit, descriptor,
+    parse_address,
 };
 
 #[derive(Debug)]
@@ -58,8 +58,8 @@ impl Domain {
             requests: None,
             defaults: Defaults {
                 algorithm: Default::default(),
-                charge: Charge::Admitted,
-                on_store_failure: FailurePolicy::Error,
+                charge: Charge::Auto,
+                on_store_failure: None,
             },
             plans: HashMap::new(),
             calendar_months: false,

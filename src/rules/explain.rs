@@ -163,7 +163,7 @@ impl From<&Limit> for LimitSummary {
             time_zone: limit.calendar.as_ref().map(|calendar| calendar.zone_name().to_owned()),
             hold_timeout_seconds: limit.period.is_none().then_some(params.window as f64 / 1e6),
             charge: limit.charge.word().to_owned(),
-            on_store_failure: limit.on_store_failure.word().to_owned(),
+            on_store_failure: limit.failure_policy().word().to_owned(),
             warn_at: limit.warn_at,
             lease: limit.lease,
             counts: limit.counts.as_deref().map(str::to_owned),

@@ -11,15 +11,16 @@ use crate::algorithm::{Algorithm, BucketParams, Micros, PenaltyParams};
 /// When a bucket is charged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Charge {
+    /// As `Costs` for a cost that follows a check without one, else as `Admitted`.
+    Auto,
     Admitted,
     Costs,
     Always,
 }
 
 /// What a limit answers when the store does not.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FailurePolicy {
-    #[default]
     Error,
     Allow,
     Deny,
@@ -32,7 +33,7 @@ pub struct Defaults {
     /// The default algorithm, which is never `Concurrency`.
     pub algorithm: Algorithm,
     pub charge: Charge,
-    pub on_store_failure: FailurePolicy,
+    pub on_store_failure: Option<FailurePolicy>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,7 +45,8 @@ pub struct Limit {
     /// The window as it was written, or `None` for `concurrency`.
     pub period: Option<Period>,
     pub charge: Charge,
-    pub on_store_failure: FailurePolicy,
+    /// The policy that was chosen for the limit, if any. `failure_policy` gives the one in force.
+    pub on_store_failure: Option<FailurePolicy>,
     /// The share of the bucket, above zero and at most one, past which callers are warned.
     pub warn_at: Option<f64>,
     /// Tokens that a node takes at a time, from two to the burst. Only on a token bucket.
@@ -63,8 +65,6 @@ pub struct Limit {
     pub pool: Option<Arc<SharedPool>>,
     /// The store records who used each window. Only a fixed window with a name can be metered.
     pub metered: bool,
-    /// The limit keeps a displaced metered limit counting. It never refuses, and callers do not hear of it.
-    pub only_meters: bool,
     /// The limit only reports whom it would refuse, and counts in a bucket of its own.
     pub trial: bool,
     pub source: AmountSource,
@@ -81,7 +81,7 @@ impl Limit {
         params: BucketParams,
         period: Option<Period>,
         charge: Charge,
-        on_store_failure: FailurePolicy,
+        on_store_failure: Option<FailurePolicy>,
     ) -> Self {
         Self {
             name: None,
@@ -99,7 +99,6 @@ impl Limit {
             penalty: None,
             pool: None,
             metered: false,
-            only_meters: false,
             trial: false,
             source: AmountSource::Rule,
             unlimited: false,
@@ -117,6 +116,19 @@ impl Limit {
             && self.calendar_id() == other.calendar_id()
             && self.counts == other.counts
             && self.trial_name() == other.trial_name()
+    }
+
+    /// A limit that locks out, reserves or bills must not be lifted by an outage. Any other fails the call, as in
+    /// envoyproxy/ratelimit, since Envoy's `failure_mode_deny` depends on that.
+    pub fn failure_policy(&self) -> FailurePolicy {
+        let must_hold = || self.penalty.is_some() || self.reserve.is_some() || self.metered;
+        self.on_store_failure
+            .unwrap_or_else(|| if must_hold() { FailurePolicy::Local } else { FailurePolicy::Error })
+    }
+
+    /// The `on_store_failure` of a limit that displaces this one, and names none itself.
+    pub fn policy_to_inherit(&self) -> Option<FailurePolicy> {
+        self.on_store_failure.or(Some(self.failure_policy()).filter(|policy| *policy != FailurePolicy::Error))
     }
 
     pub fn adapts(&self) -> bool {

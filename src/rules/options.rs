@@ -21,19 +21,11 @@ pub struct LoadOptions {
     pub quota_mode: bool,
     /// A fixed window of months follows the calendar, in UTC.
     pub calendar_months: bool,
-    /// The rules come from xDS, which cannot say `charge`.
-    pub from_xds: bool,
 }
 
 impl LoadOptions {
     /// The charge of a limit for which none is named anywhere.
     pub(super) fn implied_charge(&self) -> Charge {
-        if self.charge_refused {
-            Charge::Always
-        } else if self.from_xds || self.quota_mode {
-            Charge::Costs
-        } else {
-            Charge::Admitted
-        }
+        if self.charge_refused { Charge::Always } else { Charge::Auto }
     }
 }

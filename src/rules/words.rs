@@ -47,10 +47,11 @@ impl Word for Algorithm {
 }
 
 impl Word for Charge {
-    const CHOICES: &'static [Self] = &[Self::Admitted, Self::Costs, Self::Always];
+    const CHOICES: &'static [Self] = &[Self::Auto, Self::Admitted, Self::Costs, Self::Always];
 
     fn word(self) -> &'static str {
         match self {
+            Self::Auto => "auto",
             Self::Admitted => "admitted",
             Self::Costs => "costs",
             Self::Always => "always",

@@ -27,7 +27,7 @@ pub fn read(reader: &mut Reader) -> LimiterSettings {
         shadow_mode: reader.flag("SHADOW_MODE", default.shadow_mode),
         near_limit_ratio: reader.number("NEAR_LIMIT_RATIO", 0.0..=1.0).unwrap_or(default.near_limit_ratio),
         key_prefix,
-        adopt_counters: reader.flag("WEIR_ADOPT_COUNTERS", default.adopt_counters),
+        adopt_counters: reader.optional_flag("WEIR_ADOPT_COUNTERS"),
         refusal_cache_bytes: reader.number("LOCAL_CACHE_SIZE_IN_BYTES", 0..=usize::MAX).unwrap_or(0),
         nodes: reader.number("WEIR_NODES", 1..=10_000),
         memory_buckets: reader

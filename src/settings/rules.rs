@@ -44,6 +44,5 @@ pub fn load_options(reader: &mut Reader) -> LoadOptions {
         charge_refused: !reader.flag("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT", true),
         quota_mode: reader.flag("QUOTA_MODE", false),
         calendar_months: reader.flag("USE_CALENDAR_MONTH_RATE_LIMIT", false),
-        from_xds: false,
     }
 }

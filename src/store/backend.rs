@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::answer::PendingAnswer;
-use super::bucket_id::Tag;
+use super::bucket_id::{BucketId, Tag};
 use super::check::{Check, Transaction};
 use super::error::StoreError;
 use super::memory::MemoryStore;
-use super::redis::{Batcher, ScriptRunner};
+use super::redis::{Batcher, ForeignCounters, ScriptRunner};
 use crate::clock::Clock;
 
 type RedisBatcher = Arc<Batcher<ScriptRunner>>;
@@ -58,20 +57,29 @@ impl Store {
         }
     }
 
-    /// Reads a counter that another service keeps in the main Redis. The embedded store has none.
-    pub async fn read_foreign_counter(&self, key: Bytes, deadline: Instant) -> Result<u64, StoreError> {
+    /// The counters that another service keeps in the main Redis.
+    pub fn foreign_counters(&self) -> Option<&ForeignCounters> {
         match self {
-            Self::Memory(..) => Ok(0),
-            Self::Redis { main, .. } => main.transport().foreign_counters.read(key, deadline).await,
+            Self::Memory(..) => None,
+            Self::Redis { main, .. } => Some(&main.transport().foreign_counters),
         }
     }
 
-    /// Makes the check's bucket fresh.
-    pub async fn forget(&self, check: &Check, deadline: Instant) -> Result<(), StoreError> {
+    /// Deletes buckets that have the tag and the route of `check`.
+    pub async fn forget(
+        &self,
+        check: &Check,
+        buckets: &[BucketId],
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
         match self {
-            Self::Memory(store, _) => store.forget(&check.bucket),
+            Self::Memory(store, _) => buckets.iter().for_each(|bucket| store.forget(bucket)),
             Self::Redis { main, per_second } => {
-                self.route(check).choose(main, per_second).transport().forget(check, deadline).await?;
+                self.route(check)
+                    .choose(main, per_second)
+                    .transport()
+                    .forget(check.tag, buckets, deadline)
+                    .await?;
             }
         }
         Ok(())

@@ -23,7 +23,24 @@ pub enum Derivation {
     Penalty = 0x88,
 }
 
+/// A key that every bucket may have beside it. The numbers are stored.
+#[derive(Clone, Copy)]
+pub enum Sibling {
+    ExpectedReports = 1,
+    OwnCosts = 2,
+    /// What a node last saw of the bucket, in that node's memory.
+    LastSeen = 3,
+    /// A key that is never written.
+    Unused = 4,
+}
+
 impl BucketId {
+    /// An id is a digest, so one with some bits flipped is as unlikely to be another bucket's, and takes no hashing.
+    pub fn sibling(mut self, sibling: Sibling) -> Self {
+        self.0[15] ^= sibling as u8;
+        self
+    }
+
     /// The id of a bucket of the same descriptor, algorithm and window, which `label` tells from the others.
     pub fn derive(self, derivation: Derivation, label: &[u8]) -> Self {
         Self(digest(&[&self.0, label, &[derivation as u8]].concat()))

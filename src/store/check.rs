@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::bucket_id::{BucketId, Tag};
+use super::bucket_id::{BucketId, Derivation, Sibling, Tag};
+use super::reported_costs::{EXPECTED_REPORTS, Reporting};
 use super::usage::Meter;
 use crate::algorithm::{Algorithm, BucketParams, HolderId, Micros, PenaltyParams, SECOND};
 
@@ -33,6 +34,45 @@ pub enum Role {
     Quota { rule: u16 },
 }
 
+/// A limit's penalty. The check does not fit while the penalty runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Guard {
+    /// Where the penalty is kept.
+    pub bucket: BucketId,
+    pub params: PenaltyParams,
+    /// Penalties that are earned in shadow mode have keys of their own, so that enforcing a rule locks nobody out for
+    /// the past.
+    pub is_shadow: bool,
+    /// A check without room starts a penalty. Otherwise the penalty is only read.
+    pub may_start: bool,
+}
+
+impl Guard {
+    pub fn new(guarded: BucketId, params: PenaltyParams, is_shadow: bool) -> Self {
+        Self {
+            bucket: guarded.derive(Derivation::Penalty, &[is_shadow.into()]),
+            params,
+            is_shadow,
+            may_start: true,
+        }
+    }
+}
+
+/// One client's part of a pool. It is charged with the pool, and the check has room only if both have.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub bucket: BucketId,
+    /// The factor of `algorithm::fair_share::allowance`, which is at least one.
+    pub factor: u32,
+}
+
+/// How a key's value is read.
+#[derive(Clone, Copy)]
+pub enum Form<'a> {
+    Bucket(&'a BucketParams),
+    Penalty(&'a PenaltyParams),
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Check {
     pub bucket: BucketId,
@@ -50,33 +90,57 @@ pub struct Check {
     pub role: Role,
     /// The request that takes or releases a unit of `concurrency`, whose effect is `IfAdmitted` or `Refund`.
     pub holder: HolderId,
-    /// If not zero, this bucket is one client's part of the pool that the check before it names, and this is the
-    /// factor of `algorithm::fair_share::allowance`. The two checks differ only in
-    /// their buckets, and either both have room or neither has.
-    pub share: u32,
-    /// If set, `bucket` holds the penalty of the check after this one, which this one *guards*. It has no room while a
-    /// penalty runs, and starts one if the guarded check has no room. As the last check it only reads.
-    pub penalty: Option<PenaltyParams>,
+    pub guard: Option<Guard>,
+    pub share: Option<Share>,
+    /// It may be set only for the effect `IfAdmitted` on a rate.
+    pub reporting: Reporting,
 }
 
 impl Check {
     /// A check that is enforced and costs one.
     pub const fn new(bucket: BucketId, tag: Tag, params: BucketParams) -> Self {
-        let (effect, role) = (Effect::IfAdmitted, Role::Enforced);
-        let (void_at, holder) = (Micros::MAX, [0; 16]);
         Self {
             bucket,
             tag,
             params,
             cost: 1,
             extra: 0,
-            void_at,
-            effect,
-            role,
-            holder,
-            share: 0,
-            penalty: None,
+            void_at: Micros::MAX,
+            effect: Effect::IfAdmitted,
+            role: Role::Enforced,
+            holder: [0; 16],
+            guard: None,
+            share: None,
+            reporting: Reporting::None,
         }
+    }
+
+    pub fn has_companions(&self) -> bool {
+        self.guard.is_some() || self.share.is_some() || self.reporting != Reporting::None
+    }
+
+    /// The keys that the check uses beside its own bucket, in the order in which the script gets them.
+    pub fn companions(&self) -> impl Iterator<Item = (BucketId, Form<'_>)> {
+        let sibling = |sibling, params| (self.bucket.sibling(sibling), Form::Bucket(params));
+        [
+            self.guard.as_ref().map(|guard| (guard.bucket, Form::Penalty(&guard.params))),
+            self.share.map(|share| (share.bucket, Form::Bucket(&self.params))),
+            (self.reporting != Reporting::None).then(|| sibling(Sibling::ExpectedReports, &EXPECTED_REPORTS)),
+            (self.reporting == Reporting::MayBeReport).then(|| sibling(Sibling::OwnCosts, &self.params)),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// The form of the check's own bucket, or of one of its companions.
+    pub fn form_of(&self, bucket: BucketId) -> Form<'_> {
+        let companion = (bucket != self.bucket).then(|| self.companions().find(|(id, _)| *id == bucket));
+        companion.flatten().map_or(Form::Bucket(&self.params), |(_, form)| form)
+    }
+
+    /// Whether the cost goes into this bucket, which may be the check's share.
+    pub fn counts_in(&self, bucket: BucketId) -> bool {
+        self.bucket == bucket || self.share.is_some_and(|share| share.bucket == bucket)
     }
 
     /// Whether the bucket belongs in the second Redis of `REDIS_PERSECOND`, if there is one.
@@ -84,9 +148,32 @@ impl Check {
         self.params.window == SECOND && self.params.algorithm != Algorithm::Concurrency
     }
 
-    /// Whether the check changes its bucket even if the request is refused.
+    /// Whether the check may change its bucket even if the request is refused.
     pub fn is_unconditional(&self) -> bool {
-        self.effect != Effect::IfAdmitted && self.cost > 0
+        (self.effect != Effect::IfAdmitted || self.reporting == Reporting::MayBeReport) && self.cost > 0
+    }
+
+    /// The check that charges `amount` whatever the verdict, and starts no penalty.
+    pub fn debt(&self, amount: u64) -> Self {
+        let (effect, role) = (Effect::Debt, Role::Advisory);
+        Self { cost: amount, extra: 0, effect, role, guard: None, reporting: Reporting::None, ..*self }
+    }
+
+    /// The check that returns `amount` of a charge which has drained by `void_at`.
+    pub fn refund_until(&self, amount: u64, void_at: Micros) -> Self {
+        Self { void_at, effect: Effect::Refund, ..self.debt(amount) }
+    }
+
+    /// How much of a refund to a counter is still due at `now`. A token or leaky bucket has refilled since the charge,
+    /// and what it has got back that way is not returned twice.
+    pub(super) fn refundable_at(&self, now: Micros) -> u64 {
+        let BucketParams { algorithm, rate, window, .. } = self.params;
+        if self.void_at == Micros::MAX || !algorithm.has_burst() || rate == 0 {
+            return self.cost;
+        }
+        let unrefilled =
+            (u128::from(self.void_at.saturating_sub(now)) * u128::from(rate)).div_ceil(window.into());
+        u64::try_from(unrefilled).map_or(self.cost, |unrefilled| unrefilled.min(self.cost))
     }
 }
 
@@ -113,13 +200,13 @@ impl<'a> Transaction<'a> {
         Self { meters, ..self }
     }
 
-    /// The room that check `index` needs in its bucket: its own cost, plus the costs of the earlier checks of this
+    /// The room that check `index` needs in `bucket`: its own cost, plus the costs of the earlier checks of this
     /// transaction on the same bucket. A retry fits only when there is this much.
-    pub fn need(&self, index: usize) -> u64 {
+    pub fn need(&self, index: usize, bucket: BucketId) -> u64 {
         let check = &self.checks[index];
         self.checks[..index]
             .iter()
-            .filter(|earlier| earlier.bucket == check.bucket && earlier.effect != Effect::Refund)
+            .filter(|earlier| earlier.counts_in(bucket) && earlier.effect != Effect::Refund)
             .fold(check.cost.max(1), |need, earlier| need.saturating_add(earlier.cost))
     }
 }

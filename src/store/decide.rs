@@ -1,36 +1,26 @@
 //! Judges every check of a transaction, and only then charges. `redis/lua/any_request.lua` is the same logic in Lua,
 //! and the two must change together.
 
+use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::check::{Check, Effect, Role, Transaction, admits};
-use super::penalty;
-use super::state::State;
-use super::status::{BucketStatus, Taken};
+use super::bucket_id::{BucketId, Sibling};
+use super::check::{Check, Effect, Guard, Role, Share, Transaction, admits};
+use super::open_bucket::{OpenBucket, State};
+use super::reported_costs::{self, Cost, EXPECTED_REPORTS, Reporting};
+use super::status::{BucketStatus, PenaltyStatus, Reading, ShareStatus, Taken};
 use crate::algorithm::{Bucket, Holders, MAX_COST, Micros, fair_share};
 
-/// A bucket while transactions work on it.
-pub struct OpenBucket {
-    pub state: State,
-    /// The index of the last check that changed the bucket.
-    pub last_change: Option<usize>,
-    /// The index of the last check that found no room in it, in a transaction that was not refused already.
-    pub last_refusal: Option<usize>,
-    /// What the checks judged so far would add to the units in use.
-    pending: i64,
-    /// One of the checks judged so far refunds more than is in use. That also clears the fraction of a turn that a
-    /// leaky bucket has left.
-    emptied: bool,
+/// Where the buckets that checks name are among the open ones.
+#[derive(Clone, Copy)]
+pub struct Places<'a> {
+    /// The place of each check's own bucket.
+    pub of_checks: &'a [usize],
+    pub of_companions: &'a HashMap<BucketId, usize>,
 }
 
-impl OpenBucket {
-    pub fn new(state: State) -> Self {
-        Self { state, last_change: None, last_refusal: None, pending: 0, emptied: false }
-    }
-}
-
-/// What the script did with a check on a *list*: a sliding log, or the holders of `concurrency`. Lists stay in Redis,
-/// so their checks cannot be replayed here.
+/// What the script did with a penalty or a *list*: a sliding log, or the holders of `concurrency`. These stay in Redis,
+/// so they cannot be replayed here.
 #[derive(Clone, Copy, Default)]
 pub struct ListReport {
     pub taken: Taken,
@@ -41,9 +31,11 @@ pub struct ListReport {
 }
 
 /// What the script has already decided about a transaction.
+#[derive(Clone, Copy)]
 pub struct ScriptVerdict<'a> {
     pub admitted: bool,
-    /// One report for each check of a list.
+    pub is_report: bool,
+    /// For each check in turn, the reports on its penalty, its list and its share's list, as far as it has them.
     pub reports: &'a [ListReport],
 }
 
@@ -53,225 +45,285 @@ pub struct Decision {
     pub disagreed: bool,
 }
 
-/// Decides a transaction, or replays one that the script has `decided`. `bucket_of` gives each check's
-/// index in `buckets`.
+#[derive(Clone, Copy)]
+struct Judgement {
+    has_room: bool,
+    /// The check's penalty was running when the request came.
+    is_locked_out: bool,
+}
+
+impl Judgement {
+    fn fits(self) -> bool {
+        self.has_room && !self.is_locked_out
+    }
+}
+
+/// Decides a transaction, or replays one that the script has `decided`.
 pub fn run(
     transaction: &Transaction,
     buckets: &mut [OpenBucket],
-    bucket_of: &[usize],
+    places: Places,
     decided: Option<ScriptVerdict>,
     now: Micros,
 ) -> Decision {
     let checks = transaction.checks;
-    let reports = decided.as_ref().map_or(&[][..], |decided| decided.reports);
-    let mut fits = SmallVec::<[bool; 16]>::new();
-    let mut remote = reports.iter();
-    let mut pending_before_last = 0;
-    for (index, (check, bucket)) in checks.iter().zip(bucket_of).enumerate() {
-        let pending_before = buckets[*bucket].pending;
-        let has_room = match buckets[*bucket].state {
-            State::Remote => remote.next().is_some_and(|report| report.taken.is_some()),
-            State::Penalty(penalty) => now >= penalty.end,
-            _ if check.void_at <= now => true,
-            _ if check.share > 0 && index > 0 => {
-                judge_share(transaction, &mut fits, buckets, bucket_of, pending_before_last)
-            }
-            _ => judge(transaction, &fits, &mut buckets[*bucket], i64::MAX),
-        };
-        fits.push(has_room);
-        pending_before_last = pending_before;
+    let reports = decided.map_or(&[][..], |decided| decided.reports);
+    let mut run = Run { transaction, buckets, places, reports: reports.iter(), now };
+
+    let mut judgements = SmallVec::<[Judgement; 16]>::new();
+    for check in checks {
+        let is_locked_out = check.guard.as_ref().is_some_and(|guard| run.is_running(guard));
+        let has_room = run.judge(check, &judgements);
+        judgements.push(Judgement { has_room, is_locked_out });
     }
-    let judged =
-        !transaction.refused && admits(checks.iter().map(|check| check.role).zip(fits.iter().copied()));
+    let roles = checks.iter().map(|check| check.role);
+    let judged = !transaction.refused && admits(roles.zip(judgements.iter().map(|it| it.fits())));
     let admitted = decided.map_or(judged, |decided| decided.admitted);
     if admitted != judged {
         // The script does not say which check it judged differently, so all but the advisory ones follow its verdict.
-        for (fits, _) in fits.iter_mut().zip(checks).filter(|(_, check)| check.role != Role::Advisory) {
-            *fits = admitted;
+        for (judgement, _) in judgements.iter_mut().zip(checks).filter(|(_, it)| it.role != Role::Advisory) {
+            judgement.has_room = admitted;
+        }
+    }
+    let is_report = decided.map_or_else(|| run.is_report(&judgements), |decided| decided.is_report);
+
+    run.reports = reports.iter();
+    let settle =
+        |(index, judgement): (usize, &Judgement)| run.settle(index, judgement.has_room, admitted, is_report);
+    Decision { disagreed: admitted != judged, statuses: judgements.iter().enumerate().map(settle).collect() }
+}
+
+/// One transaction at work on its open buckets.
+struct Run<'a> {
+    transaction: &'a Transaction<'a>,
+    buckets: &'a mut [OpenBucket],
+    places: Places<'a>,
+    /// The script's reports that this pass has not read yet.
+    reports: std::slice::Iter<'a, ListReport>,
+    now: Micros,
+}
+
+impl Run<'_> {
+    fn companion(&mut self, id: BucketId) -> &mut OpenBucket {
+        &mut self.buckets[self.places.of_companions[&id]]
+    }
+
+    #[cold]
+    fn is_running(&mut self, guard: &Guard) -> bool {
+        match self.companion(guard.bucket).state {
+            State::Penalty(penalty) => self.now < penalty.end,
+            _ => self.reports.next().is_some_and(|report| report.taken.is_none()),
         }
     }
 
-    let mut remote = reports.iter();
-    let mut is_locked_out = false;
-    let settle = |(index, check): (usize, &Check)| {
-        let bucket = &mut buckets[bucket_of[index]];
-        if let Some(params) = &check.penalty {
-            let is_breach = fits.get(index + 1) == Some(&false);
-            let status = penalty::settle((index, params), bucket, is_breach, || remote.next().copied(), now);
-            is_locked_out = !status.fits;
+    /// Whether the next check has room, after the `earlier` ones.
+    #[inline(always)]
+    fn judge(&mut self, check: &Check, earlier: &[Judgement]) -> bool {
+        let place = self.places.of_checks[earlier.len()];
+        let bucket = &self.buckets[place];
+        if matches!(bucket.state, State::Remote) {
+            let reports = self.reports.by_ref().take(1 + usize::from(check.share.is_some()));
+            return reports.last().is_some_and(|report| report.taken.is_some());
+        } else if check.void_at <= self.now {
+            return true;
+        }
+        let is_moot = self.is_moot(check, check.bucket, bucket, earlier);
+        let mut has_room = is_moot || self.has_room(check, bucket);
+        if let Some(share) = &check.share {
+            has_room = self.judge_share(check, share, earlier, has_room);
+        }
+        if !is_moot && (has_room || check.effect != Effect::IfAdmitted) {
+            self.buckets[place].add_pending(check);
+        }
+        has_room
+    }
+
+    /// Whether a pool has room for the check, given whether it has any and what the client has in use of it already.
+    #[cold]
+    fn judge_share(
+        &mut self,
+        check: &Check,
+        share: &Share,
+        earlier: &[Judgement],
+        pool_has_room: bool,
+    ) -> bool {
+        let pool = &self.buckets[self.places.of_checks[earlier.len()]];
+        let own = &self.buckets[self.places.of_companions[&share.bucket]];
+        if self.is_moot(check, share.bucket, own, earlier) {
+            return pool_has_room;
+        }
+        let free = check.params.size.checked_sub(pool.ahead() + check.cost.max(1));
+        let allowance = free.map(|free| fair_share::allowance(share.factor, free, check.params.size));
+        let is_within = check.effect == Effect::Refund || allowance.is_some_and(|most| own.ahead() <= most);
+        let has_room = pool_has_room && is_within && self.has_room(check, own);
+        if has_room || check.effect != Effect::IfAdmitted {
+            self.companion(share.bucket).add_pending(check);
+        }
+        has_room
+    }
+
+    #[inline(always)]
+    fn has_room(&self, check: &Check, bucket: &OpenBucket) -> bool {
+        if check.effect == Effect::Refund {
+            return true;
+        }
+        let in_time = match &bucket.state {
+            &State::Counter(mut counter) if check.cost > 0 => {
+                if bucket.is_emptied {
+                    counter.refund(MAX_COST);
+                    counter.add(bucket.state.used());
+                }
+                counter.wait(&check.params, bucket.pending) <= self.transaction.max_wait
+            }
+            _ => true,
+        };
+        in_time && bucket.ahead() + check.cost.max(1) <= check.params.size
+    }
+
+    /// Whether the check adds a holder that is in flight already, or releases one that is not.
+    #[inline(always)]
+    fn is_moot(&self, check: &Check, id: BucketId, bucket: &OpenBucket, earlier: &[Judgement]) -> bool {
+        let State::Holders(holders) = &bucket.state else { return false };
+        self.is_in_flight(check, id, holders, earlier) != (check.effect == Effect::Refund)
+    }
+
+    /// Whether the check's holder is in flight, after the earlier checks of this request have been applied.
+    fn is_in_flight(&self, check: &Check, id: BucketId, holders: &Holders, earlier: &[Judgement]) -> bool {
+        let mut changes = self.transaction.checks.iter().zip(earlier).filter(|(other, judgement)| {
+            judgement.has_room && other.cost > 0 && other.counts_in(id) && other.holder == check.holder
+        });
+        changes
+            .next_back()
+            .map_or_else(|| holders.contains(&check.holder), |(it, _)| it.effect != Effect::Refund)
+    }
+
+    fn is_report(&self, judgements: &[Judgement]) -> bool {
+        let used = |id| self.buckets[self.places.of_companions[&id]].state.used();
+        let checks = self.transaction.checks.iter().zip(self.places.of_checks).zip(judgements);
+        let costs = checks.filter(|((check, _), _)| check.reporting == Reporting::MayBeReport);
+        reported_costs::is_report(costs.map(|((check, place), judgement)| Cost {
+            fits: judgement.fits(),
+            is_expected: used(check.bucket.sibling(Sibling::ExpectedReports)) > 0
+                || used(check.bucket.sibling(Sibling::OwnCosts)) < self.buckets[*place].state.used(),
+        }))
+    }
+
+    /// Applies check `index` as far as the verdict says, and gives its status.
+    #[inline(always)]
+    fn settle(&mut self, index: usize, has_room: bool, admitted: bool, is_report: bool) -> BucketStatus {
+        let check = &self.transaction.checks[index];
+        let penalty = check.guard.as_ref().map(|guard| self.settle_penalty(index, guard, !has_room));
+        // An attempt under a penalty spends nothing, but a cost that is reported afterwards has been incurred.
+        let is_locked_out = penalty.is_some_and(|penalty| self.now < penalty.until);
+        let is_report = is_report && check.reporting == Reporting::MayBeReport;
+        let effect = match check.effect {
+            _ if check.cost == 0 || check.void_at <= self.now => None,
+            Effect::IfAdmitted if admitted && has_room && !is_locked_out => Some(Effect::IfAdmitted),
+            Effect::IfAdmitted => is_report.then_some(Effect::Debt),
+            effect => (effect == Effect::Debt || !is_locked_out).then_some(effect),
+        };
+
+        let place = self.places.of_checks[index];
+        let used_before = (check.reporting != Reporting::None).then(|| self.buckets[place].state.used());
+        let mut status = self.settle_bucket(index, (check.bucket, place), has_room, effect);
+        if !check.has_companions() {
             return status;
         }
-        let is_held_back = std::mem::take(&mut is_locked_out) && !check.applies_under_penalty();
-        bucket.pending = 0;
-        bucket.emptied = false;
-        if !fits[index] && !transaction.refused {
-            bucket.last_refusal = Some(index);
+        if let Some(share) = &check.share {
+            let place = self.places.of_companions[&share.bucket];
+            let BucketStatus { used, retry_in, .. } =
+                self.settle_bucket(index, (share.bucket, place), has_room, effect);
+            status.share = Some(ShareStatus { used, retry_in });
         }
-        let mut taken = 0;
-        let applies = check.is_unconditional() || (admitted && fits[index] && check.cost > 0);
-        if applies
-            && !is_held_back
-            && now < check.void_at
-            && let Some(amount) = apply(check, &mut bucket.state, now)
-        {
-            bucket.last_change = Some(index);
-            taken = amount;
-        }
-        read(transaction, index, fits[index].then_some(taken), &bucket.state, &mut remote, now)
-    };
-    Decision { disagreed: admitted != judged, statuses: checks.iter().enumerate().map(settle).collect() }
-}
-
-/// Whether the next check, of a client's part of a pool, has room. If it has none, the pool's check before it loses
-/// its room too. `pool_pending` is what was pending in the pool before that check.
-#[cold]
-fn judge_share(
-    transaction: &Transaction,
-    earlier: &mut [bool],
-    buckets: &mut [OpenBucket],
-    bucket_of: &[usize],
-    pool_pending: i64,
-) -> bool {
-    let (index, pool) = (earlier.len(), earlier.len() - 1);
-    let check = &transaction.checks[index];
-    let taken = buckets[bucket_of[pool]].state.used().saturating_add_signed(pool_pending) + check.cost.max(1);
-    let allowance = check.params.size.checked_sub(taken).map_or(-1, |free| {
-        i64::try_from(fair_share::allowance(check.share, free, check.params.size)).unwrap_or(i64::MAX)
-    });
-    let fits = judge(transaction, earlier, &mut buckets[bucket_of[index]], allowance);
-    if !fits {
-        earlier[pool] = false;
-        if check.effect == Effect::IfAdmitted {
-            buckets[bucket_of[pool]].pending = pool_pending;
-        }
-    }
-    fits
-}
-
-/// Whether the next check has room. `earlier` holds the answers for those before it, and `allowance` is the most that
-/// the bucket may have in use already.
-#[inline(always)]
-fn judge(transaction: &Transaction, earlier: &[bool], bucket: &mut OpenBucket, allowance: i64) -> bool {
-    let check = &transaction.checks[earlier.len()];
-    let (used, mut cost) = (bucket.state.used().cast_signed(), check.cost.cast_signed());
-    if let State::Holders(holders) = &bucket.state {
-        match (is_in_flight(holders, transaction.checks, earlier), check.effect) {
-            (false, Effect::Refund) => cost = 0,
-            (true, Effect::IfAdmitted) => return true,
+        match (check.reporting, used_before) {
+            (Reporting::ExpectsCost, _) if admitted => self.change_expected_reports(index, Effect::Debt),
+            (Reporting::MayBeReport, Some(used_before)) if effect.is_some() => {
+                self.note_own_cost(index, used_before)
+            }
             _ => {}
         }
+        status.is_report = is_report;
+        penalty.map_or(status, |penalty| status.under(penalty))
     }
-    if check.effect == Effect::Refund {
-        bucket.emptied |= bucket.pending - cost < -used;
-        bucket.pending = (bucket.pending - cost).max(-used);
-        return true;
-    }
-    let in_time = match &bucket.state {
-        &State::Counter(mut counter) if cost > 0 => {
-            if bucket.emptied {
-                counter.refund(MAX_COST);
-                counter.add(used.unsigned_abs());
+
+    /// Gives one of the buckets in which check `index` counts the `effect`, and reads it.
+    #[inline(always)]
+    fn settle_bucket(
+        &mut self,
+        index: usize,
+        (id, place): (BucketId, usize),
+        has_room: bool,
+        effect: Option<Effect>,
+    ) -> BucketStatus {
+        let (transaction, now) = (self.transaction, self.now);
+        let bucket = &mut self.buckets[place];
+        bucket.pending = 0;
+        bucket.is_emptied = false;
+        if !has_room && !transaction.refused {
+            bucket.last_refusal = Some(index);
+        }
+        let taken = effect.and_then(|effect| bucket.state.apply(&transaction.checks[index], effect, now));
+        if taken.is_some() {
+            bucket.last_change = Some(index);
+        }
+
+        let reading =
+            Reading { transaction, index, bucket: id, taken: has_room.then(|| taken.unwrap_or(0)), now };
+        let params = &transaction.checks[index].params;
+        match &bucket.state {
+            State::Counter(counter) => reading.of_counter(counter),
+            State::Log(log) => {
+                reading.status(log.used(), log.fresh_at(params), |to| log.drained_at(params, to))
             }
-            counter.wait(&check.params, bucket.pending) <= transaction.max_wait
+            State::Holders(holders) => {
+                reading.status(holders.used(), holders.fresh_at(), |to| holders.drained_at(to))
+            }
+            State::Penalty(_) | State::Remote => {
+                let report = self.reports.next().copied().unwrap_or_default();
+                let taken = has_room.then_some(report.taken.unwrap_or(0));
+                Reading { taken, ..reading }.status(report.used, report.fresh_at, |_| report.room_at)
+            }
         }
-        _ => true,
-    };
-    let ahead = used + bucket.pending;
-    let fits = in_time && ahead + cost.max(1) <= check.params.size.cast_signed() && ahead <= allowance;
-    if fits || check.effect != Effect::IfAdmitted {
-        bucket.pending += cost;
     }
-    fits
-}
 
-/// Whether the next check's holder is in flight, after the earlier checks of this request have been applied.
-fn is_in_flight(holders: &Holders, checks: &[Check], earlier: &[bool]) -> bool {
-    let Check { bucket, holder, .. } = &checks[earlier.len()];
-    let mut changes = checks.iter().zip(earlier).filter(|(check, fits)| {
-        **fits && check.cost > 0 && check.bucket == *bucket && check.holder == *holder
-    });
-    changes.next_back().map_or_else(|| holders.contains(holder), |(check, _)| check.effect != Effect::Refund)
-}
-
-/// Applies a check to its bucket. Gives the amount added, or `None` if the bucket stays as it is.
-fn apply(check: &Check, state: &mut State, now: Micros) -> Option<u64> {
-    match (state, check.effect) {
-        (State::Holders(holders), Effect::Refund) => holders.contains(&check.holder).then(|| {
-            holders.release(&check.holder);
-            0
-        }),
-        (State::Holders(holders), _) => (!holders.contains(&check.holder)).then(|| {
-            holders.add(&check.params, check.holder);
-            1
-        }),
-        (State::Log(log), Effect::Always) => {
-            let kept = check.params.size.max(log.used());
-            let amount = check.cost.min(kept);
-            (amount > 0).then(|| {
-                log.add(amount);
-                log.drop_oldest(log.used().saturating_sub(kept));
-                amount
-            })
+    /// Starts a penalty if none is running and `is_breach`. In Redis the script has done that, and reports on it.
+    #[cold]
+    fn settle_penalty(&mut self, index: usize, guard: &Guard, is_breach: bool) -> PenaltyStatus {
+        let now = self.now;
+        let bucket = self.companion(guard.bucket);
+        let State::Penalty(penalty) = &mut bucket.state else {
+            let ListReport { taken, used, fresh_at, .. } = self.reports.next().copied().unwrap_or_default();
+            return PenaltyStatus { until: fresh_at, breaches: used, is_earned: taken == Some(1) };
+        };
+        let is_earned = is_breach && guard.may_start && now >= penalty.end;
+        if is_earned {
+            penalty.start(&guard.params, now);
+            bucket.last_change = Some(index);
         }
-        (State::Log(log), Effect::Refund) if check.void_at != Micros::MAX => {
-            log.refund_charge(check.cost, check.void_at);
-            Some(0)
-        }
-        (State::Counter(counter), Effect::Refund) => {
-            counter.refund(check.refundable_at(now));
-            Some(0)
-        }
-        (State::Log(log), _) => change(log.as_mut(), check),
-        (State::Counter(counter), _) => change(counter, check),
-        (State::Penalty(_) | State::Remote, _) => None,
+        PenaltyStatus { until: penalty.end, breaches: penalty.breaches, is_earned }
     }
-}
 
-fn change(bucket: &mut impl Bucket, check: &Check) -> Option<u64> {
-    let amount = match check.effect {
-        Effect::Refund => {
-            bucket.refund(check.cost);
-            return Some(0);
+    /// Adds what check `index` has charged to its own costs, and uses up one expected report. A plain check's unit is
+    /// used up by counting it among the own costs.
+    #[cold]
+    fn note_own_cost(&mut self, index: usize, used_before: u64) {
+        let charged = self.buckets[self.places.of_checks[index]].state.used().saturating_sub(used_before);
+        let own_costs = self.companion(self.transaction.checks[index].bucket.sibling(Sibling::OwnCosts));
+        let amount = charged + u64::from(own_costs.state.used() < used_before);
+        if own_costs.state.add(amount).is_some() {
+            own_costs.last_change = Some(index);
         }
-        Effect::IfAdmitted => {
-            check.cost + check.extra.min(check.params.size.saturating_sub(bucket.used() + check.cost))
-        }
-        Effect::Debt | Effect::Always => check.params.within_debt_cap(bucket.used(), check.cost),
-    };
-    (amount > 0).then(|| {
-        bucket.add(amount);
-        amount
-    })
-}
+        self.change_expected_reports(index, Effect::Refund);
+    }
 
-/// The status of the bucket after check `index`. `taken` is `None` if the check had no room.
-fn read(
-    transaction: &Transaction,
-    index: usize,
-    taken: Taken,
-    state: &State,
-    reports: &mut std::slice::Iter<ListReport>,
-    now: Micros,
-) -> BucketStatus {
-    let params = &transaction.checks[index].params;
-    match state {
-        State::Counter(counter) => BucketStatus::of_counter(transaction, index, taken, now, counter),
-        State::Log(log) => {
-            let state = (log.used(), log.fresh_at(params));
-            BucketStatus::new(transaction, index, taken, now, state, |target| log.drained_at(params, target))
-        }
-        State::Holders(holders) => {
-            let state = (holders.used(), holders.fresh_at());
-            BucketStatus::new(transaction, index, taken, now, state, |target| holders.drained_at(target))
-        }
-        State::Penalty(_) | State::Remote => {
-            let Some(report) = reports.next() else {
-                return BucketStatus::new(transaction, index, taken, now, (0, 0), |_| 0);
-            };
-            let taken = taken.map(|_| report.taken.unwrap_or(0));
-            BucketStatus::new(transaction, index, taken, now, (report.used, report.fresh_at), |_| {
-                report.room_at
-            })
+    #[cold]
+    fn change_expected_reports(&mut self, index: usize, effect: Effect) {
+        let (Check { bucket, tag, .. }, now) = (self.transaction.checks[index], self.now);
+        let expected = self.companion(bucket.sibling(Sibling::ExpectedReports));
+        let is_moot = effect == Effect::Refund && expected.state.used() == 0;
+        if !is_moot && expected.state.apply(&Check::new(bucket, tag, EXPECTED_REPORTS), effect, now).is_some()
+        {
+            expected.last_change = Some(index);
         }
     }
 }

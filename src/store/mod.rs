@@ -23,10 +23,10 @@ mod check;
 mod decide;
 mod error;
 mod memory;
-mod penalty;
+mod open_bucket;
 mod pressure;
 pub mod redis;
-mod state;
+mod reported_costs;
 mod status;
 #[cfg(test)]
 pub mod tests;
@@ -34,9 +34,10 @@ pub mod usage;
 
 pub use answer::{Answer, AnswerSender, PendingAnswer, TransactionFailure};
 pub use backend::{Route, Store};
-pub use bucket_id::{BucketId, Derivation, Identity, Tag, Tenant, holder_id};
-pub use check::{Check, Effect, MAX_CHECKS, Role, Transaction, admits};
+pub use bucket_id::{BucketId, Derivation, Identity, Sibling, Tag, Tenant, holder_id};
+pub use check::{Check, Effect, Guard, MAX_CHECKS, Role, Share, Transaction, admits};
 pub use error::{MayHaveRun, NotSent, StoreError};
 pub use memory::{MemoryStore, SaveError, SaveSettings, Saver};
 pub use pressure::Pressure;
-pub use status::BucketStatus;
+pub use reported_costs::{Cost, Reporting, is_report};
+pub use status::{BucketStatus, PenaltyStatus};

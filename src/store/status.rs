@@ -1,17 +1,18 @@
 //! What a store says of one check.
 
-use super::check::{Check, Effect, Role, Transaction};
+use super::bucket_id::BucketId;
+use super::check::{Check, Transaction};
 use crate::algorithm::{Algorithm, Bucket, BucketParams, Counter, Micros};
 
 /// The bucket as the check left it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BucketStatus {
     /// The time on the store's clock.
     pub time: Micros,
-    /// Whether the bucket had room for the cost. The request may still be refused by another check.
+    /// Whether the bucket had room for the cost, and no penalty runs. The request may still be refused by another check.
     pub fits: bool,
-    /// This very request has earned a penalty.
-    pub earned_penalty: bool,
+    /// The cost was taken for a report, and so counts whatever the verdict.
+    pub is_report: bool,
     /// The amount that a check with room took. It exceeds the cost by any tokens that were fetched for a lease.
     pub taken: u64,
     /// The units in use. They exceed the size when the bucket is in debt.
@@ -26,6 +27,27 @@ pub struct BucketStatus {
     pub retry_in: Option<Micros>,
     /// The time until the request's turn in a leaky bucket.
     pub delay: Micros,
+    pub penalty: Option<PenaltyStatus>,
+    pub share: Option<ShareStatus>,
+}
+
+/// A descriptor's last penalty. The numbers are zero if it has had none, or that one is forgotten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PenaltyStatus {
+    /// When it ends, on the store's clock.
+    pub until: Micros,
+    /// How many penalties in a row there have been.
+    pub breaches: u64,
+    /// This very request has earned it.
+    pub is_earned: bool,
+}
+
+/// One client's part of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShareStatus {
+    pub used: u64,
+    /// For a check without room, the time until this client would get some in a pool that stays busy.
+    pub retry_in: Option<Micros>,
 }
 
 /// The result of one check: `None` if it had no room, else the amount taken.
@@ -40,7 +62,7 @@ impl BucketStatus {
     pub fn aged(&self, age: Micros) -> Self {
         Self {
             time: self.time + age,
-            earned_penalty: false,
+            penalty: self.penalty.map(|penalty| PenaltyStatus { is_earned: false, ..penalty }),
             fresh_in: self.fresh_in.saturating_sub(age),
             more_in: self.more_in.saturating_sub(age),
             retry_in: self.retry_in.map(|wait| wait.saturating_sub(age)),
@@ -48,23 +70,57 @@ impl BucketStatus {
         }
     }
 
+    pub fn running_penalty(&self) -> Option<PenaltyStatus> {
+        self.penalty.filter(|penalty| self.time < penalty.until)
+    }
+
+    /// The status of a check that has this penalty. A retry has to wait for both its end and the bucket's room.
+    pub fn under(self, penalty: PenaltyStatus) -> Self {
+        let left = penalty.until.saturating_sub(self.time);
+        if left == 0 {
+            return Self { penalty: Some(penalty), ..self };
+        }
+        let retry_in = if self.fits { Some(0) } else { self.retry_in }.map(|wait| wait.max(left));
+        Self { fits: false, retry_in, delay: 0, penalty: Some(penalty), ..self }
+    }
+
+    /// The check that returns `amount` of what `check` took. It is void once the charge would have drained anyway,
+    /// since it could then only cancel someone else's.
+    pub fn give_back(&self, check: &Check, amount: u64) -> Check {
+        check.refund_until(amount, self.time + self.fresh_in)
+    }
+
+    /// For how long some of what `check` took can be returned by a report. Nothing returns to a window that has ended,
+    /// though a sliding window still counts it for one more.
+    pub fn refundable_for(&self, check: &Check) -> Micros {
+        let is_sliding = check.params.algorithm == Algorithm::SlidingWindow;
+        self.fresh_in.saturating_sub(if is_sliding { check.params.window } else { 0 })
+    }
+}
+
+/// Makes the status of one of the buckets in which a check counts, after that check.
+#[derive(Clone, Copy)]
+pub(super) struct Reading<'a> {
+    pub transaction: &'a Transaction<'a>,
+    /// The check's position in the transaction.
+    pub index: usize,
+    pub bucket: BucketId,
+    pub taken: Taken,
+    pub now: Micros,
+}
+
+impl Reading<'_> {
     /// `drained_at` says when the units in use will have come down to a given number.
-    pub(super) fn new(
-        transaction: &Transaction,
-        index: usize,
-        taken: Taken,
-        now: Micros,
-        (used, fresh_at): (u64, Micros),
-        drained_at: impl Fn(u64) -> Micros,
-    ) -> Self {
+    #[inline(always)]
+    pub fn status(self, used: u64, fresh_at: Micros, drained_at: impl Fn(u64) -> Micros) -> BucketStatus {
+        let Self { transaction, index, bucket, taken, now } = self;
         let BucketParams { size, algorithm, .. } = transaction.checks[index].params;
         let fresh_in = fresh_at.saturating_sub(now);
         let drains_by_degrees = !matches!(algorithm, Algorithm::FixedWindow | Algorithm::Concurrency);
-        let target = taken.is_none().then(|| size.checked_sub(transaction.need(index))).flatten();
-        Self {
+        let target = taken.is_none().then(|| size.checked_sub(transaction.need(index, bucket))).flatten();
+        BucketStatus {
             time: now,
             fits: taken.is_some(),
-            earned_penalty: false,
             taken: taken.unwrap_or(0),
             used,
             size,
@@ -75,69 +131,32 @@ impl BucketStatus {
             },
             retry_in: target
                 .map(|target| if used > target { drained_at(target).saturating_sub(now) } else { 0 }),
-            delay: 0,
+            ..BucketStatus::default()
         }
     }
 
-    pub(super) fn of_counter(
-        transaction: &Transaction,
-        index: usize,
-        taken: Taken,
-        now: Micros,
-        counter: &Counter,
-    ) -> Self {
+    #[inline(always)]
+    pub fn of_counter(self, counter: &Counter) -> BucketStatus {
+        let Self { transaction, index, bucket, now, .. } = self;
         let check = &transaction.checks[index];
         let params = &check.params;
-        let state = (counter.used(), counter.fresh_at(params));
         let mut status =
-            Self::new(transaction, index, taken, now, state, |to| counter.drained_at(params, to));
+            self.status(counter.used(), counter.fresh_at(params), |to| counter.drained_at(params, to));
         if status.taken > 0 {
             status.delay = counter.wait(params, -status.taken.cast_signed());
         }
         if let Some(retry_in) = status.retry_in.as_mut().filter(|_| check.cost > 0) {
-            if check.share > 0 && status.used > 0 {
+            if bucket != check.bucket && status.used > 0 {
                 // In a pool that stays busy, a client gets room as its own usage drains.
                 let target = status.used.saturating_sub(check.cost);
                 *retry_in = counter.drained_at(params, target).saturating_sub(now).max(*retry_in);
             }
-            let turn = counter.wait(params, (transaction.need(index) - check.cost).cast_signed());
+            let turn = counter.wait(params, (transaction.need(index, bucket) - check.cost).cast_signed());
             if turn > transaction.max_wait {
                 let [refills_from, ..] = counter.pack();
                 *retry_in = (refills_from.saturating_sub(now) + turn - transaction.max_wait).max(*retry_in);
             }
         }
         status
-    }
-}
-
-impl Check {
-    /// The check that returns `amount` of what this one took. It is void once the charge would have
-    /// drained anyway, since it could then only cancel someone else's.
-    pub fn give_back(&self, amount: u64, status: &BucketStatus) -> Self {
-        self.refund_until(amount, status.time + status.fresh_in)
-    }
-
-    /// The instant until which some of what this check took can be returned by a report. Nothing returns to a window
-    /// that has ended, though a sliding window still counts it for one more.
-    pub fn reserved_until(&self, status: &BucketStatus) -> Micros {
-        let is_sliding = self.params.algorithm == Algorithm::SlidingWindow;
-        status.time + status.fresh_in.saturating_sub(if is_sliding { self.params.window } else { 0 })
-    }
-
-    /// The check that returns `amount` of a charge which has drained by `void_at`.
-    pub fn refund_until(&self, amount: u64, void_at: Micros) -> Self {
-        Self { cost: amount, extra: 0, void_at, effect: Effect::Refund, role: Role::Advisory, ..*self }
-    }
-
-    /// How much of a refund to a counter is still due at `now`. A token or leaky bucket has refilled since the charge,
-    /// and what it has got back that way is not returned twice.
-    pub(super) fn refundable_at(&self, now: Micros) -> u64 {
-        let BucketParams { algorithm, rate, window, .. } = self.params;
-        if self.void_at == Micros::MAX || !algorithm.has_burst() || rate == 0 {
-            return self.cost;
-        }
-        let unrefilled =
-            (u128::from(self.void_at.saturating_sub(now)) * u128::from(rate)).div_ceil(window.into());
-        u64::try_from(unrefilled).map_or(self.cost, |unrefilled| unrefilled.min(self.cost))
     }
 }

@@ -50,6 +50,7 @@ pub fn request_of(
 pub struct Client {
     pub channel: Channel,
     timeout: Duration,
+    look: Option<&'static str>,
 }
 
 impl Client {
@@ -60,7 +61,7 @@ impl Client {
 
     pub fn over(endpoint: Endpoint) -> Self {
         let _inside = runtime().enter();
-        Self { channel: endpoint.connect_lazy(), timeout: PATIENCE }
+        Self { channel: endpoint.connect_lazy(), timeout: PATIENCE, look: None }
     }
 
     /// Sets each call's `grpc-timeout`.
@@ -68,9 +69,17 @@ impl Client {
         Self { timeout, ..self }
     }
 
+    /// Sets each call's `weir-look`.
+    pub fn look(self, value: &'static str) -> Self {
+        Self { look: Some(value), ..self }
+    }
+
     pub async fn send_async(&self, request: RateLimitRequest) -> Result<RateLimitResponse, Status> {
         let mut request = tonic::Request::new(request);
         request.set_timeout(self.timeout);
+        if let Some(value) = self.look {
+            request.metadata_mut().insert("weir-look", value.parse().unwrap());
+        }
         let mut service = RateLimitServiceClient::new(self.channel.clone());
         service.should_rate_limit(request).await.map(tonic::Response::into_inner)
     }
@@ -90,11 +99,11 @@ impl Client {
         self.call(domain, descriptors).overall_code() == Code::Ok
     }
 
-    /// What a descriptor has left, by a call that costs nothing.
+    /// What a descriptor has left, by a look.
     #[track_caller]
     pub fn remaining(&self, domain: &str, text: &str) -> u32 {
         let free = RateLimitDescriptor { hits_addend: Some(0), ..descriptor(text) };
-        self.send(request_of(domain, [free])).unwrap().statuses[0].limit_remaining
+        self.clone().look("true").send(request_of(domain, [free])).unwrap().statuses[0].limit_remaining
     }
 
     pub fn health(&self, service: &str) -> Result<ServingStatus, Status> {

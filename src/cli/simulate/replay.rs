@@ -153,7 +153,7 @@ fn position(rule: &Rule, limit: &Limit) -> usize {
 
 fn new_timeline(rule: &Rule, applied: &AppliedLimit) -> Timeline {
     let name = label(rule, &applied.limit);
-    let label = match (applied.limit.trial, applied.shadow) {
+    let label = match (applied.limit.trial, applied.is_shadow()) {
         (true, _) => format!("{name}, trial"),
         (false, true) => format!("{name}, shadow"),
         (false, false) => name,

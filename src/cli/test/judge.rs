@@ -44,8 +44,9 @@ pub fn last_repetition(expected: &Expected, outcome: &Outcome, admitted: u64) ->
         return differs(format!("{count} admitted"), admitted.to_string());
     }
     for (name, amount) in &expected.left {
-        let is_meant =
-            |applied: &&AppliedLimit| name.as_ref().map_or(!applied.shadow, |name| is_named(applied, name));
+        let is_meant = |applied: &&AppliedLimit| {
+            name.as_ref().map_or(!applied.is_shadow(), |name| is_named(applied, name))
+        };
         let least = outcome.limits.iter().filter(is_meant).filter_map(left).min();
         if least != Some(*amount) {
             let of = name.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
@@ -86,7 +87,7 @@ fn verdict(outcome: &Outcome) -> Verdict {
 
 /// The limits that refused or, of an admitted request, the shadow limits that would have.
 fn without_room(outcome: &Outcome) -> impl Iterator<Item = &AppliedLimit> {
-    outcome.limits.iter().filter(|applied| !applied.fits() && applied.shadow == outcome.admitted)
+    outcome.limits.iter().filter(|applied| !applied.fits() && applied.is_shadow() == outcome.admitted)
 }
 
 fn is_named(applied: &AppliedLimit, name: &str) -> bool {
@@ -131,7 +132,7 @@ fn limit_state(applied: &AppliedLimit) -> String {
             Some(wait) => format!("no room for {}", duration(Duration::from_micros(wait))),
             None => "which can never fit".to_owned(),
         }),
-        applied.shadow.then(|| "not enforced".to_owned()),
+        applied.is_shadow().then(|| "not enforced".to_owned()),
     ];
     let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
     name + &parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

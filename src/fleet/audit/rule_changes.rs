@@ -15,7 +15,7 @@ use crate::algorithm::Algorithm;
 use crate::fleet::tables::{Table, Tables, Write};
 use crate::limiter::rule_name;
 use crate::rules::explain::LimitSummary;
-use crate::rules::{Charge, FailurePolicy, Limit, Rule, RuleSet};
+use crate::rules::{Charge, Limit, Rule, RuleSet};
 use crate::store::StoreError;
 use crate::telemetry::{Metrics, printable};
 
@@ -162,8 +162,8 @@ fn limit_in_words(limit: &Limit) -> String {
     let mut bare = json!(LimitSummary::from(&Limit::new(
         limit.params,
         limit.period,
-        Charge::Admitted,
-        FailurePolicy::Error
+        if limit.period.is_some() && limit.reserve.is_none() { Charge::Auto } else { Charge::Admitted },
+        None
     )));
     bare["algorithm"] = json!(Algorithm::default().name());
     bare["burst"] = Value::Null;

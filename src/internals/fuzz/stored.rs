@@ -10,6 +10,7 @@ use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_COST, MAX_WINDOW
 use crate::overrides::replica::{Replica, records_of};
 use crate::overrides::storage::{Record, file};
 use crate::overrides::{Assignment, Block, Boost, Kind, Override};
+use crate::store::redis::codec::Layout;
 use crate::store::redis::reply;
 use crate::store::{BucketId, Check, Effect, Tag, Transaction};
 
@@ -73,11 +74,12 @@ fn reply(input: &[u8]) -> bool {
     let checks = [Check { cost: pick(&[0, 1, MAX_AMOUNT, MAX_COST], cost), effect, ..check }, check];
 
     let group = [Transaction { checks: &checks, refused: false, max_wait: SECOND, meters: &[] }];
-    let Ok(reply) = reply::decode(bytes, &group, &[0, 0]) else { return false };
+    let layout = Layout { of_checks: vec![0, 0], ..Layout::default() };
+    let Ok(reply) = reply::decode(bytes, &group, &layout) else { return false };
     let [Some(statuses)] = &reply.statuses[..] else { return false };
     assert_eq!(statuses.len(), checks.len());
     for status in statuses {
-        assert!(check.give_back(status.taken, status).void_at >= status.time);
+        assert!(status.give_back(&check, status.taken).void_at >= status.time);
         // As a `RateLimit-Warning` works out its percentage.
         assert!(!status.fits || status.used.checked_mul(100).is_some(), "{status:?}");
     }

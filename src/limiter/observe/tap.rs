@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Verdict, counters_of};
 use crate::algorithm::Micros;
-use crate::limiter::AppliedLimit;
-use crate::limiter::engine::Engine;
-use crate::limiter::outcome::{Outcome, RequestError};
+use crate::clock::Clock;
+use crate::limiter::active::ActiveRules;
+use crate::limiter::applied::AppliedLimit;
+use crate::limiter::outcome::{Outcome, RequestError, Verdict};
 use crate::limiter::request::Request;
 use crate::rules::descriptor;
-use crate::telemetry::printable;
+use crate::telemetry::{Metrics, printable};
 
 /// The most calls that one filter takes between two `take`s.
 const MAX_CALLS: usize = 20;
@@ -77,6 +77,14 @@ struct Watch {
     calls: Mutex<Vec<Call>>,
 }
 
+/// A call that has ended, with what is needed to name its rules.
+pub(super) struct Offer<'a> {
+    pub rules: &'a ActiveRules,
+    pub metrics: &'a Metrics,
+    pub request: &'a Request,
+    pub result: &'a Result<Outcome, RequestError>,
+}
+
 impl Tap {
     /// Samples the calls that pass these filters from now on, and no others.
     pub fn watch(&self, filters: impl IntoIterator<Item = TapFilter>) {
@@ -108,17 +116,11 @@ impl Tap {
 
     /// Keeps a reservoir for each filter, so that every call has the same chance of being shown.
     #[cold]
-    pub(super) fn offer(
-        &self,
-        engine: &Engine,
-        request: &Request,
-        result: &Result<Outcome, RequestError>,
-        verdict: Verdict,
-    ) {
-        for watch in self.watches.load().iter().filter(|watch| watch.filter.passes(engine, request, result)) {
+    pub(super) fn offer(&self, offer: &Offer, clock: &Clock) {
+        for watch in self.watches.load().iter().filter(|watch| watch.filter.passes(offer)) {
             let place = fastrand::u64(..=watch.seen.fetch_add(1, Relaxed)) as usize;
             if place < MAX_CALLS {
-                let call = describe(engine, request, result, verdict);
+                let call = describe(offer, clock.now());
                 let mut calls = watch.calls.lock();
                 if calls.len() < MAX_CALLS { calls.push(call) } else { calls[place] = call }
             }
@@ -127,21 +129,20 @@ impl Tap {
 }
 
 impl TapFilter {
-    fn passes(&self, engine: &Engine, request: &Request, result: &Result<Outcome, RequestError>) -> bool {
+    fn passes(&self, offer: &Offer) -> bool {
+        let Offer { rules, request, result, .. } = offer;
         let has_client = |client: &String| {
             let entries = request.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
             entries.filter(|entry| entry.value == client.as_bytes()).any(|entry| {
-                let rules = engine.rules.load();
                 let key = rules.set.domain(&request.domain).and_then(|domain| domain.client_key.as_ref());
                 key.is_none_or(|key| entry.key == key.as_bytes())
             })
         };
         let has_rule = |name: &String| match result {
             Ok(outcome) if outcome.blocked.is_none() => (0..outcome.descriptors.len())
-                .any(|index| rule_of(engine, request, outcome, index).is_some_and(|rule| *rule == **name)),
+                .any(|index| rule_of(offer, outcome, index).is_some_and(|rule| *rule == **name)),
             // A call that failed or was blocked has no resolved descriptors, and a watcher most needs to see it.
             _ => {
-                let rules = engine.rules.load();
                 let domain = rules.set.domain(&request.domain);
                 let mut matched = request.descriptors.iter().filter_map(|it| domain?.find(&it.entries).rule);
                 matched.any(|rule| **rules.counters(rule).rule() == **name)
@@ -154,18 +155,14 @@ impl TapFilter {
 }
 
 /// The name of the rule of the descriptor at `index`.
-fn rule_of(engine: &Engine, request: &Request, outcome: &Outcome, index: usize) -> Option<Arc<str>> {
+fn rule_of(offer: &Offer, outcome: &Outcome, index: usize) -> Option<Arc<str>> {
     let resolution = Some(&outcome.descriptors.get(index)?.resolution).filter(|it| !it.is_unmatched())?;
-    let entries = &request.descriptors.get(index)?.entries;
-    Some(Arc::clone(counters_of(engine, outcome, outcome.domain()?, resolution, entries).rule()))
+    let entries = &offer.request.descriptors.get(index)?.entries;
+    Some(Arc::clone(outcome.counters_of(offer.metrics, resolution, entries).rule()))
 }
 
-fn describe(
-    engine: &Engine,
-    request: &Request,
-    result: &Result<Outcome, RequestError>,
-    verdict: Verdict,
-) -> Call {
+fn describe(offer: &Offer, at: Micros) -> Call {
+    let Offer { request, result, .. } = offer;
     let outcome = result.as_ref().ok();
     let descriptors = request.descriptors.iter().take(MAX_DESCRIPTORS).enumerate().map(|(index, sent)| {
         let resolved = outcome.and_then(|outcome| Some((outcome, outcome.descriptors.get(index)?)));
@@ -175,22 +172,20 @@ fn describe(
         };
         CallDescriptor {
             descriptor: printable(descriptor::write(&sent.entries).as_bytes(), MAX_TEXT_BYTES),
-            rule: outcome
-                .and_then(|outcome| rule_of(engine, request, outcome, index))
-                .map(|it| it.to_string()),
+            rule: outcome.and_then(|outcome| rule_of(offer, outcome, index)).map(|it| it.to_string()),
             limit: tightest.map(in_words),
             remaining: tightest.and_then(|applied| applied.outcome.status()).map(|status| status.remaining()),
             is_over: tightest.is_some_and(|applied| !applied.fits()),
         }
     });
-    let verdict = match verdict {
+    let verdict = match Verdict::of(outcome) {
         Verdict::Admitted => "admitted",
         Verdict::ShadowRefused => "shadow_refused",
         Verdict::Refused => "refused",
         Verdict::Failed => "failed",
     };
     Call {
-        at: engine.clock.now(),
+        at,
         domain: printable(&request.domain, MAX_TEXT_BYTES),
         verdict: verdict.to_owned(),
         error: result.as_ref().err().map(ToString::to_string),

@@ -9,11 +9,12 @@ use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use crate::algorithm::{Micros, SECOND};
-use crate::limiter::engine::Engine;
+use crate::clock::Clock;
 use crate::limiter::outcome::Outcome;
 use crate::limiter::request::Request;
 use crate::rules::{Domain, Entry, Mismatch};
-use crate::telemetry::printable;
+use crate::telemetry::{Metrics, printable};
+use crate::throttle::OncePerSubject;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_NAMES_SHOWN: usize = 8;
@@ -53,6 +54,9 @@ pub struct Unmatched {
 pub struct UnmatchedTable {
     rows: RwLock<HashMap<u64, Row>>,
     hasher: RandomState,
+    warned_of_domains: OncePerSubject,
+    warned_of_keys: OncePerSubject,
+    warned_of_plans: OncePerSubject,
 }
 
 struct Row {
@@ -92,80 +96,79 @@ impl UnmatchedTable {
         let row = Row { subject, count: AtomicU64::new(0), last_seen: AtomicU64::new(now) };
         count(self.rows.write().entry(id).or_insert(row));
     }
-}
 
-pub fn review(engine: &Engine, request: &Request, outcome: &Outcome) {
-    let Some(domain) = outcome.domain() else {
-        if !outcome.is_oversized {
-            review_unknown_domain(engine, request, outcome.rules.set.domains());
+    pub(super) fn review(&self, metrics: &Metrics, clock: &Clock, request: &Request, outcome: &Outcome) {
+        let Some(domain) = outcome.domain() else {
+            if !outcome.is_oversized {
+                self.review_unknown_domain(request, outcome.rules.set.domains(), clock);
+            }
+            return;
+        };
+        let mut unknown_plan = None;
+        for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
+            if resolved.resolution.is_unmatched() {
+                self.review_unmatched(domain, &descriptor.entries, clock);
+            }
+            if let Some(terms) = resolved.resolution.terms() {
+                unknown_plan = unknown_plan.or(terms.unknown_plan());
+            }
         }
-        return;
-    };
-    let mut unknown_plan = None;
-    for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
-        if resolved.resolution.is_unmatched() {
-            review_unmatched(engine, domain, &descriptor.entries);
-        }
-        if let Some(terms) = resolved.resolution.terms() {
-            unknown_plan = unknown_plan.or(terms.unknown_plan());
+        if let Some(plan) = unknown_plan {
+            self.review_unknown_plan(metrics, domain, plan);
         }
     }
-    if let Some(plan) = unknown_plan {
-        review_unknown_plan(engine, domain, plan);
-    }
-}
 
-#[cold]
-fn review_unknown_plan(engine: &Engine, domain: &Domain, plan: &[u8]) {
-    engine.metrics.plan_not_found(plan);
-    if engine.log_bounds.unknown_plans.is_first((&domain.name, plan)) {
-        tracing::warn!(
-            domain = &*domain.name,
-            plan = printable(plan, MAX_NAME_BYTES),
-            known = listed(domain.plans().map(|(name, _)| name.as_bytes())),
-            "clients are on a plan that the rules do not have, so they get the default"
-        );
+    #[cold]
+    fn review_unknown_plan(&self, metrics: &Metrics, domain: &Domain, plan: &[u8]) {
+        metrics.plan_not_found(plan);
+        if self.warned_of_plans.is_first((&domain.name, plan)) {
+            tracing::warn!(
+                domain = &*domain.name,
+                plan = printable(plan, MAX_NAME_BYTES),
+                known = listed(domain.plans().map(|(name, _)| name.as_bytes())),
+                "clients are on a plan that the rules do not have, so they get the default"
+            );
+        }
     }
-}
 
-#[cold]
-fn review_unknown_domain(engine: &Engine, request: &Request, known: &[Domain]) {
-    engine.observers.unmatched.add(MissKind::Domain, &request.domain, &[], 1, engine.clock.now());
-    if engine.log_bounds.unknown_domains.is_first(&request.domain) {
-        tracing::warn!(
-            domain = printable(&request.domain, MAX_NAME_BYTES),
-            known = listed(known.iter().map(|domain| domain.name.as_bytes())),
-            "calls name a domain that the rules do not have, so they are not limited; \
+    #[cold]
+    fn review_unknown_domain(&self, request: &Request, known: &[Domain], clock: &Clock) {
+        self.add(MissKind::Domain, &request.domain, &[], 1, clock.now());
+        if self.warned_of_domains.is_first(&request.domain) {
+            tracing::warn!(
+                domain = printable(&request.domain, MAX_NAME_BYTES),
+                known = listed(known.iter().map(|domain| domain.name.as_bytes())),
+                "calls name a domain that the rules do not have, so they are not limited; \
                  the `domain` of Envoy's filter must be that of the rules"
-        );
+            );
+        }
     }
-}
 
-/// Counts and warns of a list of keys that no rule expects. Keys that match for other values are no mistake: the
-/// rules may limit only some values.
-#[inline(never)]
-fn review_unmatched(engine: &Engine, domain: &Domain, entries: &[Entry]) {
-    if domain.expects_keys(entries) {
-        return;
-    }
-    let keys = keys_of(entries);
-    engine.observers.unmatched.add(MissKind::Keys, domain.name.as_bytes(), &keys, 1, engine.clock.now());
-    if engine.log_bounds.unknown_key_lists.is_first((&domain.name, &keys)) {
-        tracing::warn!(
-            domain = &*domain.name,
-            keys = listed(keys.into_iter()),
-            "no rule has these keys in this order, so descriptors with them are not limited; \
+    /// Counts and warns of a list of keys that no rule expects. Keys that match for other values are no mistake: the
+    /// rules may limit only some values.
+    #[inline(never)]
+    fn review_unmatched(&self, domain: &Domain, entries: &[Entry], clock: &Clock) {
+        if domain.expects_keys(entries) {
+            return;
+        }
+        let keys = keys_of(entries);
+        self.add(MissKind::Keys, domain.name.as_bytes(), &keys, 1, clock.now());
+        if self.warned_of_keys.is_first((&domain.name, &keys)) {
+            tracing::warn!(
+                domain = &*domain.name,
+                keys = listed(keys.into_iter()),
+                "no rule has these keys in this order, so descriptors with them are not limited; \
                  `weir explain` shows the nearest rules"
-        );
+            );
+        }
     }
-}
 
-/// Counts a descriptor whose keys some rule has, for other values. These can be most of the traffic, so they come
-/// from the sample.
-pub fn count_value_miss(engine: &Engine, domain: &Domain, entries: &[Entry], times: u64) {
-    if domain.expects_keys(entries) && domain.mismatch(entries) != Mismatch::Exempt {
-        let (name, now) = (domain.name.as_bytes(), engine.clock.now());
-        engine.observers.unmatched.add(MissKind::Values, name, &keys_of(entries), times, now);
+    /// Counts a descriptor whose keys some rule has, for other values. These can be most of the traffic, so they come
+    /// from the sample.
+    pub(super) fn count_value_miss(&self, domain: &Domain, entries: &[Entry], times: u64, now: Micros) {
+        if domain.expects_keys(entries) && domain.mismatch(entries) != Mismatch::Exempt {
+            self.add(MissKind::Values, domain.name.as_bytes(), &keys_of(entries), times, now);
+        }
     }
 }
 

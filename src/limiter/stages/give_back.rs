@@ -1,16 +1,18 @@
 //! The give-back stage: a refused request returns what an earlier stage or step took for it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
-use crate::limiter::applied::{AppliedLimit, CheckOutcome};
+use super::leases::Leases;
+use super::outage::Outage;
+use crate::limiter::applied::{AppliedLimit, CheckOutcome, costs_are_report, meters_of};
 use crate::limiter::deadlines::Deadlines;
-use crate::limiter::engine::Engine;
-use crate::limiter::metering::meters_of;
 use crate::store::usage::Meter;
-use crate::store::{BucketStatus, Check, Effect, PendingAnswer, Store, Transaction};
+use crate::store::{BucketStatus, Check, Effect, PendingAnswer, Reporting, Store, Transaction};
+use crate::telemetry::Metrics;
 
 /// The most refunds in one transaction, where they are many more than a request's.
 const REFUND_BATCH: usize = 128;
@@ -49,21 +51,23 @@ impl GiveBack {
     }
 
     /// Undoes the charges of a refused request on this node, and notes those that the store must undo.
-    pub fn undo_charges(&mut self, engine: &Engine, limits: &mut [AppliedLimit]) {
+    pub fn undo_charges(&mut self, leases: &Leases, outage: &Outage, limits: &mut [AppliedLimit]) {
+        let is_report = costs_are_report(limits) == Some(true);
         for AppliedLimit { check, outcome, .. } in limits {
-            if check.effect != Effect::IfAdmitted {
+            if check.effect != Effect::IfAdmitted || (is_report && check.reporting == Reporting::MayBeReport)
+            {
                 continue;
             }
             match outcome {
                 CheckOutcome::Stored(status) => self.refunds.extend(uncharge(check, status)),
                 CheckOutcome::Local(status) => {
                     if let Some(refund) = uncharge(check, status) {
-                        engine.memory.apply(&Transaction::unattended(&[refund]), engine.clock.now());
+                        outage.apply_locally(&refund);
                     }
                 }
                 CheckOutcome::Leased(status) => {
                     uncharge(check, status);
-                    self.refunds.extend(engine.leases.put_back(check, status));
+                    self.refunds.extend(leases.put_back(check, status));
                 }
                 _ => {}
             }
@@ -71,21 +75,22 @@ impl GiveBack {
     }
 
     /// Sends the refunds, and leaves a task for each late reply. The batcher's window bounds those tasks.
+    /// `timeout` is the longest wait for the store.
     pub async fn finish(
         self,
-        engine: &Engine,
         store: &Store,
         limits: &[AppliedLimit],
         is_refused: bool,
         deadlines: Deadlines,
+        timeout: Duration,
+        metrics: &Arc<Metrics>,
     ) {
         let meters = meters_of(limits);
         for LateCharge { checks, reply } in self.late_charges {
             if !is_refused && checks.iter().all(|check| check.extra == 0) {
                 continue;
             }
-            let (store, metrics) = (store.clone(), Arc::clone(&engine.metrics));
-            let (meters, timeout) = (meters.clone(), engine.settings.store_timeout);
+            let (store, metrics, meters) = (store.clone(), Arc::clone(metrics), meters.clone());
             tokio::spawn(async move {
                 let Ok(statuses) = reply.await else { return };
                 let refunds = late_refunds(&checks, &statuses, is_refused);
@@ -95,7 +100,7 @@ impl GiveBack {
         }
         // The refunds have a deadline of their own, since the request's may be nearly over. The request waits for
         // them only as long as it can, so that its caller's next one usually finds the tokens back.
-        let deadline = Instant::now() + engine.settings.store_timeout;
+        let deadline = Instant::now() + timeout;
         let mut refunds = self.refunds;
         let sent = by_route(store, &mut refunds).map(|refunds| {
             store.apply(
@@ -111,10 +116,13 @@ impl GiveBack {
 /// The refunds that a late reply calls for. A request that its failure policy admitted keeps its cost, and returns
 /// only the lease that nobody received.
 fn late_refunds(checks: &[Check], statuses: &[BucketStatus], is_refused: bool) -> Vec<Check> {
-    let charged = checks.iter().zip(statuses).filter(|(check, _)| check.effect == Effect::IfAdmitted);
+    let charged = checks
+        .iter()
+        .zip(statuses)
+        .filter(|(check, status)| check.effect == Effect::IfAdmitted && !status.is_report);
     let refunds = charged.filter_map(|(check, status)| {
         let surplus = status.taken.saturating_sub(if is_refused { 0 } else { check.cost });
-        (surplus > 0).then(|| check.give_back(surplus, status))
+        (surplus > 0).then(|| status.give_back(check, surplus))
     });
     refunds.collect()
 }
@@ -123,7 +131,7 @@ fn late_refunds(checks: &[Check], statuses: &[BucketStatus], is_refused: bool) -
 fn uncharge(check: &Check, status: &mut BucketStatus) -> Option<Check> {
     let taken = std::mem::take(&mut status.taken);
     status.used = status.used.saturating_sub(taken);
-    (taken > 0).then(|| check.give_back(taken, status))
+    (taken > 0).then(|| status.give_back(check, taken))
 }
 
 /// Sends refunds to the store, and waits for it until `deadline`. The batcher keeps trying for a while after

@@ -1,97 +1,135 @@
 //! The stages that give each applied limit its outcome, in the order in which they run.
 //!
-//! | Stage | What it does |
-//! |---|---|
-//! | `remembered_refusal` | Refuses from memory a bucket that the store has just found spent. |
-//! | `lease` | Takes the cost from tokens that this node holds already. |
-//! | `adoption` | During a migration, reads what envoyproxy/ratelimit has counted. |
-//! | `store` | Checks and charges the rest, in one transaction for each shard. |
-//! | `failure_policy` | Answers by `on_store_failure` for a shard that gave no verdict. |
-//! | `give_back` | Returns what was taken for a request that is refused after all, even if the reply came late. |
+//! | Stage | What it does | Its state |
+//! |---|---|---|
+//! | `refusals` | Refuses from memory a bucket that the store has just found spent. | The last second's refusals |
+//! | `leases` | Takes the cost from tokens that this node holds already. | Those tokens |
+//! | `adoption` | During a migration, reads what envoyproxy/ratelimit has counted. | Whether there is any such count |
+//! | `steps` | Checks and charges the rest in the store, in one transaction for each shard. | |
+//! | `outage` | Answers for a shard that gave no verdict. | What the node last saw, and its local buckets |
+//! | `give_back` | Returns what was taken for a request that is refused after all, even if the reply came late. | |
 //!
 //! Nearly every request is one transaction and passes the other stages untouched. One that takes from a lease
 //! or from several shards never admits too much, though another request may be refused for tokens that then come back.
 //!
 //! A new stage is a file here and a line in `run_in_order`. It sets the `outcome` of the limits that it can
-//! answer, and leaves the others `Unchecked` for the stages after it. `failure_policy` has no line of
-//! its own there: the store stage calls it for each transaction that fails.
+//! answer, and leaves the others `Unchecked` for the stages after it. It changes no limit's `check`.
 
 pub mod adoption;
-mod failure_policy;
-pub mod give_back;
-mod lease;
-mod remembered_refusal;
-mod store;
+mod give_back;
+mod leases;
+mod outage;
+mod refusals;
+mod steps;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
 
+use tokio::time::Instant;
+
+pub use self::adoption::Adoption;
 use self::give_back::GiveBack;
-use self::remembered_refusal::Recalled;
+use self::leases::{Leases, Refills};
+pub use self::outage::Outage;
+use self::refusals::{Recalled, Refusals};
 use super::applied::{AppliedLimit, all_admit};
 use super::deadlines::Deadlines;
-use super::engine::Engine;
-use crate::store::{MayHaveRun, Store, StoreError};
+use super::settings::LimiterSettings;
+use crate::clock::Clock;
+use crate::store::{MayHaveRun, MemoryStore, Pressure, Store, StoreError};
+use crate::telemetry::Metrics;
 
-/// Runs the stages on a request's limits. It fails only if the process is stopping: a failure of the store becomes
-/// the outcome of each limit that it affects.
-pub async fn run(
-    engine: &Arc<Engine>,
-    store: &Store,
-    limits: &mut Vec<AppliedLimit>,
-    deadlines: Deadlines,
-) -> Result<(), StoreError> {
-    if !takes_from_several_sources(store, limits) {
-        run_in_order(engine, store, limits, deadlines).await;
-        return Ok(());
-    }
-    // A caller that hangs up drops this future. A request that takes from a lease or from several shards could then
-    // stop halfway with tokens taken, so it runs to its end in a task of its own.
-    let (engine, store, mut owned) = (Arc::clone(engine), store.clone(), std::mem::take(limits));
-    let task = tokio::spawn(async move {
-        run_in_order(&engine, &store, &mut owned, deadlines).await;
-        owned
-    });
-    *limits = task.await.map_err(|_| MayHaveRun::Interrupted)?;
-    Ok(())
+pub struct Stages {
+    pub refusals: Refusals,
+    leases: Leases,
+    pub adoption: Adoption,
+    pub outage: Outage,
+    metrics: Arc<Metrics>,
+    store_timeout: Duration,
 }
 
-/// Whether the request may hold tokens from one source while it waits for another. A new stage that takes
-/// tokens must be named here, or a caller that hangs up would leave them taken.
-fn takes_from_several_sources(store: &Store, limits: &[AppliedLimit]) -> bool {
-    store.is_remote() && (lease::is_wanted(limits) || store::spans_shards(store, limits))
-}
-
-/// The futures of the rare stages are boxed, so that they take no room in every open call.
-async fn run_in_order(engine: &Engine, store: &Store, limits: &mut [AppliedLimit], deadlines: Deadlines) {
-    let is_remote = store.is_remote();
-    let recalled = if is_remote { remembered_refusal::recall(engine, limits) } else { Recalled::Nothing };
-    if is_remote && recalled == Recalled::Nothing && lease::is_wanted(limits) {
-        Box::pin(lease::take(engine, limits, deadlines)).await;
-    }
-
-    let mut give_back = GiveBack::default();
-    if recalled == Recalled::RefusalUnderPressure {
-        store::send_unconditional(store, limits, deadlines);
-    } else {
-        let adopts = engine.settings.adopt_counters;
-        if adopts {
-            Box::pin(adoption::read(engine, store, limits, deadlines)).await;
-        }
-        store::apply(engine, store, limits, deadlines, &mut give_back).await;
-        if adopts {
-            adoption::restore(limits);
+impl Stages {
+    pub fn new(
+        settings: &LimiterSettings,
+        metrics: &Arc<Metrics>,
+        clock: &Clock,
+        memory: Arc<MemoryStore>,
+        pressure: Arc<Pressure>,
+        node_count: Arc<AtomicU32>,
+    ) -> Self {
+        Self {
+            refusals: Refusals::new(settings.refusal_cache_bytes, pressure, metrics),
+            leases: Leases::default(),
+            adoption: Adoption::new(settings, Arc::clone(metrics), clock.clone()),
+            outage: Outage::new(memory, clock.clone(), settings.nodes, node_count),
+            metrics: Arc::clone(metrics),
+            store_timeout: settings.store_timeout,
         }
     }
 
-    let is_refused = !all_admit(&*limits);
-    if is_refused {
-        give_back.undo_charges(engine, limits);
+    /// Runs the stages on a request's limits. It fails only if the process is stopping: a failure of the store becomes
+    /// the outcome of each limit that it affects.
+    pub async fn run(
+        self: &Arc<Self>,
+        store: &Store,
+        limits: &mut Vec<AppliedLimit>,
+        deadlines: Deadlines,
+    ) -> Result<(), StoreError> {
+        // A new stage that takes tokens must be named here.
+        let takes_from_several_sources =
+            store.is_remote() && (leases::are_wanted(limits) || steps::spans_shards(store, limits));
+        if !takes_from_several_sources {
+            self.run_in_order(store, limits, deadlines).await;
+            return Ok(());
+        }
+        // A caller that hangs up drops this future. Such a request could then stop halfway with tokens taken, so it
+        // runs to its end in a task of its own.
+        let (stages, store, mut owned) = (Arc::clone(self), store.clone(), std::mem::take(limits));
+        let task = tokio::spawn(async move {
+            stages.run_in_order(&store, &mut owned, deadlines).await;
+            owned
+        });
+        *limits = task.await.map_err(|_| MayHaveRun::Interrupted)?;
+        Ok(())
     }
-    if !give_back.is_empty() {
-        Box::pin(give_back.finish(engine, store, limits, is_refused, deadlines)).await;
+
+    /// The futures of the rare stages are boxed, so that they take no room in every open call.
+    async fn run_in_order(&self, store: &Store, limits: &mut [AppliedLimit], deadlines: Deadlines) {
+        let Self { refusals, leases, adoption, outage, metrics, .. } = self;
+        let is_remote = store.is_remote();
+        let (mut refills, mut give_back) = (Refills::default(), GiveBack::default());
+        outage.answer_for_failed(limits, deadlines);
+
+        let recalled = if is_remote { refusals.recall(limits) } else { Recalled::Nothing };
+        if is_remote && recalled == Recalled::Nothing && leases::are_wanted(limits) {
+            refills = Box::pin(leases.take(limits, deadlines, metrics)).await;
+        }
+        if recalled == Recalled::RefusalUnderPressure {
+            steps::send_unconditional(store, limits, deadlines);
+        } else {
+            if limits.iter().any(|applied| applied.adopted.is_some()) {
+                Box::pin(adoption.read(store, limits, deadlines)).await;
+            }
+            steps::apply(store, outage, limits, deadlines, &mut refills, &mut give_back).await;
+        }
+
+        let is_refused = !all_admit(&*limits);
+        if is_refused {
+            give_back.undo_charges(leases, outage, limits);
+        }
+        if !give_back.is_empty() {
+            Box::pin(give_back.finish(store, limits, is_refused, deadlines, self.store_timeout, metrics))
+                .await;
+        }
+        if is_remote {
+            refusals.learn(limits, is_refused);
+            outage.learn(limits);
+        }
     }
-    if is_remote {
-        remembered_refusal::learn(engine, limits, is_refused);
-        failure_policy::release_local_holders(engine, limits);
+
+    /// Returns to the store the leases that have not been used for `idle`.
+    pub async fn return_leases(&self, store: &Store, idle: Duration) {
+        give_back::send(store, self.leases.take_idle(idle), &[], Instant::now() + self.store_timeout).await;
     }
 }

@@ -120,11 +120,11 @@ async fn envoys_override_keeps_the_rules_algorithm_and_policy() {
     let outcome = limiter.check(&request).await.unwrap();
     let (applied, limit) = (&outcome.limits[0], &outcome.limits[0].limit);
     assert_eq!(
-        (limit.params.algorithm, limit.on_store_failure),
+        (limit.params.algorithm, limit.failure_policy()),
         (Algorithm::TokenBucket, FailurePolicy::Deny)
     );
     assert_eq!(
-        (limit.name.as_deref(), applied.shadow, applied.remaining(), applied.reset_seconds()),
+        (limit.name.as_deref(), applied.is_shadow(), applied.remaining(), applied.reset_seconds()),
         (None, false, 9, 3)
     );
 

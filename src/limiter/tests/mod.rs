@@ -9,12 +9,15 @@ use crate::rules::{Entry, LoadOptions, RuleSet};
 
 mod charging;
 mod counting;
+mod looks;
 mod metering;
 mod on_cluster;
 mod on_redis;
+mod outage;
 mod overrides;
 mod penalties;
 mod plans;
+mod reported_costs;
 mod reservations;
 mod sent_limits;
 mod strain;
@@ -52,6 +55,10 @@ impl Request {
     pub fn refunded(mut self) -> Self {
         self.descriptors.last_mut().unwrap().refund = true;
         self
+    }
+
+    pub fn looking(self) -> Self {
+        Self { is_look: true, ..self }
     }
 
     pub fn within(self, timeout: Duration) -> Self {

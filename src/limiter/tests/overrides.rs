@@ -75,16 +75,16 @@ async fn charge_and_policy_come_from_the_limit_then_the_rule_then_the_domain() {
     let limiter = limiter();
     let long = |more| format!(r#"{{"rate_limit": {{"unit": "day", "requests_per_unit": 9{more}}}}}"#);
     for (text, body, expected) in [
-        ("client=a", r#"{"rate": 9}"#.to_owned(), (Admitted, Local)),
+        ("client=a", r#"{"rate": 9}"#.to_owned(), (Auto, Local)),
         ("client=a", long(""), (Costs, Deny)),
-        ("client=a", r#"{"rate": 0.5}"#.to_owned(), (Admitted, Deny)),
+        ("client=a", r#"{"rate": 0.5}"#.to_owned(), (Auto, Deny)),
         ("client=a", long(r#", "charge": "always", "on_store_failure": "error""#), (Always, Error)),
-        ("other=a", long(""), (Admitted, Allow)),
+        ("other=a", long(""), (Auto, Allow)),
     ] {
         limiter.put(text, &body);
         let entries = descriptor::parse(text).unwrap();
         let limit = &limiter.inspect("d", &entries).await[0].limit;
-        assert_eq!((limit.charge, limit.on_store_failure), expected, "{body}");
+        assert_eq!((limit.charge, limit.failure_policy()), expected, "{body}");
     }
 }
 

@@ -111,7 +111,7 @@ async fn racing_nodes_earn_one_penalty_and_a_reset_on_either_lifts_it() {
     let entries = request("user=a").descriptors.remove(0).entries;
     for node in &nodes {
         let penalty = node.inspect("d", &entries).await[0].penalty.unwrap();
-        assert_eq!(penalty.time + penalty.fresh_in, until);
+        assert_eq!(penalty.until, until);
     }
     nodes[1].reset("d", &entries).await.unwrap();
     assert_eq!(nodes[0].breach().await, (2, 7200));

@@ -22,7 +22,7 @@ fn rules(more_keys: &str) -> String {
     format!("descriptors: [{{key: team, rate_limit: {{{limit}, {more_keys}}}}}]")
 }
 
-fn settings() -> LimiterSettings {
+pub fn settings() -> LimiterSettings {
     LimiterSettings { store_timeout: PATIENCE, hold_answers: false, ..LimiterSettings::default() }
 }
 
@@ -271,11 +271,12 @@ async fn under_local_a_node_gets_back_only_what_its_own_share_gave() {
     let limiter = on_redis(&rules("on_store_failure: local"), &redis.address()).await;
     let from_redis = limiter.reserve("team=a").await.unwrap();
     redis.kill();
+    // The node's share starts from the 4,000 that it last saw.
     let from_the_node = limiter.reserve("team=a").await.unwrap();
     limiter.report("team=a", &from_redis, 0).await;
-    assert_eq!(limiter.ask(&request("team=a").costing(1)).await, "OK 5999");
+    assert_eq!(limiter.ask(&request("team=a").costing(1)).await, "OK 1999");
     limiter.report("team=a", &from_the_node, 500).await;
-    assert_eq!(limiter.ask(&request("team=a").costing(1)).await, "OK 9498");
+    assert_eq!(limiter.ask(&request("team=a").costing(1)).await, "OK 5498");
 }
 
 #[tokio::test]

@@ -33,7 +33,7 @@ async fn node(main: &str, per_second: Option<&str>) -> Limiter {
 
 impl Limiter {
     async fn comes_to(&self, descriptor: &str, expected: &str) {
-        let probe = request(descriptor).costing(0);
+        let probe = request(descriptor).costing(0).looking();
         eventually(&format!("{descriptor} is {expected}"), async || self.ask(&probe).await == expected).await;
     }
 }
@@ -131,7 +131,8 @@ async fn under_pressure_a_flood_on_a_refilling_bucket_reaches_the_store_only_as_
     let mut let_through = 0;
     for _ in 0..30 {
         tokio::time::advance(Duration::from_millis(20)).await;
-        let_through += (0..100).filter(|_| node.engine.refusals.recall(&check, true).is_none()).count();
+        let_through +=
+            (0..100).filter(|_| node.engine.stages.refusals.recall_refusal(&check, true).is_none()).count();
     }
     // Ten a second for 0.6 s, the one that was due, and the one that renews the refusal.
     assert!((7..=11).contains(&let_through), "{let_through} of 3000");

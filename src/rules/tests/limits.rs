@@ -36,15 +36,15 @@ fn a_setting_comes_from_the_limit_then_the_domain_then_the_environment() {
     let rules = load_with(&text, &LoadOptions { defaults, client_key, shard_by, ..LoadOptions::default() });
     let (domain, limit) = (&rules.domains()[0], &rules.rules()[0].limits[0]);
     assert_eq!(
-        (limit.params.algorithm, limit.on_store_failure, limit.charge),
+        (limit.params.algorithm, limit.failure_policy(), limit.charge),
         (Algorithm::TokenBucket, FailurePolicy::Local, Charge::Costs)
     );
     assert_eq!((domain.client_key.as_deref(), domain.shard_by.as_deref()), (Some("own"), Some("tenant")));
 }
 
 #[test]
-fn the_charge_follows_the_source_and_the_mode() {
-    use Charge::{Admitted, Always, Costs};
+fn the_default_charge_is_the_same_in_every_mode() {
+    use Charge::{Admitted, Always, Auto};
     let text = file(&[
         "key: plain, rate_limit: {unit: day}",
         "key: quota, quota_mode: true, rate_limit: {unit: day}",
@@ -53,13 +53,9 @@ fn the_charge_follows_the_source_and_the_mode() {
     ]);
     let none = LoadOptions::default;
     for (options, expected) in [
-        (none(), [Admitted, Costs, Admitted, Admitted]),
-        (LoadOptions { from_xds: true, ..none() }, [Costs, Costs, Admitted, Admitted]),
-        (LoadOptions { quota_mode: true, ..none() }, [Costs, Costs, Admitted, Admitted]),
-        (
-            LoadOptions { charge_refused: true, from_xds: true, ..none() },
-            [Always, Always, Admitted, Admitted],
-        ),
+        (none(), [Auto, Auto, Admitted, Admitted]),
+        (LoadOptions { quota_mode: true, ..none() }, [Auto, Auto, Admitted, Admitted]),
+        (LoadOptions { charge_refused: true, ..none() }, [Always, Always, Admitted, Admitted]),
     ] {
         let rules = load_with(&text, &options);
         let charges: Vec<Charge> = rules.rules().iter().map(|rule| rule.limits[0].charge).collect();

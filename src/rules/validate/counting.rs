@@ -71,7 +71,7 @@ impl Context<'_> {
         if spec.lease.is_some() {
             self.reject(spec, "lease", "a reservation is taken from the store itself; remove `lease`");
         }
-        if spec.charge.is_some_and(|charge| charge != Charge::Admitted) {
+        if spec.charge.is_some_and(|charge| !matches!(charge, Charge::Auto | Charge::Admitted)) {
             let cause = "only an admitted request reserves, since a refused one is never reported";
             self.reject(spec, "charge", format!("{cause}; remove `charge`"));
         }

@@ -190,7 +190,7 @@ impl Context<'_> {
         }
         let max_in_flight = self.within(spec, "max_in_flight", spec.max_in_flight, 0..=MAX_AMOUNT)?;
         let params = BucketParams::new(Algorithm::Concurrency, max_in_flight, timeout);
-        let policy = spec.on_store_failure.unwrap_or(self.defaults.on_store_failure);
+        let policy = spec.on_store_failure.or(self.defaults.on_store_failure);
         Some(Limit::new(params, None, Charge::Admitted, policy))
     }
 
@@ -229,7 +229,7 @@ impl Context<'_> {
         }
         let params = BucketParams { size, ..BucketParams::new(algorithm, rate, period.length()) };
         let charge = spec.charge.unwrap_or(self.defaults.charge);
-        let policy = spec.on_store_failure.unwrap_or(self.defaults.on_store_failure);
+        let policy = spec.on_store_failure.or(self.defaults.on_store_failure);
         Some(Limit { lease: spec.lease, calendar, ..Limit::new(params, Some(period), charge, policy) })
     }
 

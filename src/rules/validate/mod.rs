@@ -22,7 +22,7 @@ use super::matching::{KeyLists, Siblings};
 use super::problem::Report;
 use super::spec::{DEFAULT_SHARD_COUNT, Document, DomainSpec};
 use super::wording::quoted;
-use super::{Charge, Defaults, Domain, LoadError, LoadOptions, Location, RuleSet, read};
+use super::{Defaults, Domain, LoadError, LoadOptions, Location, RuleSet, read};
 
 /// Gathers files or specs into one rule set.
 pub struct Loader<'a> {
@@ -133,7 +133,7 @@ fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Outp
         defaults: Defaults {
             algorithm: algorithm.or(options.defaults.algorithm).unwrap_or_default(),
             charge: charge.unwrap_or_else(|| options.implied_charge()),
-            on_store_failure: policy.or(options.defaults.on_store_failure).unwrap_or_default(),
+            on_store_failure: policy.or(options.defaults.on_store_failure),
         },
         calendar_months: options.calendar_months,
         top: Siblings::default(),
@@ -158,7 +158,6 @@ fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Outp
     let mut top = Siblings::default();
     let mut builder = Builder {
         domain: &mut domain,
-        quota_charge: charge.unwrap_or(if options.charge_refused { Charge::Always } else { Charge::Costs }),
         options,
         check_limits: !documents.iter().any(|document| document.spec.defaults_unreadable),
         output,

@@ -111,7 +111,7 @@ fn for_each_rule(
 
 fn warn_of_second_calls(rule: &Rule, report: &mut Report) {
     for limit in &rule.limits {
-        if let Some((key, effect)) = without_second_call(rule, limit) {
+        if let Some((key, effect)) = without_second_call(limit) {
             let name = quoted(&limit.name.as_deref().map_or_else(|| limit.describe(), str::to_owned));
             let cause =
                 format!("the limit {name} needs Envoy's second call for {key}, and forward auth makes none");
@@ -122,14 +122,14 @@ fn warn_of_second_calls(rule: &Rule, report: &mut Report) {
 }
 
 /// The key that needs a call after the response, and what happens without one.
-fn without_second_call(rule: &Rule, limit: &Limit) -> Option<(&'static str, &'static str)> {
+fn without_second_call(limit: &Limit) -> Option<(&'static str, &'static str)> {
     if limit.params.algorithm == Algorithm::Concurrency {
         Some(("`concurrency`", "each request stays in flight until `hold_timeout`"))
     } else if limit.reserve.is_some() {
         Some(("`reserve`", "the estimate stays charged"))
     } else if limit.adapts() {
         Some(("`adapt`", "those requests report no signal"))
-    } else if limit.charge == Charge::Costs && !rule.quota_mode {
+    } else if limit.charge == Charge::Costs {
         Some(("`charge: costs`", "no real cost is ever charged"))
     } else {
         None

@@ -9,7 +9,7 @@ use crate::rules::matching::{Branch, SetBuilder, Siblings};
 use crate::rules::problem::Report;
 use crate::rules::spec::{DescriptorSpec, MAX_DEPTH, too_deep};
 use crate::rules::wording::quoted;
-use crate::rules::{Charge, Defaults, Domain, Level, LoadOptions, Rule};
+use crate::rules::{Domain, Level, LoadOptions, Rule};
 
 /// The results and caches that all domains of one load share.
 #[derive(Default)]
@@ -23,8 +23,6 @@ pub struct Output {
 
 pub struct Builder<'a> {
     pub domain: &'a mut Domain,
-    /// The default charge of a rule with `quota_mode`.
-    pub quota_charge: Charge,
     pub options: &'a LoadOptions,
     /// False if the domain's defaults could not be read, so that limits cannot be judged.
     pub check_limits: bool,
@@ -69,9 +67,8 @@ impl Builder<'_> {
 
     fn rule(&mut self, spec: &DescriptorSpec, path: &[Arc<Level>]) -> Arc<Rule> {
         let Output { rules, report, calendars, .. } = &mut *self.output;
-        let charge = if spec.quota_mode { self.quota_charge } else { self.domain.defaults.charge };
         let checked = Context {
-            defaults: Defaults { charge, ..self.domain.defaults },
+            defaults: self.domain.defaults,
             calendar_months: self.domain.calendar_months,
             names_in_headers: self.domain.response.is_some(),
             calendars,

@@ -92,7 +92,7 @@ impl ForwardAuth {
 
     pub async fn answer(&self, Route { domain, dialect }: Route, headers: HeaderMap) -> Response {
         let timeout = Some(self.shared.settings.timeout);
-        let mut request = Request { domain, descriptors: Vec::new(), hits: 1, timeout };
+        let mut request = Request { domain, hits: 1, timeout, is_check: true, ..Request::default() };
         match self.descriptors(&request.domain, headers) {
             // There is nothing to limit, and Envoy would make no call.
             Some(descriptors) if descriptors.is_empty() => return answer::admitted(Vec::new()),

@@ -11,7 +11,6 @@ use http::{HeaderMap, HeaderName};
 use tokio::time::Instant;
 use tonic::Status;
 
-use crate::limiter::Request;
 use crate::server::rls::grpc_timeout;
 use crate::telemetry::Metrics;
 
@@ -43,12 +42,6 @@ impl Arrival {
         std::mem::forget(unless_served);
         Ok(left)
     }
-}
-
-/// Whether the call may be a refund, a release or the report of a cost. Envoy does not wait for those, and
-/// they must count however late they are.
-pub fn may_be_report(request: &Request) -> bool {
-    request.descriptors.iter().any(|it| it.refund || it.cost.is_some_and(|cost| cost > 0))
 }
 
 /// hyper checks whether a stream was reset only when its handler is pending, so this is pending once.

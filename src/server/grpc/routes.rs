@@ -17,7 +17,7 @@ use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::server::Grpc;
 use tower::{Service, service_fn};
 
-use super::arrival::{Arrival, may_be_report};
+use super::arrival::Arrival;
 use super::unfinished::{Unfinished, error_response};
 use crate::server::Health;
 use crate::server::body::BodyError;
@@ -84,7 +84,7 @@ impl Routes {
             };
             let this = &*self;
             let serve = |call: tonic::Request<limiter::Request>| async move {
-                let timeout = match may_be_report(call.get_ref()) {
+                let timeout = match call.get_ref().may_settle() {
                     true => arrival.timeout,
                     false => arrival.time_left(&this.metrics).await?,
                 };

@@ -1,23 +1,32 @@
 //! `POST /json`: ShouldRateLimit in proto3 JSON.
 
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
 use super::header_map;
+use crate::limiter::Request;
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::Code as Verdict;
 use crate::response::Header;
 use crate::server::proto_json;
-use crate::server::rls::{Rls, from_message};
+use crate::server::rls::{Rls, flag, from_message};
 
-pub async fn answer(State(rls): State<Rls>, body: Bytes) -> Response {
+pub async fn answer(State(rls): State<Rls>, RawQuery(query): RawQuery, body: Bytes) -> Response {
+    let read = |name: &str| {
+        let mut parameters = url::form_urlencoded::parse(query.as_deref().unwrap_or_default().as_bytes());
+        flag(name, parameters.find(|(key, _)| key == name).as_ref().map(|(_, value)| value.as_bytes()))
+    };
+    let (is_look, is_check) = match read("look").and_then(|is_look| Ok((is_look, read("check")?))) {
+        Ok(flags) => flags,
+        Err(error) => return (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response(),
+    };
     let request = match proto_json::read_request(&body) {
         Ok(request) => request,
         Err(error) => return (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response(),
     };
-    let response = match rls.answer(&from_message(request)).await {
+    let response = match rls.answer(&Request { is_look, is_check, ..from_message(request) }).await {
         Ok(response) => response,
         Err(status) => return (StatusCode::BAD_REQUEST, format!("{}\n", status.message())).into_response(),
     };

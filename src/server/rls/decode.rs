@@ -10,7 +10,7 @@ use crate::rules::{Entry, Period, Unit};
 /// Converts Envoy's message. The caller sets the timeout, which is not part of the message.
 pub fn from_message(message: RateLimitRequest) -> Request {
     let descriptors = message.descriptors.into_iter().map(descriptor).collect();
-    Request { domain: message.domain, descriptors, hits: message.hits_addend, timeout: None }
+    Request { domain: message.domain, descriptors, hits: message.hits_addend, ..Request::default() }
 }
 
 fn descriptor(message: RateLimitDescriptor) -> Descriptor {
@@ -30,6 +30,18 @@ fn descriptor(message: RateLimitDescriptor) -> Descriptor {
         }),
         cost: message.hits_addend,
         refund: message.is_negative_hits,
+    }
+}
+
+/// The value of a call's flag, such as `weir-look`. One that is neither is an error, since the call might otherwise be
+/// charged against its caller's will.
+pub fn flag(name: &str, value: Option<&[u8]>) -> Result<bool, String> {
+    match value {
+        Some(value) if value.eq_ignore_ascii_case(b"true") => Ok(true),
+        Some(value) if !value.eq_ignore_ascii_case(b"false") => {
+            Err(format!("`{name}` must be true or false"))
+        }
+        _ => Ok(false),
     }
 }
 

@@ -83,7 +83,7 @@ fn a_caller_is_told_where_it_stands_then_warned_then_refused() {
     let warned = service.ask(&request("k=v"));
     assert_eq!(warned.headers()[3], "RateLimit-Warning: 90% of the limit of 5 requests per second is used");
 
-    let refused = service.ask(&request("k=v").costing(7));
+    let refused = service.ask(&Request { is_check: true, ..request("k=v").costing(7) });
     assert_eq!(
         refused.headers()[1..],
         [

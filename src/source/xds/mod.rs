@@ -21,7 +21,7 @@ pub use self::settings::XdsSettings;
 use self::stream::{Client, Progress};
 use super::sink::Sink;
 use crate::failure::root_cause;
-use crate::rules::{Charge, LoadError, LoadOptions};
+use crate::rules::{LoadError, LoadOptions};
 
 /// Even a node that may start without rules waits this long for them, so that a rolling restart does
 /// not let a moment's traffic through unchecked.
@@ -38,16 +38,9 @@ pub async fn start(
     let unusable = |cause: String| LoadError::new("xDS", cause);
     settings.server.dialer().map_err(|error| unusable(error.to_string()))?;
     let hangups = signal(SignalKind::hangup()).map_err(|error| unusable(error.to_string()))?;
-    if !options.charge_refused && options.defaults.charge.is_none_or(|charge| charge == Charge::Costs) {
-        tracing::warn!(
-            "rules from xDS default to charge: costs, so that the reported cost of a response always counts. \
-             A refused request consumes nothing, except a hits_addend that is set on a descriptor; \
-             WEIR_DEFAULT_CHARGE=admitted removes that exception"
-        );
-    }
 
     let (progress, mut seen) = watch::channel(Progress::Starting);
-    let options = Arc::new(LoadOptions { from_xds: true, ..options });
+    let options = Arc::new(options);
     tokio::spawn(follow(Client { settings, options, sink, progress }, hangups));
 
     let _ = timeout(FIRST_RULES_TIMEOUT, seen.wait_for(|progress| *progress != Progress::Starting)).await;

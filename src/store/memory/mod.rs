@@ -21,10 +21,11 @@ use self::eviction::{Evictor, Victim};
 pub use self::saver::{SaveError, SaveSettings, Saver};
 use self::shard::Shard;
 pub(super) use self::usage::UsageTable;
-use super::decide::{self, OpenBucket};
-use super::state::State;
-use super::{BucketId, BucketStatus, Transaction};
-use crate::algorithm::Micros;
+use super::check::Form;
+use super::decide::{self, Places};
+use super::open_bucket::{OpenBucket, State};
+use super::{BucketId, BucketStatus, Check, Transaction};
+use crate::algorithm::{Micros, Packed};
 use crate::telemetry::Metrics;
 
 const MAX_SHARDS: usize = 64;
@@ -45,6 +46,14 @@ pub struct MemoryStore {
     metrics: Arc<Metrics>,
 }
 
+/// One of the distinct keys of a transaction.
+struct Key<'a> {
+    id: BucketId,
+    form: Form<'a>,
+    /// The index of its shard.
+    home: usize,
+}
+
 impl MemoryStore {
     pub fn new(capacity: usize, metrics: Arc<Metrics>) -> Self {
         let shards = (capacity / MIN_SHARD_CAPACITY).clamp(1, MAX_SHARDS);
@@ -60,48 +69,52 @@ impl MemoryStore {
     }
 
     pub fn apply(&self, transaction: &Transaction, now: Micros) -> Vec<BucketStatus> {
-        let homes: SmallVec<[usize; 4]> =
-            transaction.checks.iter().map(|check| self.home(&check.bucket)).collect();
+        let checks = transaction.checks;
+        let mut keys = SmallVec::<[Key; 4]>::new();
+        let mut place_of = |id, form| {
+            keys.iter().position(|key| key.id == id).unwrap_or_else(|| {
+                keys.push(Key { id, form, home: self.home(&id) });
+                keys.len() - 1
+            })
+        };
+        let of_checks: SmallVec<[usize; 4]> =
+            checks.iter().map(|check| place_of(check.bucket, Form::Bucket(&check.params))).collect();
+        let companions = checks.iter().filter(|check| check.has_companions()).flat_map(Check::companions);
+        let of_companions = &companions.map(|(id, form)| (id, place_of(id, form))).collect();
+
         // Locking in one order rules out a deadlock.
-        let mut order = homes.clone();
+        let mut order: SmallVec<[usize; 4]> = keys.iter().map(|key| key.home).collect();
         order.sort_unstable();
         order.dedup();
         let mut locked: SmallVec<[_; 4]> = order.iter().map(|home| self.shards[*home].lock()).collect();
-        let lock_of = |check: usize| order.partition_point(|home| *home < homes[check]);
+        let lock_of = |key: &Key| order.partition_point(|home| *home < key.home);
         let weight_before: usize = locked.iter().map(|shard| shard.weight()).sum();
 
-        let checks = transaction.checks;
-        let mut buckets = SmallVec::<[OpenBucket; 4]>::new();
-        let (mut first_mentions, mut bucket_of) =
-            (SmallVec::<[usize; 4]>::new(), SmallVec::<[usize; 4]>::new());
-        for (index, check) in checks.iter().enumerate() {
-            let known = first_mentions.iter().position(|first| checks[*first].bucket == check.bucket);
-            bucket_of.push(known.unwrap_or(buckets.len()));
-            if known.is_none() {
-                first_mentions.push(index);
-                buckets.push(OpenBucket::new(locked[lock_of(index)].open(check, now)));
-            }
-        }
-
+        let mut buckets: SmallVec<[OpenBucket; 4]> = keys
+            .iter()
+            .map(|key| OpenBucket::new(locked[lock_of(key)].open(&key.id, key.form, now)))
+            .collect();
         let metered =
-            (!transaction.meters.is_empty()).then(|| usage::readings(transaction, &buckets, &bucket_of));
-        let statuses = decide::run(transaction, &mut buckets, &bucket_of, None, now).statuses;
+            (!transaction.meters.is_empty()).then(|| usage::readings(transaction, &buckets, &of_checks));
+        let places = Places { of_checks: &of_checks, of_companions };
+        let statuses = decide::run(transaction, &mut buckets, places, None, now).statuses;
         if let Some(readings) = metered {
             self.usage.record_changes(&readings, &buckets);
         }
 
-        for (open, first) in buckets.into_iter().zip(first_mentions) {
+        for (open, key) in buckets.into_iter().zip(&keys) {
+            let shard = &mut locked[lock_of(key)];
             if let (None, Some(check), State::Counter(counter)) =
                 (open.last_change, open.last_refusal, &open.state)
             {
-                locked[lock_of(first)].keep_until_refilled(
-                    &checks[first].bucket,
-                    counter,
-                    &checks[check].params,
-                );
+                shard.keep_until_refilled(&key.id, counter, &checks[check].params);
             }
-            let changed_by = open.last_change.map(|check| &checks[check]);
-            locked[lock_of(first)].close(&checks[first].bucket, open.state, changed_by, now);
+            shard.close(
+                &key.id,
+                open.state,
+                open.last_change.map(|check| checks[check].form_of(key.id)),
+                now,
+            );
         }
         let weight_after: usize = locked.iter().map(|shard| shard.weight()).sum();
         if weight_after != weight_before {
@@ -110,6 +123,21 @@ impl MemoryStore {
             self.make_room(now);
         }
         statuses
+    }
+
+    /// Keeps three numbers until `expires_at`. They share the table's bound and its eviction with the buckets.
+    pub fn put(&self, id: BucketId, numbers: Packed, expires_at: Micros, now: Micros) {
+        let mut shard = self.shards[self.home(&id)].lock();
+        if shard.put(id, numbers, expires_at) {
+            self.weight.fetch_add(1, Relaxed);
+            drop(shard);
+            self.make_room(now);
+        }
+    }
+
+    /// What `put` has kept, and its expiry rounded up to a millisecond.
+    pub fn get(&self, id: &BucketId, now: Micros) -> Option<(Packed, Micros)> {
+        self.shards[self.home(id)].lock().get(id, now)
     }
 
     pub fn forget(&self, bucket: &BucketId) {

@@ -4,9 +4,12 @@ use hashbrown::HashMap;
 
 use super::slot::{Rank, Slot, Slots, UsedShare};
 use super::snapshot::SavedBucket;
-use crate::algorithm::{Algorithm, Bucket, BucketParams, Counter, Micros, Penalty, SECOND, SlidingLog};
-use crate::store::state::State;
-use crate::store::{BucketId, Check};
+use crate::algorithm::{
+    Algorithm, Bucket, BucketParams, Counter, Micros, Packed, Penalty, SECOND, SlidingLog,
+};
+use crate::store::BucketId;
+use crate::store::check::Form;
+use crate::store::open_bucket::State;
 
 /// How many random buckets one sample has.
 const EVICTION_SAMPLE: usize = 16;
@@ -34,8 +37,7 @@ impl Shard {
     }
 
     /// Opens a bucket at `now`. A sliding log or a list of holders is moved out of the shard, so `close` must follow.
-    pub fn open(&mut self, check: &Check, now: Micros) -> State {
-        let Check { bucket: id, params, penalty, .. } = check;
+    pub fn open(&mut self, id: &BucketId, form: Form, now: Micros) -> State {
         let mut stored = [0; 3];
         if let Some(at) = self.slots.position(id) {
             if self.slots[at].has_expired(now) {
@@ -44,9 +46,10 @@ impl Shard {
                 stored = self.slots[at].counter();
             }
         }
-        if let Some(penalty) = penalty {
-            return State::Penalty(Penalty::open(stored, penalty, now));
-        }
+        let params = match form {
+            Form::Bucket(params) => params,
+            Form::Penalty(params) => return State::Penalty(Penalty::open(stored, params, now)),
+        };
         if let Some(counter) = Counter::open(stored, params, now) {
             return State::Counter(counter);
         }
@@ -62,9 +65,13 @@ impl Shard {
         list
     }
 
-    /// Puts back a bucket that `open` gave. `changed_by` is the last check that changed the bucket, if one did.
-    pub fn close(&mut self, id: &BucketId, state: State, changed_by: Option<&Check>, now: Micros) {
-        if let Some(Check { params, penalty: penalty_params, .. }) = changed_by {
+    /// Puts back a bucket that `open` gave. `changed_as` is its form in the last check that changed it, if one did.
+    pub fn close(&mut self, id: &BucketId, state: State, changed_as: Option<Form>, now: Micros) {
+        if let (State::Penalty(penalty), Some(Form::Penalty(params))) = (&state, changed_as) {
+            self.slots.put(
+                Slot::new(*id, penalty.forgotten_at(params), UsedShare::ALL, penalty.pack()).lasting(true),
+            );
+        } else if let Some(Form::Bucket(params)) = changed_as {
             let (counter, fresh_at) = match &state {
                 State::Counter(counter) => match counter.pack() {
                     [_, 0, 0] => ([0; 3], 0),
@@ -72,13 +79,7 @@ impl Shard {
                 },
                 State::Log(log) => ([0, log.used(), 0], log.fresh_at(params)),
                 State::Holders(holders) => ([0, holders.used(), 0], holders.fresh_at()),
-                State::Penalty(penalty) => {
-                    let forgotten_at = penalty_params.map_or(0, |params| penalty.forgotten_at(&params));
-                    return self
-                        .slots
-                        .put(Slot::new(*id, forgotten_at, UsedShare::ALL, penalty.pack()).lasting(true));
-                }
-                State::Remote => return,
+                State::Penalty(_) | State::Remote => return,
             };
             if fresh_at <= now {
                 return self.forget(id);
@@ -103,6 +104,18 @@ impl Shard {
             let (old, share) = (&self.slots[at], UsedShare::new(counter.used(), params));
             self.slots.put(Slot::new(*id, fresh_at, share, old.counter()).lasting(old.is_lasting()));
         }
+    }
+
+    /// Says whether the id is new.
+    pub fn put(&mut self, id: BucketId, numbers: Packed, expires_at: Micros) -> bool {
+        let before = self.slots.len();
+        self.slots.put(Slot::new(id, expires_at, UsedShare::ALL, numbers));
+        self.slots.len() > before
+    }
+
+    pub fn get(&self, id: &BucketId, now: Micros) -> Option<(Packed, Micros)> {
+        let slot = &self.slots[self.slots.position(id)?];
+        Some((slot.counter(), slot.expires() * 1000)).filter(|(_, expires_at)| now < *expires_at)
     }
 
     pub fn forget(&mut self, id: &BucketId) {

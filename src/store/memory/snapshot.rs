@@ -239,7 +239,7 @@ mod tests {
     fn a_penalty_comes_back_whatever_its_limits_window() {
         let limit = check(0, BucketParams::new(Algorithm::FixedWindow, 1, SECOND));
         let params = PenaltyParams { first: 60 * SECOND, factor: FACTOR_ONE, max: HOUR, forget_after: HOUR };
-        let guarded = [limit.guard(params, false), limit];
+        let guarded = [limit.guarded_by(params)];
         let is_free = |store: &MemoryStore, now| store.apply(&transaction(&guarded), now)[0].fits;
         let old = store();
         assert_eq!([is_free(&old, NOW), is_free(&old, NOW)], [true, false]);

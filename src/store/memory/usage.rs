@@ -10,8 +10,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::algorithm::{Counter, Micros, SECOND};
-use crate::store::decide::OpenBucket;
-use crate::store::state::State;
+use crate::store::open_bucket::{OpenBucket, State};
 use crate::store::usage::{Meter, PAGE_SIZE, Period, RecordPage, Series, Wanted, Window, recorded_after};
 use crate::store::{BucketId, Transaction};
 use crate::telemetry::Metrics;

@@ -7,14 +7,15 @@
 //! ```text
 //! the node's time or 0, the earliest deadline, the latest deadline, u16 requests, u16 runs
 //! each run:     u16 last bucket, total cost, u8 algorithm, PARAMS       (only if the group is plain)
-//! each limit:   u8 algorithm, u8 effect, u16 role, u32 share, extra, void at, PARAMS,
-//!               and for a penalty: first length, factor, max, forget after    (only if it is not)
+//! each limit:   u8 algorithm, u8 effect, u16 role, u32 share's factor, u8 guard, u8 reporting, extra, void at, PARAMS,
+//!               and with a guard: first length, factor, max, forget after    (only if it is not)
 //! each request: its deadline
 //! each request: u16 checks, u16 refused, longest wait
 //!   each check: u16 bucket, u16 limit, cost
-//! 16 bytes of holder for each check of `concurrency`
+//! each check:   16 bytes of holder under `concurrency`, and u16 bucket for each of its companions
 //! u16 triples, u16 runs or limits, and u32 each: the positions of the deadlines and the triples
 //!
+//! guard:        0 for none, 1 if the penalty is only read, 2 if it may start
 //! PARAMS:       rate, size, window, u8 bytes of edges, jitter of the expiry, [4 calendar edges]
 //! ```
 //!
@@ -25,7 +26,7 @@ use hashbrown::HashMap;
 
 use super::keys::Keys;
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, Micros, PenaltyParams};
-use crate::store::{BucketId, Check, Effect, Role, Transaction};
+use crate::store::{BucketId, Check, Effect, Role, Tag, Transaction};
 
 pub const SOURCE: &str = concat!(
     include_str!("lua/prelude.lua"),
@@ -42,8 +43,6 @@ pub const SOURCE: &str = concat!(
 /// An estimate of the most bytes that one encoded run or limit takes.
 const LIMIT_BYTES: usize = 96;
 const TRIPLE_BYTES: usize = 12;
-/// What a check of a penalty has in place of an algorithm.
-const PENALTY: u8 = 7;
 
 /// The times that a call tells the script.
 #[derive(Clone, Copy, Default)]
@@ -60,8 +59,15 @@ pub struct Timing<'a> {
 pub struct EncodedCall {
     pub keys: Vec<Bytes>,
     pub argument: Bytes,
-    /// For each check of the group, the index of its bucket. The first bucket is the second key.
-    pub bucket_of: Vec<usize>,
+    pub layout: Layout,
+}
+
+/// Where a group's buckets are among those of its call. The first bucket is the second key.
+#[derive(Default)]
+pub struct Layout {
+    /// For each check of the group, the index of its own bucket.
+    pub of_checks: Vec<usize>,
+    pub of_companions: HashMap<BucketId, usize>,
 }
 
 /// Whether `lua/plain_group.lua` can decide a transaction: it has only enforced costs, each on a counter of its
@@ -71,8 +77,8 @@ pub fn is_plain(transaction: &Transaction) -> bool {
     let checks = transaction.checks;
     let is_plain = |(index, check): (usize, &Check)| {
         matches!(check.params.algorithm, FixedWindow | SlidingWindow | TokenBucket)
-            && (check.effect, check.role, check.extra, check.share)
-                == (Effect::IfAdmitted, Role::Enforced, 0, 0)
+            && (check.effect, check.role, check.extra) == (Effect::IfAdmitted, Role::Enforced, 0)
+            && !check.has_companions()
             && (1..=MAX_AMOUNT).contains(&check.cost)
             && checks[..index].iter().all(|earlier| earlier.bucket != check.bucket)
     };
@@ -83,15 +89,26 @@ pub fn is_plain(transaction: &Transaction) -> bool {
 pub fn encode(names: &Keys, group: &[Transaction], timing: &Timing) -> EncodedCall {
     let Summary { limits, mut buckets, mut bucket_of, mut limit_of, is_plain } = Summary::of(group);
     let (runs, keys);
+    let mut of_companions = HashMap::new();
     if is_plain {
         let order;
         (runs, order) = sort_into_runs(&mut buckets);
         for (bucket, limit) in bucket_of.iter_mut().zip(&mut limit_of) {
             (*bucket, *limit) = (buckets[*bucket].position, buckets[*bucket].run);
         }
-        keys = names.of_call(order.iter().map(|index| buckets[*index].check));
+        keys = names.of_call(order.iter().map(|index| buckets[*index].check).map(|it| (it.tag, &it.bucket)));
     } else {
-        (runs, keys) = (Vec::new(), names.of_call(buckets.iter().map(|bucket| bucket.check)));
+        let mut all: Vec<(Tag, BucketId)> =
+            buckets.iter().map(|it| (it.check.tag, it.check.bucket)).collect();
+        for check in group.iter().flat_map(|transaction| transaction.checks) {
+            for (id, _) in check.companions() {
+                of_companions.entry(id).or_insert_with(|| {
+                    all.push((check.tag, id));
+                    all.len() - 1
+                });
+            }
+        }
+        (runs, keys) = (Vec::new(), names.of_call(all.iter().map(|(tag, id)| (*tag, id))));
     }
 
     let deadlines = (0..group.len()).map(|index| timing.deadlines.get(index).copied().unwrap_or(Micros::MAX));
@@ -119,11 +136,11 @@ pub fn encode(names: &Keys, group: &[Transaction], timing: &Timing) -> EncodedCa
         }
     }
     if !is_plain {
-        let checks = group.iter().flat_map(|transaction| transaction.checks);
-        for check in
-            checks.filter(|check| check.params.algorithm == Algorithm::Concurrency && check.penalty.is_none())
-        {
-            out.put_slice(&check.holder);
+        for check in group.iter().flat_map(|transaction| transaction.checks) {
+            if check.params.algorithm == Algorithm::Concurrency {
+                out.put_slice(&check.holder);
+            }
+            check.companions().for_each(|(id, _)| out.put_u16_le(of_companions[&id] as u16 + 1));
         }
     }
     out.put_u16_le(triples as u16);
@@ -131,7 +148,7 @@ pub fn encode(names: &Keys, group: &[Transaction], timing: &Timing) -> EncodedCa
     for offset in [deadlines_at, triples_at] {
         out.put_u32_le(offset as u32 + 1);
     }
-    EncodedCall { keys, argument: out.into(), bucket_of }
+    EncodedCall { keys, argument: out.into(), layout: Layout { of_checks: bucket_of, of_companions } }
 }
 
 /// The distinct limits and buckets of a group, each in the order of first mention.
@@ -188,12 +205,15 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// Whether two checks differ in no more than their bucket, cost and holder.
+/// Whether two checks differ in no more than their buckets, cost and holder.
 fn has_same_limit(one: &Check, other: &Check) -> bool {
+    let of_companions = |check: &Check| {
+        (check.guard.map(|it| (it.params, it.may_start)), check.share.map(|it| it.factor), check.reporting)
+    };
     one.params == other.params
-        && one.penalty == other.penalty
-        && (one.effect, one.role, one.extra, one.void_at, one.share)
-            == (other.effect, other.role, other.extra, other.void_at, other.share)
+        && (one.effect, one.role, one.extra, one.void_at)
+            == (other.effect, other.role, other.extra, other.void_at)
+        && (!(one.has_companions() || other.has_companions()) || of_companions(one) == of_companions(other))
 }
 
 /// Buckets that are next to each other in the call, and have the same limit and the same total.
@@ -236,18 +256,18 @@ fn put_run(out: &mut Vec<u8>, run: &Run, params: &BucketParams, max_jitter: Micr
 }
 
 fn put_limit(out: &mut Vec<u8>, check: &Check, max_jitter: Micros) {
-    let algorithm = if check.penalty.is_some() { PENALTY } else { check.params.algorithm as u8 };
-    out.put_slice(&[algorithm, check.effect as u8]);
+    out.put_slice(&[check.params.algorithm as u8, check.effect as u8]);
     out.put_u16_le(match check.role {
         Role::Enforced => 0,
         Role::Advisory => 1,
         Role::Quota { rule } => rule + 2,
     });
-    out.put_u32_le(check.share);
+    out.put_u32_le(check.share.map_or(0, |share| share.factor));
+    out.put_slice(&[check.guard.map_or(0, |guard| 1 + u8::from(guard.may_start)), check.reporting as u8]);
     put_number(out, check.extra);
     put_number(out, check.void_at);
     put_params(out, &check.params, max_jitter);
-    if let Some(PenaltyParams { first, factor, max, forget_after }) = check.penalty {
+    if let Some(PenaltyParams { first, factor, max, forget_after }) = check.guard.map(|guard| guard.params) {
         [first, factor, max, forget_after].into_iter().for_each(|number| put_number(out, number));
     }
 }

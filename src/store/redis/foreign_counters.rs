@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::pool::{Pool, Script};
+use super::pool::{Pool, Script, Search};
 use crate::store::{MayHaveRun, NotSent, StoreError};
 
 /// These reads pass no batcher, so this is what bounds them on each thread when Redis is slow.
@@ -26,6 +26,11 @@ impl ForeignCounters {
             "local count = redis.pcall('GET', KEYS[1]) return type(count) == 'string' and count or ''",
         );
         Self { pool, script, permits: Arc::new(Semaphore::new(MAX_READS_IN_FLIGHT)) }
+    }
+
+    /// Looks for a key that matches `pattern`, in the syntax of SCAN, and that `is_wanted` accepts.
+    pub async fn search(&self, pattern: &str, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Search, NotSent> {
+        self.pool.search(pattern, is_wanted).await
     }
 
     /// A key that is missing, or holds anything but a decimal count, reads as zero.

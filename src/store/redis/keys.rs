@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use bytes::Bytes;
 
-use crate::store::{BucketId, Check, Tag};
+use crate::store::{BucketId, Tag};
 
 const TAG_LENGTH: usize = 4;
 const ID_LENGTH: usize = 22;
@@ -27,21 +27,21 @@ impl Keys {
         [&self.start[..], &base64::<TAG_LENGTH>(&tag.code), b"}"].concat()
     }
 
-    /// The keys of a script call: the constant one of the first check's tag, and then each check's bucket.
+    /// The keys of a script call: the constant one of the first bucket's tag, and then each bucket's.
     /// They share one allocation, and a tag is encoded once for all the neighbours that have it.
-    pub fn of_call<'a>(&self, checks: impl ExactSizeIterator<Item = &'a Check>) -> Vec<Bytes> {
-        let mut checks = checks.peekable();
-        let Some(mut tag) = checks.peek().map(|check| check.tag) else { return Vec::new() };
-        let mut tag_key = self.of_tag(tag);
+    pub fn of_call<'a>(&self, buckets: impl ExactSizeIterator<Item = (Tag, &'a BucketId)>) -> Vec<Bytes> {
+        let mut buckets = buckets.peekable();
+        let Some(mut last_tag) = buckets.peek().map(|(tag, _)| *tag) else { return Vec::new() };
+        let mut tag_key = self.of_tag(last_tag);
         let (tag_length, length) = (tag_key.len(), tag_key.len() + ID_LENGTH);
-        let mut names = Vec::with_capacity(checks.len() * length);
-        for check in checks {
-            if check.tag != tag {
-                tag = check.tag;
+        let mut names = Vec::with_capacity(buckets.len() * length);
+        for (tag, bucket) in buckets {
+            if tag != last_tag {
+                last_tag = tag;
                 tag_key = self.of_tag(tag);
             }
             names.extend_from_slice(&tag_key);
-            names.extend_from_slice(&base64::<ID_LENGTH>(&check.bucket.0));
+            names.extend_from_slice(&base64::<ID_LENGTH>(&bucket.0));
         }
         let names = Bytes::from(names);
         let buckets =

@@ -2,7 +2,7 @@
 //! runs the script in `lua/` over a connection from `pool`, and decodes the result with `reply`.
 
 pub(super) mod batcher;
-pub(super) mod codec;
+pub(crate) mod codec;
 pub mod evictions;
 mod foreign_counters;
 mod keys;
@@ -12,10 +12,11 @@ mod script_runner;
 mod usage;
 
 pub use batcher::{Batcher, BatcherSettings};
+pub use foreign_counters::ForeignCounters;
 pub use keys::Keys;
 pub use pool::{
-    Auth, ClockSource, Deployment, Endpoint, Login, Pool, RedisSettings, Script, ServerConfig, TlsFiles,
-    Topology, Unusable,
+    Auth, ClockSource, Deployment, Endpoint, Login, Pool, RedisSettings, Script, Search, ServerConfig,
+    TlsFiles, Topology, Unusable,
 };
 pub use script_runner::ScriptRunner;
 pub use usage::UsageLists;

@@ -8,18 +8,21 @@
 //! ```text
 //! double time                                         (and no more, if every request was late)
 //! u16 damaged keys, u16 long values
-//! each request:    its verdict: `A` for admitted, `R` for refused or `L` for late
+//! each request:    its verdict: `A` for admitted, `R` for refused or `L` for late, in lower case if it is a report
 //! each bucket:     its stored value if that has the short form, else 12 zeros
 //! each long value: u16 bucket, 21 bytes
-//! each check of a list: doubles: amount taken or -1 without room, used, fresh at, has room at
-//!   or of a penalty: doubles: 1 if earned now, -1 if running, else 0; breaches; its end; 0
+//! each check, four doubles for each of these that it has:
+//!   a penalty:     1 if earned now, -1 if running, else 0; breaches; its end; 0
+//!   a list:        amount taken or -1 without room, used, fresh at, has room at
+//!   a share of it: the same
 //! ```
 
 use bytes::Buf;
 
+use super::codec::Layout;
 use crate::algorithm::{Algorithm, BucketParams, Counter, Micros, Packed};
-use crate::store::decide::{self, ListReport, OpenBucket, ScriptVerdict};
-use crate::store::state::State;
+use crate::store::decide::{self, ListReport, Places, ScriptVerdict};
+use crate::store::open_bucket::{OpenBucket, State};
 use crate::store::{BucketStatus, MayHaveRun, Transaction};
 
 const SHORT_FORM: usize = 12;
@@ -38,13 +41,13 @@ pub struct Reply {
     pub statuses: Vec<Option<Vec<BucketStatus>>>,
 }
 
-/// Decodes the reply to `group`. `bucket_of` is that of the encoded call. No reply, whatever its bytes, makes this
+/// Decodes the reply to `group`. `layout` is that of the encoded call. No reply, whatever its bytes, makes this
 /// panic.
-pub fn decode(bytes: &[u8], group: &[Transaction], bucket_of: &[usize]) -> Result<Reply, MayHaveRun> {
-    replay(bytes, group, bucket_of).ok_or(MayHaveRun::UnreadableReply("it does not fit the call"))
+pub fn decode(bytes: &[u8], group: &[Transaction], layout: &Layout) -> Result<Reply, MayHaveRun> {
+    replay(bytes, group, layout).ok_or(MayHaveRun::UnreadableReply("it does not fit the call"))
 }
 
-fn replay(mut bytes: &[u8], group: &[Transaction], mut bucket_of: &[usize]) -> Option<Reply> {
+fn replay(mut bytes: &[u8], group: &[Transaction], layout: &Layout) -> Option<Reply> {
     let time = number(&mut bytes)??;
     if bytes.is_empty() {
         return Some(Reply { time, statuses: vec![None; group.len()], ..Reply::default() });
@@ -52,28 +55,32 @@ fn replay(mut bytes: &[u8], group: &[Transaction], mut bucket_of: &[usize]) -> O
     let damaged_keys = bytes.try_get_u16_le().ok()?;
     let long_values = bytes.try_get_u16_le().ok()?;
     let verdicts = bytes.split_off(..group.len())?;
-    let mut buckets =
-        open_buckets(&mut bytes, &opening_params(group, verdicts, bucket_of)?, long_values, time)?;
+    let mut buckets = open_buckets(&mut bytes, &opening_params(group, verdicts, layout)?, long_values, time)?;
 
     let mut reply = Reply { time, damaged_keys, disagreements: 0, statuses: Vec::with_capacity(group.len()) };
-    let mut reports = Vec::new();
+    let (mut reports, mut bucket_of) = (Vec::new(), &layout.of_checks[..]);
     for (transaction, verdict) in group.iter().zip(verdicts) {
-        let bucket_of = bucket_of.split_off(..transaction.checks.len())?;
-        let admitted = match *verdict {
-            ADMITTED => true,
-            REFUSED => false,
-            LATE => {
+        let of_checks = bucket_of.split_off(..transaction.checks.len())?;
+        let admitted = match verdict.to_ascii_uppercase() {
+            _ if *verdict == LATE => {
                 reply.statuses.push(None);
                 continue;
             }
+            ADMITTED => true,
+            REFUSED => false,
             _ => return None,
         };
         reports.clear();
-        for _ in bucket_of.iter().filter(|bucket| matches!(buckets[**bucket].state, State::Remote)) {
-            reports.push(report(&mut bytes)?);
+        for (check, place) in transaction.checks.iter().zip(of_checks) {
+            let is_list = matches!(buckets[*place].state, State::Remote);
+            let kinds = [check.guard.is_some(), is_list, is_list && check.share.is_some()];
+            for _ in kinds.into_iter().filter(|is_reported| *is_reported) {
+                reports.push(report(&mut bytes)?);
+            }
         }
-        let decided = ScriptVerdict { admitted, reports: &reports };
-        let decision = decide::run(transaction, &mut buckets, bucket_of, Some(decided), time);
+        let decided = ScriptVerdict { admitted, is_report: verdict.is_ascii_lowercase(), reports: &reports };
+        let places = Places { of_checks, of_companions: &layout.of_companions };
+        let decision = decide::run(transaction, &mut buckets, places, Some(decided), time);
         reply.disagreements += u64::from(decision.disagreed);
         reply.statuses.push(Some(decision.statuses));
     }
@@ -81,18 +88,20 @@ fn replay(mut bytes: &[u8], group: &[Transaction], mut bucket_of: &[usize]) -> O
 }
 
 /// For each bucket, the parameters with which the script opened it: those of the first check that was not late.
-/// A penalty has none, since the script reports on it.
+/// Companions other than a share have none, since they are not replayed.
 fn opening_params<'a>(
     group: &[Transaction<'a>],
     verdicts: &[u8],
-    mut bucket_of: &[usize],
+    layout: &Layout,
 ) -> Option<Vec<Option<&'a BucketParams>>> {
-    let mut all_params = vec![None; bucket_of.iter().max()? + 1];
+    let mut bucket_of = &layout.of_checks[..];
+    let mut all_params = vec![None; bucket_of.iter().max()? + 1 + layout.of_companions.len()];
     for (transaction, verdict) in group.iter().zip(verdicts) {
         let buckets = bucket_of.split_off(..transaction.checks.len())?;
         for (check, bucket) in transaction.checks.iter().zip(buckets).filter(|_| *verdict != LATE) {
-            if check.penalty.is_none() {
-                all_params[*bucket].get_or_insert(&check.params);
+            all_params[*bucket].get_or_insert(&check.params);
+            if let Some(share) = &check.share {
+                all_params[layout.of_companions[&share.bucket]].get_or_insert(&check.params);
             }
         }
     }
@@ -162,7 +171,8 @@ mod tests {
         let checks = [per_second("v", Algorithm::FixedWindow, 2)];
         for (verdicts, disagreements) in [("AAR", 0), ("AAA", 1), ("RAA", 1), ("RRA", 2)] {
             let bytes = [&(START as f64).to_le_bytes()[..], &[0; 4], verdicts.as_bytes(), &[0; 12]].concat();
-            let reply = decode(&bytes, &[transaction(&checks); 3], &[0; 3]).unwrap();
+            let layout = Layout { of_checks: vec![0; 3], ..Layout::default() };
+            let reply = decode(&bytes, &[transaction(&checks); 3], &layout).unwrap();
             let verdict =
                 |statuses: &Vec<BucketStatus>| match admits([(checks[0].role, statuses[0].fits)].into_iter())
                 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::batcher::{CallFailure, GroupReply, ScriptCall, TransactionResult, Transport};
-use super::codec::{self, EncodedCall, Timing};
+use super::codec::{self, EncodedCall, Layout, Timing};
 use super::foreign_counters::ForeignCounters;
 use super::keys::Keys;
 use super::pool::{ClockSource, EvalFailure, LateReply, Pool, Script};
@@ -14,7 +14,9 @@ use super::reply;
 use super::usage::{self, UsageLists};
 use crate::algorithm::Micros;
 use crate::clock::{Clock, micros};
-use crate::store::{Check, Effect, MayHaveRun, NotSent, StoreError, Tag, Transaction, admits};
+use crate::store::{
+    BucketId, Check, Effect, MayHaveRun, NotSent, Reporting, StoreError, Tag, Transaction, admits,
+};
 use crate::telemetry::Metrics;
 
 pub struct ScriptRunner {
@@ -55,10 +57,9 @@ impl ScriptRunner {
         self.pool.spans_tags()
     }
 
-    /// Deletes the check's bucket.
-    pub async fn forget(&self, check: &Check, deadline: Instant) -> Result<(), StoreError> {
-        let keys = self.keys.of_call([check].into_iter());
-        let script = Script::new("redis.call('DEL', KEYS[2]) return ''");
+    pub async fn forget(&self, tag: Tag, buckets: &[BucketId], deadline: Instant) -> Result<(), StoreError> {
+        let keys = self.keys.of_call(buckets.iter().map(|bucket| (tag, bucket)));
+        let script = Script::new("redis.call('DEL', unpack(KEYS, 2)) return ''");
         self.pool.eval(&script, keys, Vec::new(), deadline).await.map(drop)
     }
 
@@ -69,15 +70,15 @@ impl ScriptRunner {
             ClockSource::Node => (Some(Clock::default().now()), &[][..]),
         };
         let timing = Timing { now, deadlines, max_jitter: self.max_jitter };
-        let EncodedCall { keys, argument, bucket_of } = codec::encode(&self.keys, call.group, &timing);
-        let (script, arguments) = match usage::encode(call.group, &bucket_of, &timing) {
+        let EncodedCall { keys, argument, layout } = codec::encode(&self.keys, call.group, &timing);
+        let (script, arguments) = match usage::encode(call.group, &layout.of_checks, &timing) {
             None => (&self.script, vec![argument]),
             Some(meters) => (&self.recording_script, vec![argument, meters]),
         };
         match self.pool.eval_keeping_late_reply(script, keys, arguments, call.retry_until).await {
-            Ok(bytes) => Ok(self.reader.read(&bytes, call.group, &bucket_of)?),
+            Ok(bytes) => Ok(self.reader.read(&bytes, call.group, &layout)?),
             Err(EvalFailure { error, late_reply }) => {
-                let read = |late_reply| self.reader.read_later(late_reply, call.group, bucket_of);
+                let read = |late_reply| self.reader.read_later(late_reply, call.group, layout);
                 Err(CallFailure { error, late_reply: late_reply.map(read) })
             }
         }
@@ -92,7 +93,7 @@ impl ScriptRunner {
     ) -> Result<GroupReply, CallFailure> {
         let as_read = |check: &Check| match check.effect {
             Effect::Refund => Check { cost: 0, ..*check },
-            _ => Check { effect: Effect::IfAdmitted, ..*check },
+            _ => Check { effect: Effect::IfAdmitted, reporting: Reporting::None, ..*check },
         };
         let reads = Vec::from_iter(call.group.iter().map(|it| Vec::from_iter(it.checks.iter().map(as_read))));
         let group = Vec::from_iter(call.group.iter().zip(&reads).map(|(original, checks)| Transaction {
@@ -144,13 +145,8 @@ struct ReplyReader {
 }
 
 impl ReplyReader {
-    fn read(
-        &self,
-        bytes: &[u8],
-        group: &[Transaction],
-        bucket_of: &[usize],
-    ) -> Result<GroupReply, MayHaveRun> {
-        let reply = reply::decode(bytes, group, bucket_of)?;
+    fn read(&self, bytes: &[u8], group: &[Transaction], layout: &Layout) -> Result<GroupReply, MayHaveRun> {
+        let reply = reply::decode(bytes, group, layout)?;
         self.metrics.damaged_keys.add(reply.damaged_keys.into());
         if reply.disagreements > 0 && self.metrics.replay_disagreements.get() == 0 {
             tracing::error!(
@@ -174,7 +170,7 @@ impl ReplyReader {
         &self,
         late_reply: LateReply,
         group: &[Transaction],
-        bucket_of: Vec<usize>,
+        layout: Layout,
     ) -> futures_util::future::BoxFuture<'static, Option<GroupReply>> {
         let reader = self.clone();
         let copies = Vec::from_iter(group.iter().map(|it| (it.checks.to_vec(), it.refused, it.max_wait)));
@@ -186,7 +182,7 @@ impl ReplyReader {
                 max_wait,
                 meters: &[],
             });
-            reader.read(&bytes, &Vec::from_iter(group), &bucket_of).ok()
+            reader.read(&bytes, &Vec::from_iter(group), &layout).ok()
         })
     }
 }

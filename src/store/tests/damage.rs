@@ -75,7 +75,7 @@ fn no_stored_value_fails_a_call_or_touches_another_bucket() {
         store.servers[0].call(&["FLUSHALL"]);
         store.set_time(0);
         let damaged = requests[0][0];
-        command.insert(1, Keys::new("").of_call([&damaged].into_iter())[1].to_vec());
+        command.insert(1, Keys::new("").of_call([(damaged.tag, &damaged.bucket)].into_iter())[1].to_vec());
         store.servers[0].call(&command);
 
         let sound = [check("sound", BucketParams::new(Algorithm::FixedWindow, 5, DAY))];

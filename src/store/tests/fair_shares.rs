@@ -10,12 +10,12 @@ use super::model::Model;
 use super::properties::{Amount, assert_like_model, cost, for_all, pause};
 use super::subject::{DAY, START, Subject, check, transaction};
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, SECOND};
-use crate::store::{Check, Effect, Role};
+use crate::store::{Check, Effect, Role, Share};
 
-/// The two checks of one client's request to the pool that `pool` names.
-fn pair(case: &str, pool: Check, client: u8, share: u32) -> [Check; 2] {
-    let own = check(&format!("{case}/{client}"), pool.params).bucket;
-    [pool, Check { bucket: own, share, ..pool }]
+/// One client's request to the pool that `pool` names.
+fn of_client(case: &str, pool: Check, client: u8, factor: u32) -> Check {
+    let bucket = check(&format!("{case}/{client}"), pool.params).bucket;
+    Check { share: Some(Share { bucket, factor }), ..pool }
 }
 
 #[test]
@@ -25,8 +25,9 @@ fn a_client_stops_short_of_the_pool_and_leaves_the_rest_to_others() {
             let pool = check("pool", BucketParams::new(algorithm, 100, SECOND));
             let mut holders = 0..=u8::MAX;
             let mut admitted = |client: u8, attempts: usize| {
-                let pairs = holders.by_ref().take(attempts).map(|id| pair("", pool.held_by(id), client, 256));
-                pairs.filter(|checks| store.apply(checks).iter().all(|status| status.fits)).count()
+                let checks =
+                    holders.by_ref().take(attempts).map(|id| of_client("", pool.held_by(id), client, 256));
+                checks.filter(|check| store.one(*check).fits).count()
             };
             // With 92 in use, a request leaves 7 free and 256 * 7 * 7 / 100 is 125. With 93, it is 92.
             assert_eq!(admitted(1, 120), 93, "{algorithm}");
@@ -56,14 +57,14 @@ fn mention() -> impl Strategy<Value = Mention> {
     )
 }
 
-fn checks(case: &str, params: BucketParams, mention: &Mention) -> [Check; 2] {
+fn check_of(case: &str, params: BucketParams, mention: &Mention) -> Check {
     let pool = check(case, params).acting_as(mention.role).held_by(mention.holder);
     let pool = match (params.algorithm, mention.effect) {
         (Algorithm::Concurrency, Effect::Debt | Effect::Refund) => pool.with(Effect::Refund),
         (Algorithm::Concurrency, _) => pool.costing(mention.cost.of(1).min(1)),
         (_, effect) => pool.costing(mention.cost.of(params.size / 3)).with(effect),
     };
-    pair(case, pool, mention.client, mention.share)
+    of_client(case, pool, mention.client, mention.share)
 }
 
 #[test]
@@ -81,7 +82,7 @@ fn both_stores_agree_with_the_model_on_fair_shares() {
             time += pause.of(params.window) / 4;
             stores.iter_mut().for_each(|store| store.set_time(time));
             let of_request = |request: &Vec<Mention>| -> Vec<Check> {
-                request.iter().flat_map(|mention| checks(case, params, mention)).collect()
+                request.iter().map(|mention| check_of(case, params, mention)).collect()
             };
             let requests: Vec<_> = requests.iter().map(of_request).collect();
             let group: Vec<_> = requests.iter().map(|checks| transaction(checks)).collect();

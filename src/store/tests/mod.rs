@@ -8,6 +8,7 @@ mod penalties;
 mod plain_groups;
 mod properties;
 mod refunds_of_charges;
+mod reported_costs;
 mod script;
 pub mod subject;
 mod suite;

@@ -8,7 +8,8 @@ use num_rational::Ratio;
 use crate::algorithm::{
     Algorithm, BucketParams, HORIZON, HolderId, MAX_ENTRIES_REWRITTEN, Micros, PenaltyParams,
 };
-use crate::store::{BucketId, BucketStatus, Check, Effect, Role, Transaction};
+use crate::store::status::ShareStatus;
+use crate::store::{BucketId, BucketStatus, Check, Effect, PenaltyStatus, Role, Transaction};
 
 type Fraction = Ratio<i128>;
 
@@ -227,7 +228,7 @@ impl Penalties {
         self.0.last().map_or(0, |(_, end)| *end)
     }
 
-    fn settle(&mut self, params: &PenaltyParams, is_breach: bool, now: Micros) -> BucketStatus {
+    fn settle(&mut self, params: &PenaltyParams, is_breach: bool, now: Micros) -> PenaltyStatus {
         if now >= self.end() + params.forget_after {
             self.0.clear();
         }
@@ -238,7 +239,7 @@ impl Penalties {
             let length = grown.map_or(params.first, |grown| grown.min(whole(params.max)).to_integer() as u64);
             self.0.push((now, now + length));
         }
-        BucketStatus::of_penalty(now, self.end(), self.0.len() as u64, is_earned)
+        PenaltyStatus { until: self.end(), breaches: self.0.len() as u64, is_earned }
     }
 }
 
@@ -255,107 +256,132 @@ impl Model {
         let checks = transaction.checks;
         let mut views = HashMap::new();
         for check in checks {
-            self.buckets.retain(|id, (_, expires)| *id != check.bucket || now / 1000 <= *expires);
-            let state = self.buckets.get(&check.bucket).map(|(state, _)| state.clone());
-            views.insert(check.bucket, View::new(state, check.params, now));
+            for bucket in buckets_of(check) {
+                self.buckets.retain(|id, (_, expires)| *id != bucket || now / 1000 <= *expires);
+                let state = self.buckets.get(&bucket).map(|(state, _)| state.clone());
+                views.insert(bucket, View::new(state, check.params, now));
+            }
         }
-        let mut fits = judge(transaction, views.clone());
-        for (check, fits) in checks.iter().zip(&mut fits).filter(|(check, _)| check.penalty.is_some()) {
-            *fits = now >= self.penalties.entry(check.bucket).or_default().end();
-        }
-        let is_breach = |index: usize| fits.get(index + 1) == Some(&false);
+        let rooms = judge(transaction, views.clone());
+        let mut is_free = |check: &Check| {
+            check.guard.is_none_or(|it| now >= self.penalties.entry(it.bucket).or_default().end())
+        };
+        let fits =
+            Vec::from_iter(checks.iter().zip(&rooms).map(|(check, has_room)| is_free(check) && *has_room));
         let passes = |role: Role| checks.iter().zip(&fits).all(|(check, fits)| check.role != role || *fits);
         let mut quotas = checks.iter().filter(|check| matches!(check.role, Role::Quota { .. })).peekable();
         let admitted =
             passes(Role::Enforced) && (quotas.peek().is_none() || quotas.any(|check| passes(check.role)));
 
-        let mut statuses = Vec::<BucketStatus>::new();
-        for (index, (check, fits)) in checks.iter().zip(fits.iter().copied()).enumerate() {
-            if let Some(params) = &check.penalty {
-                statuses.push(self.penalties.get_mut(&check.bucket).unwrap().settle(
-                    params,
-                    is_breach(index),
-                    now,
-                ));
-                continue;
-            }
-            let is_locked_out = index > 0 && checks[index - 1].penalty.is_some() && !statuses[index - 1].fits;
-            let view = views.get_mut(&check.bucket).unwrap();
-            let turn = view.turn();
-            let applies = check.cost > 0 && (check.effect != Effect::IfAdmitted || (admitted && fits));
-            let applies = applies && now < check.void_at && (!is_locked_out || check.effect == Effect::Debt);
-            let change = applies.then(|| view.apply(check)).flatten();
-            match (change, view.fresh_in()) {
-                // A refusal keeps a token or leaky bucket for as long as its present rate takes to refill it.
-                (None, time @ 1..) if !fits && check.params.algorithm.has_burst() => {
-                    self.buckets.get_mut(&check.bucket).unwrap().1 = (now + time).div_ceil(1000);
-                }
-                (None, _) => {}
-                (Some(_), 0) => drop(self.buckets.remove(&check.bucket)),
-                (Some(_), time) => {
-                    drop(self.buckets.insert(check.bucket, (view.state.clone(), (now + time).div_ceil(1000))))
-                }
-            }
-            let taken = change.filter(|_| fits).unwrap_or(0);
-            let is_first = checks[..index].iter().all(|earlier| earlier.bucket != check.bucket);
-            let can_retry = !fits && is_first && check.cost.max(1) <= check.params.size;
-            let fresh_in = match view.state {
-                State::Windows { end, .. } if check.params.algorithm == Algorithm::FixedWindow => end - now,
-                _ => view.fresh_in(),
+        let mut statuses = Vec::new();
+        for (index, (check, has_room)) in checks.iter().zip(rooms).enumerate() {
+            let penalty = check
+                .guard
+                .map(|it| self.penalties.get_mut(&it.bucket).unwrap().settle(&it.params, !has_room, now));
+            let lock_out = penalty.map_or(0, |penalty| penalty.until.saturating_sub(now));
+            let applies = check.cost > 0 && (check.effect != Effect::IfAdmitted || (admitted && has_room));
+            let applies = applies && now < check.void_at && (lock_out == 0 || check.effect == Effect::Debt);
+            let mut settle = |bucket| {
+                self.settle(transaction, index, bucket, views.get_mut(&bucket).unwrap(), has_room, applies)
             };
-            statuses.push(BucketStatus {
-                time: now,
-                fits,
-                earned_penalty: false,
-                taken,
-                used: view.used(),
-                size: check.params.size,
-                fresh_in,
-                more_in: match check.params.algorithm {
-                    Algorithm::FixedWindow | Algorithm::Concurrency => fresh_in,
-                    _ if !fits || view.used() == 0 => fresh_in,
-                    _ => view.until(|later| later.used() < view.used()),
-                },
-                retry_in: can_retry.then(|| {
-                    let is_own_rate = check.share > 0 && check.params.algorithm != Algorithm::Concurrency;
-                    let own = view.used().saturating_sub(if is_own_rate { check.cost } else { 0 });
-                    view.until(|later| later.fits(check.cost, transaction.max_wait) && later.used() <= own)
-                }),
-                delay: if taken > 0 { turn } else { 0 },
-            });
+            let mut status = BucketStatus { penalty, ..settle(check.bucket) };
+            status.share = check
+                .share
+                .map(|share| settle(share.bucket))
+                .map(|it| ShareStatus { used: it.used, retry_in: it.retry_in });
+            if lock_out > 0 {
+                let retry_in =
+                    if has_room { Some(lock_out) } else { status.retry_in.map(|wait| wait.max(lock_out)) };
+                status = BucketStatus { fits: false, retry_in, delay: 0, ..status };
+            }
+            statuses.push(status);
         }
         statuses
     }
-}
 
-/// Plays the request through on copies, with whole costs.
-fn judge(transaction: &Transaction, mut copies: HashMap<BucketId, View>) -> Vec<bool> {
-    let mut answers = Vec::new();
-    // A pool's check and the client's after it are judged as one.
-    for together in transaction.checks.chunk_by(|_, next| next.share > 0) {
-        let is_in =
-            |check: &Check| check.effect == Effect::Refund || copies[&check.bucket].has(&check.holder);
-        let has_room = |check: &Check| copies[&check.bucket].fits(check.cost, transaction.max_wait);
-        let mut fits: Vec<bool> = together.iter().map(|check| is_in(check) || has_room(check)).collect();
-        if let [pool, own] = together
-            && !is_in(own)
-        {
-            let size = whole(pool.params.size);
-            let free = size - whole(copies[&pool.bucket].used()) - whole(pool.cost.max(1));
-            let own_used = whole(copies[&own.bucket].used());
-            if !(fits[1] && has_room(pool) && own_used * size <= whole(own.share.into()) * free * free) {
-                fits.fill(false);
+    /// The status of one of the buckets of check `index`, after it is applied if it `applies`.
+    fn settle(
+        &mut self,
+        transaction: &Transaction,
+        index: usize,
+        bucket: BucketId,
+        view: &mut View,
+        fits: bool,
+        applies: bool,
+    ) -> BucketStatus {
+        let (check, now, turn) = (&transaction.checks[index], view.now, view.turn());
+        let change = applies.then(|| view.apply(check)).flatten();
+        match (change, view.fresh_in()) {
+            // A refusal keeps a token or leaky bucket for as long as its present rate takes to refill it.
+            (None, time @ 1..) if !fits && check.params.algorithm.has_burst() => {
+                self.buckets.get_mut(&bucket).unwrap().1 = (now + time).div_ceil(1000);
+            }
+            (None, _) => {}
+            (Some(_), 0) => drop(self.buckets.remove(&bucket)),
+            (Some(_), time) => {
+                drop(self.buckets.insert(bucket, (view.state.clone(), (now + time).div_ceil(1000))))
             }
         }
-        for (check, fits) in together.iter().zip(&fits).filter(|(check, _)| check.cost > 0) {
-            let copy = copies.get_mut(&check.bucket).unwrap();
+        let taken = change.filter(|_| fits).unwrap_or(0);
+        let is_first =
+            transaction.checks[..index].iter().flat_map(buckets_of).all(|earlier| earlier != bucket);
+        let can_retry = !fits && is_first && check.cost.max(1) <= check.params.size;
+        let fresh_in = match view.state {
+            State::Windows { end, .. } if check.params.algorithm == Algorithm::FixedWindow => end - now,
+            _ => view.fresh_in(),
+        };
+        BucketStatus {
+            time: now,
+            fits,
+            taken,
+            used: view.used(),
+            size: check.params.size,
+            fresh_in,
+            more_in: match check.params.algorithm {
+                Algorithm::FixedWindow | Algorithm::Concurrency => fresh_in,
+                _ if !fits || view.used() == 0 => fresh_in,
+                _ => view.until(|later| later.used() < view.used()),
+            },
+            retry_in: can_retry.then(|| {
+                let is_own_rate = bucket != check.bucket && check.params.algorithm != Algorithm::Concurrency;
+                let own = view.used().saturating_sub(if is_own_rate { check.cost } else { 0 });
+                view.until(|later| later.fits(check.cost, transaction.max_wait) && later.used() <= own)
+            }),
+            delay: if taken > 0 { turn } else { 0 },
+            ..BucketStatus::default()
+        }
+    }
+}
+
+/// The check's own bucket, and its share's.
+fn buckets_of(check: &Check) -> Vec<BucketId> {
+    [check.bucket].into_iter().chain(check.share.map(|share| share.bucket)).collect()
+}
+
+/// Plays the request through on copies, with whole costs, and says which checks have room.
+fn judge(transaction: &Transaction, mut copies: HashMap<BucketId, View>) -> Vec<bool> {
+    let mut answers = Vec::new();
+    for check in transaction.checks {
+        let is_in = |bucket| check.effect == Effect::Refund || copies[&bucket].has(&check.holder);
+        let has_room = |bucket| copies[&bucket].fits(check.cost, transaction.max_wait);
+        let mut fits = is_in(check.bucket) || has_room(check.bucket);
+        if let Some(own) = check.share.filter(|own| !is_in(own.bucket)) {
+            let size = whole(check.params.size);
+            let free = size - whole(copies[&check.bucket].used()) - whole(check.cost.max(1));
+            let own_used = whole(copies[&own.bucket].used());
+            fits = has_room(own.bucket)
+                && has_room(check.bucket)
+                && own_used * size <= whole(own.factor.into()) * free * free;
+        }
+        for bucket in buckets_of(check).iter().filter(|_| check.cost > 0) {
+            let copy = copies.get_mut(bucket).unwrap();
             if check.effect == Effect::Refund {
                 copy.refund(check.cost, check.holder);
-            } else if !copy.has(&check.holder) && (*fits || check.effect != Effect::IfAdmitted) {
+            } else if !copy.has(&check.holder) && (fits || check.effect != Effect::IfAdmitted) {
                 copy.add(check.cost, check.holder);
             }
         }
-        answers.extend(fits);
+        answers.push(fits);
     }
     answers
 }

@@ -27,17 +27,21 @@ const DOUBLING: PenaltyParams = PenaltyParams {
 fn a_penalty_grows_to_its_maximum_and_is_forgotten_on_time() {
     for mut store in [Subject::embedded(), Subject::redis(), Subject::proxy()] {
         let limit = per_second("a", Algorithm::SlidingLog, 1);
-        let guarded = [limit.guard(DOUBLING, false), limit];
+        let guarded = limit.guarded_by(DOUBLING);
         let mut breach_at = |seconds: u64, late_by: u64| {
             store.set_time(seconds * SECOND + late_by);
-            assert!(store.apply(&guarded).iter().all(|status| status.fits), "at {seconds} s");
-            let penalty = store.apply(&guarded)[0];
-            assert!(penalty.earned_penalty);
+            assert!(store.one(guarded).fits, "at {seconds} s");
+            let refusal = store.one(guarded);
+            let penalty = refusal.running_penalty().unwrap();
+            assert!(penalty.is_earned);
 
-            store.set_time(seconds * SECOND + late_by + penalty.fresh_in - 1);
-            let during = store.apply(&guarded);
-            assert_eq!((during[0].retry_in, during[0].earned_penalty, during[1].used), (Some(1), false, 0));
-            (penalty.fresh_in / SECOND, penalty.used)
+            store.set_time(penalty.until - START - 1);
+            let during = store.one(guarded);
+            assert_eq!(
+                (during.retry_in, during.penalty.unwrap().is_earned, during.used),
+                (Some(1), false, 0)
+            );
+            ((penalty.until - refusal.time) / SECOND, penalty.breaches)
         };
         assert_eq!(breach_at(0, 0), (10, 1));
         assert_eq!(breach_at(10, 0), (20, 2));
@@ -52,7 +56,7 @@ fn another_limits_refusal_earns_no_penalty() {
     for store in [Subject::embedded(), Subject::redis()] {
         let limit = per_second("a", Algorithm::FixedWindow, 1);
         let closed = per_second("b", Algorithm::FixedWindow, 0);
-        assert!(store.apply(&[limit.guard(DOUBLING, false), limit, closed])[0].fits);
+        assert!(store.apply(&[limit.guarded_by(DOUBLING), closed])[0].fits);
         assert_eq!(store.bucket_keys().len(), 0);
     }
 }
@@ -61,7 +65,7 @@ fn another_limits_refusal_earns_no_penalty() {
 fn the_stored_form_is_pinned_and_expires_when_it_is_forgotten() {
     let store = Subject::redis();
     let closed = per_second("a", Algorithm::FixedWindow, 0);
-    store.apply(&[closed.guard(DOUBLING, false), closed]);
+    store.apply(&[closed.guarded_by(DOUBLING)]);
     let key = String::from_utf8(store.bucket_keys().remove(0)).unwrap();
     assert_eq!(key, "w1{DCRz}zU5tRCxIZXL0E6SJi77gSw");
     let read = "return table.concat({struct.unpack('>I7I7I7', redis.call('GET', KEYS[1]))}, ' ', 2, 3)";
@@ -77,11 +81,11 @@ async fn a_full_redis_refuses_without_a_penalty() {
         ScriptRunner::new(connect(&redis.address()).await, Keys::new(""), Duration::ZERO, Arc::default());
     redis.call(&["CONFIG", "SET", "maxmemory", "1"]);
     let closed = per_second("a", Algorithm::FixedWindow, 0);
-    let checks = [closed.guard(DOUBLING, false), closed];
+    let checks = [closed.guarded_by(DOUBLING)];
     let batcher = batcher(runner, 10);
     let statuses = batcher.submit(None, &transaction(&checks), Instant::now() + PATIENCE).await;
-    let fits: Vec<_> = statuses.map_err(|failure| failure.error).unwrap().iter().map(|it| it.fits).collect();
-    assert_eq!(fits, [true, false]);
+    let status = statuses.map_err(|failure| failure.error).unwrap()[0];
+    assert_eq!((status.running_penalty(), status.fits), (None, false));
 }
 
 #[test]
@@ -94,24 +98,28 @@ fn both_stores_agree_with_the_model() {
         let of_window = |percent: u64| (all_params[0].window / 100 * percent).min(MAX_WINDOW);
         let (first, forget_after) = (of_window(first), of_window(forget_after));
         let params = PenaltyParams { first, factor, max: (first * times).min(MAX_WINDOW), forget_after };
-        let with_guard = |check: &Check| {
-            let guard = (check.effect != Effect::Refund).then(|| check.guard(params, false));
-            guard.into_iter().chain([*check])
-        };
+        let with_guard =
+            |check: &Check| if check.effect == Effect::Refund { *check } else { check.guarded_by(params) };
 
         let (mut model, mut time) = (Model::default(), 0);
         for (pause, requests) in steps {
             time = (time + pause.of(all_params[0].window)).min(LATEST);
             stores.iter_mut().for_each(|store| store.set_time(time));
             let requests: Vec<Vec<Check>> = (requests.iter())
-                .map(|mentions| checks(case, &all_params, mentions).iter().flat_map(with_guard).collect())
+                .map(|mentions| checks(case, &all_params, mentions).iter().map(with_guard).collect())
                 .collect();
             let group: Vec<_> = requests.iter().map(|checks| transaction(checks)).collect();
             let statuses = stores[0].group(&group);
             assert_eq!(stores[1].group(&group), statuses, "Redis and the embedded store differ");
             for (transaction, statuses) in group.iter().zip(statuses) {
                 assert_like_model(transaction, &statuses, &model.apply(transaction, START + time));
-                earned.set(earned.get() + statuses.iter().filter(|status| status.earned_penalty).count());
+                earned.set(
+                    earned.get()
+                        + statuses
+                            .iter()
+                            .filter(|status| status.penalty.is_some_and(|it| it.is_earned))
+                            .count(),
+                );
             }
         }
     });

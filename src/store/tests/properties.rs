@@ -173,11 +173,19 @@ fn both_stores_agree_with_the_model() {
 pub fn assert_like_model(transaction: &Transaction, statuses: &[BucketStatus], expected: &[BucketStatus]) {
     for (index, (status, expected)) in statuses.iter().zip(expected).enumerate() {
         let earlier = &transaction.checks[..index];
-        let is_first = earlier.iter().all(|check| check.bucket != transaction.checks[index].bucket);
         // Past the horizon a wait is only known to be long.
-        let comparable = is_first && expected.fresh_in < HORIZON;
-        let retry_in = if comparable { status.retry_in } else { expected.retry_in };
-        assert_eq!(BucketStatus { retry_in, ..*status }, *expected, "check {index} of {transaction:?}");
+        let is_comparable =
+            |bucket| !earlier.iter().any(|check| check.counts_in(bucket)) && expected.fresh_in < HORIZON;
+        let (check, mut status) = (&transaction.checks[index], *status);
+        if !is_comparable(check.bucket) {
+            status.retry_in = expected.retry_in;
+        }
+        if let (Some(share), Some(own), Some(expected)) = (check.share, &mut status.share, expected.share)
+            && !is_comparable(share.bucket)
+        {
+            own.retry_in = expected.retry_in;
+        }
+        assert_eq!(status, *expected, "check {index} of {transaction:?}");
     }
 }
 

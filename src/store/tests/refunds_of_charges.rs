@@ -16,7 +16,7 @@ fn a_log_takes_back_the_charges_own_entry() {
         let first = store.one(log.costing(10));
         store.set_time(500 * MS);
         store.one(log.costing(7));
-        assert_eq!(store.one(log.give_back(10, &first)).used, 7);
+        assert_eq!(store.one(first.give_back(&log, 10)).used, 7);
         store.set_time(1499 * MS);
         assert_eq!(store.used(log), 7);
     }
@@ -32,7 +32,7 @@ fn a_charge_too_far_back_in_a_log_takes_the_oldest_units() {
         store.set_time(200 * MS);
         let later = MAX_ENTRIES_REWRITTEN as u64;
         (0..later).for_each(|_| assert!(store.one(log).fits));
-        assert_eq!(store.one(log.give_back(5, &charge)).used, 5 + later);
+        assert_eq!(store.one(charge.give_back(&log, 5)).used, 5 + later);
         store.set_time(1099 * MS);
         assert_eq!(store.used(log), 5 + later);
     }
@@ -45,7 +45,7 @@ fn a_token_bucket_does_not_get_back_what_has_refilled() {
         let charge = store.one(bucket.costing(40));
         store.set_time(300 * MS);
         store.one(bucket.costing(50));
-        assert_eq!(store.one(bucket.give_back(40, &charge)).used, 50);
+        assert_eq!(store.one(charge.give_back(&bucket, 40)).used, 50);
     }
 }
 
@@ -106,7 +106,7 @@ fn in_no_order_of_checks_reports_and_window_ends_does_a_bucket_get_back_more_tha
                     let open = reservations.iter_mut().filter(|it| it.is_open).take(which + 1).last();
                     let Some(reservation) = open else { continue };
                     let real = reservation.cost / 100 * percent + reservation.cost % 100 * percent / 100;
-                    let void_at = bucket.reserved_until(&reservation.status);
+                    let void_at = reservation.status.time + reservation.status.refundable_for(&bucket);
                     let refund = bucket.refund_until(reservation.cost - real, void_at);
                     (reservation.cost, reservation.is_open) = (real, false);
                     refunds.set(refunds.get() + usize::from(START + time < void_at));

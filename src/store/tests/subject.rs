@@ -6,13 +6,13 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 use tokio::time::Instant;
 
-use crate::algorithm::{Algorithm, BucketParams, Micros, SECOND};
+use crate::algorithm::{Algorithm, BucketParams, Micros, PenaltyParams, SECOND};
 use crate::clock::Clock;
 use crate::settings::{self, Reader};
 use crate::store::redis::batcher::{ScriptCall, TransactionResult, Transport};
 use crate::store::redis::{Batcher, BatcherSettings, Deployment, Keys, Pool, Script, ScriptRunner, codec};
 use crate::store::{
-    BucketStatus, Check, Effect, Identity, MemoryStore, Role, Store, StoreError, Tag, Transaction,
+    BucketStatus, Check, Effect, Guard, Identity, MemoryStore, Role, Store, StoreError, Tag, Transaction,
 };
 use crate::telemetry::Metrics;
 use crate::testing::redis::{Connection, Redis};
@@ -200,6 +200,10 @@ impl Check {
 
     pub fn acting_as(self, role: Role) -> Self {
         Self { role, ..self }
+    }
+
+    pub fn guarded_by(self, params: PenaltyParams) -> Self {
+        Self { guard: Some(Guard::new(self.bucket, params, false)), ..self }
     }
 
     pub fn held_by(self, holder: u8) -> Self {

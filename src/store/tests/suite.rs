@@ -118,7 +118,7 @@ fn a_refund_never_goes_beyond_fresh(store: &mut Subject) {
 
 fn a_late_give_back_is_void(store: &mut Subject) {
     let bucket = per_second("late", FixedWindow, 5);
-    let give_back = bucket.give_back(1, &store.one(bucket.costing(2)));
+    let give_back = store.one(bucket.costing(2)).give_back(&bucket, 1);
     store.set_time(SECOND - 1);
     assert_eq!(store.one(give_back).used, 1);
     store.set_time(SECOND);

@@ -117,5 +117,4 @@ fn works_in_envoy_gateways_environment() {
     let http = format!("127.0.0.1:{}", weir.port("PORT"));
     gateway
         .exercise(&Listeners { grpc: weir.grpc_address(), http, metrics }, ([127, 0, 0, 1], xds_port).into());
-    weir.process.wait_for_log("rules from xDS default to charge: costs");
 }

@@ -38,12 +38,12 @@ fn without_unit() -> RateLimitConfig {
     rules(RateLimitUnit::Unknown, 1)
 }
 
-fn free_address() -> SocketAddr {
+pub fn free_address() -> SocketAddr {
     ([127, 0, 0, 1], free_port()).into()
 }
 
 /// It is quick to try again.
-fn client_of(address: SocketAddr) -> Setup {
+pub fn client_of(address: SocketAddr) -> Setup {
     Weir::setup()
         .env("CONFIG_TYPE", "GRPC_XDS_SOTW")
         .env("CONFIG_GRPC_XDS_SERVER_URL", address)
@@ -129,10 +129,11 @@ fn a_reported_cost_that_does_not_fit_still_uses_up_the_budget() {
     for (charge, left) in [("", 0), ("admitted", 10)] {
         let (_server, setup) = serving(daily(10));
         let weir = setup.env("WEIR_DEFAULT_CHARGE", charge).start();
-        let cost = grpc::RateLimitDescriptor { hits_addend: Some(15), ..descriptor(USER) };
-        weir.client().send(request_of(DOMAIN, [cost])).unwrap();
+        for cost in [0, 15] {
+            let descriptor = grpc::RateLimitDescriptor { hits_addend: Some(cost), ..descriptor(USER) };
+            weir.client().send(request_of(DOMAIN, [descriptor])).unwrap();
+        }
         assert_eq!(weir.client().remaining(DOMAIN, USER), left);
-        assert_eq!(weir.process.log().contains("default to charge: costs"), charge.is_empty());
     }
 }
 

@@ -34,7 +34,7 @@ pub struct OwnedTransaction {
     max_wait: Micros,
     meters: Option<Box<[Arc<Meter>]>>,
     /// An estimate of the transaction's cost to Redis. A check on a counter weighs one, and a check on a list
-    /// `LIST_WEIGHT`. A meter weighs as much as a counter.
+    /// `LIST_WEIGHT`, for each of its keys. A meter weighs as much as a counter.
     pub weight: usize,
     pub is_plain: bool,
 }
@@ -64,9 +64,12 @@ enum CallerState {
 impl OwnedTransaction {
     fn new(tag: Option<Tag>, transaction: &Transaction) -> Self {
         let &Transaction { checks, refused, max_wait, meters } = transaction;
-        let weight = |check: &Check| match check.params.algorithm {
-            Algorithm::SlidingLog | Algorithm::Concurrency => LIST_WEIGHT,
-            _ => 1,
+        let weight = |check: &Check| {
+            let keys = if check.has_companions() { 1 + check.companions().count() } else { 1 };
+            match check.params.algorithm {
+                Algorithm::SlidingLog | Algorithm::Concurrency => keys * LIST_WEIGHT,
+                _ => keys,
+            }
         };
         Self {
             tag,

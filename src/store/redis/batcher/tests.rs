@@ -326,7 +326,7 @@ async fn a_give_back_outlasts_a_breaker_that_is_open_for_seconds() {
     let first = charge().await;
     // Refunds are tried ten times a second, so this is an outage of five seconds.
     rig.server.lock().mishaps = vec![Mishap::Down; 50];
-    assert!(rig.ask(&[check.give_back(first.taken, &first)], ms(100)).await.failure.is_some());
+    assert!(rig.ask(&[first.give_back(&check, first.taken)], ms(100)).await.failure.is_some());
     sleep(ms(10_000)).await;
     assert_eq!(rig.metrics.store_dropped_effects.get(), 0);
     assert_eq!(charge().await.used, first.used);

@@ -5,13 +5,13 @@ local triple_count, limit_count, deadlines_at, triples_at = unpack_struct(TRAILE
 local limits, at = {}, limits_at
 for index = 1, limit_count do
   -- The limits of a plain group are its runs, all of which have these values.
-  local effect, role, share, extra, void_at = IF_ADMITTED, ENFORCED, 0, 0, math.huge
+  local effect, role, share, guard, reporting, extra, void_at = IF_ADMITTED, ENFORCED, 0, 0, 0, 0, math.huge
   local algorithm, rate, size, window, edge_bytes, jitter, _
   if run_count > 0 then
     _, _, algorithm, rate, size, window, edge_bytes, jitter, at = unpack_struct('<HdBdddBd', input, at)
   else
-    algorithm, effect, role, share, extra, void_at, rate, size, window, edge_bytes, jitter, at =
-      unpack_struct('<BBHI4dddddBd', input, at)
+    algorithm, effect, role, share, guard, reporting, extra, void_at, rate, size, window, edge_bytes, jitter, at =
+      unpack_struct('<BBHI4BBdddddBd', input, at)
   end
 
   -- The time that a fresh counter starts with. If none of a calendar's windows holds `now`, the nominal one stands in.
@@ -25,9 +25,10 @@ for index = 1, limit_count do
     algorithm = algorithm, effect = effect, role = role, rate = rate, size = size, window = window, extra = extra,
     radix = algorithm == FIXED_WINDOW and 1 or algorithm == SLIDING_WINDOW and 2 ^ 20 or window,
     void = void_at <= now, void_at = void_at < EXACT and void_at, jitter = jitter, fresh_time = fresh_time, share = share,
+    reporting = reporting, has_parts = algorithm == CONCURRENCY or share + guard + reporting > 0,
   }
-  if algorithm == PENALTY then
-    local penalty = {}
+  if guard > 0 then
+    local penalty = { may_start = guard == 2 }
     penalty.first, penalty.factor, penalty.max, penalty.forget_after, at = unpack_struct('<dddd', input, at)
     limits[index].penalty = penalty
   end

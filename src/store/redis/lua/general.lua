@@ -2,11 +2,10 @@
 
 local floor = math.floor
 
--- What a check of a penalty has in place of an algorithm.
-local PENALTY = 7
--- A limit's effects, and its roles.
+-- A limit's effects, its roles, and the `reporting` of a cost that may be a report.
 local IF_ADMITTED, DEBT, ALWAYS, REFUND = 0, 1, 2, 3
 local ENFORCED, FIRST_QUOTA = 0, 2
+local MAY_BE_REPORT = 2
 
 -- An instant as the text that SET takes for PX. Formatting a number is slow, and many buckets share one.
 local lifetimes = {}

@@ -54,6 +54,19 @@ const RETRY_PAUSE: Duration = Duration::from_millis(2);
 /// Repeats without a pause: enough for MOVED, ASK and NOSCRIPT in a row. A call that needs more is
 /// being sent in circles.
 const IMMEDIATE_REPEATS: u32 = 4;
+/// How many keys one SCAN looks at. A search gives up on a server after a million.
+const SCAN_PAGE: &str = "1000";
+const MAX_SCAN_PAGES: u32 = 1000;
+const SCAN_PAUSE: Duration = Duration::from_millis(10);
+const SCAN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The result of a search for a key.
+pub enum Search {
+    Found,
+    Absent,
+    /// A server has too many keys or refuses SCAN, or a proxy hides the servers.
+    Incomplete,
+}
 
 /// The settings name something that can never work.
 #[derive(Debug, thiserror::Error)]
@@ -195,6 +208,41 @@ impl Pool {
         };
         let infos = join_all(shards.iter().map(|shard| info_of(shard))).await;
         shards.iter().map(|shard| shard.address.to_string()).zip(infos).collect()
+    }
+
+    /// Scans the primaries for a key that matches `pattern` and that `is_wanted` accepts. The pauses keep that to a few
+    /// percent of a server's time.
+    pub async fn search(&self, pattern: &str, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Search, NotSent> {
+        if !self.is_cluster() && !self.spans_tags() {
+            return Ok(Search::Incomplete);
+        }
+        let shards = self.shard_map.read().shards.clone();
+        let mut result = if shards.is_empty() { Err(NotSent::OutOfTime) } else { Ok(Search::Absent) };
+        for shard in shards {
+            let mut cursor = "0".to_owned();
+            for page in 1.. {
+                let deadline = Instant::now() + SCAN_TIMEOUT;
+                let connection = shard.connection(deadline).await?;
+                let arguments = [&cursor, "MATCH", pattern, "COUNT", SCAN_PAGE].map(Into::into).into();
+                let reply = tokio::time::timeout_at(deadline, connection.call("SCAN", arguments)).await;
+                let reply = reply.ok().and_then(Result::ok).ok_or(NotSent::OutOfTime)?;
+                let Some((next, keys)) = reply.ok().and_then(|it| it.convert::<(String, Vec<Bytes>)>().ok())
+                else {
+                    return Ok(Search::Incomplete);
+                };
+                if keys.iter().any(|key| is_wanted(key)) {
+                    return Ok(Search::Found);
+                } else if next == "0" {
+                    break;
+                } else if page == MAX_SCAN_PAGES {
+                    result = Ok(Search::Incomplete);
+                    break;
+                }
+                cursor = next;
+                tokio::time::sleep(SCAN_PAUSE).await;
+            }
+        }
+        result
     }
 
     fn owner(&self, key: &[u8]) -> Result<Arc<Shard>, NotSent> {

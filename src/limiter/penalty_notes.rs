@@ -1,7 +1,7 @@
 //! The penalties that this node has met, so that an operator can see who is locked out.
 //!
 //! A penalty's key is a digest, and the store cannot say whose it is. So each node notes the descriptors of those
-//! that its requests meet, and `fleet` shares the notes. They are only hints: [`Limiter::breach_of`] asks the store.
+//! that its requests meet, and `fleet` shares the notes. They are only hints: `Limiter::breach_of` asks the store.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,12 +9,9 @@ use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
-use super::applied::{AppliedLimit, Guard};
-use super::check::Limiter;
 use crate::algorithm::{Algorithm, BucketParams, FACTOR_ONE, Micros, PenaltyParams, SECOND};
-use crate::store::{BucketId, Check, StoreError, Tag, Transaction};
+use crate::store::{BucketId, Check, Guard, Tag};
 
 /// The most penalties that are listed. Past that, those that end first are left out of the list, and still hold.
 pub const MAX_LISTED_PENALTIES: usize = 10_000;
@@ -54,10 +51,14 @@ impl PenaltyId {
         Some(Self { bucket: BucketId(bucket), tag, is_shadow: flags & 2 > 0, is_per_second: flags & 4 > 0 })
     }
 
-    /// A check that has the key and the route of the guarded bucket.
-    fn guarded(&self) -> Check {
+    /// A check that has the key, the route and the guard of the guarded bucket, though not its algorithm.
+    pub(super) fn guarded(&self) -> Check {
         let window = if self.is_per_second { SECOND } else { 2 * SECOND };
-        Check::new(self.bucket, self.tag, BucketParams::new(Algorithm::FixedWindow, 0, window))
+        let guard = Some(Guard { may_start: false, ..Guard::new(self.bucket, ANY_PARAMS, self.is_shadow) });
+        Check {
+            guard,
+            ..Check::new(self.bucket, self.tag, BucketParams::new(Algorithm::FixedWindow, 0, window))
+        }
     }
 }
 
@@ -85,9 +86,9 @@ struct Notes {
 }
 
 impl PenaltyNotes {
-    /// Notes the running penalty of `applied`, unless it is noted already.
-    pub(super) fn add(&self, applied: &AppliedLimit, until: Micros, note: impl FnOnce() -> PenaltyNote) {
-        let key = (until, applied.check.bucket.0);
+    /// Notes the running penalty of a bucket, unless it is noted already.
+    pub(super) fn add(&self, bucket: BucketId, until: Micros, note: impl FnOnce() -> PenaltyNote) {
+        let key = (until, bucket.0);
         let mut notes = self.0.lock();
         let Some(note) = (!notes.by_end.contains_key(&key)).then(note) else { return };
         if notes.unshared.len() == MAX_LISTED_PENALTIES {
@@ -109,48 +110,5 @@ impl PenaltyNotes {
     pub fn take_unshared(&self, count: usize) -> Vec<PenaltyNote> {
         let unshared = &mut self.0.lock().unshared;
         unshared.drain(..count.min(unshared.len())).collect()
-    }
-}
-
-impl Limiter {
-    pub fn penalty_notes(&self) -> &PenaltyNotes {
-        &self.engine.penalty_notes
-    }
-
-    /// How many penalties in a row there have been, if the one that ends at `until` is still running. While the store
-    /// is down, only those count that `on_store_failure: local` has given on this node.
-    pub async fn breach_of(&self, id: PenaltyId, until: Micros) -> Option<u64> {
-        let guard = id.guarded().guard(ANY_PARAMS, id.is_shadow);
-        let penalty = match self.read(&guard, Instant::now() + self.engine.settings.store_timeout).await {
-            Ok(status) => status,
-            Err(_) => {
-                self.engine.memory.apply(&Transaction::unattended(&[guard]), self.engine.clock.now()).pop()?
-            }
-        };
-        (!penalty.fits && penalty.time + penalty.fresh_in == until).then_some(penalty.used)
-    }
-
-    /// Lifts a penalty, forgets those before it, and makes its bucket fresh so that the next request earns no new one.
-    pub async fn lift(&self, id: PenaltyId) -> Result<(), StoreError> {
-        let deadline = Instant::now() + self.engine.settings.store_timeout;
-        self.forget_with_penalty(&id.guarded(), Some(id.is_shadow), deadline).await
-    }
-
-    /// Makes a bucket fresh. `is_shadow` is given if it has a penalty, and says which.
-    pub(super) async fn forget_with_penalty(
-        &self,
-        check: &Check,
-        is_shadow: Option<bool>,
-        deadline: Instant,
-    ) -> Result<(), StoreError> {
-        // The bucket goes first, since a request that found it still spent would earn a new penalty. A store that
-        // is down must not keep this node's own penalty from being lifted.
-        let forgotten = self.forget(check, deadline).await;
-        match is_shadow {
-            Some(is_shadow) => {
-                forgotten.and(self.forget(&check.guard(ANY_PARAMS, is_shadow), deadline).await)
-            }
-            None => forgotten,
-        }
     }
 }

@@ -1,4 +1,5 @@
-//! Tokens that this node has taken from Redis ahead of need.
+//! The lease stage: a limit with `lease` takes its cost from tokens that this node has taken from Redis ahead of need.
+//! If there are too few, the request fetches the next lease from the store along with its own cost.
 //!
 //! Every token here has already left its bucket, and a node keeps at most one lease of each. Requests
 //! that miss together do not each fetch a lease: one fetches it, and as many as it can serve wait.
@@ -10,10 +11,13 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::clock::micros;
-use crate::store::{BucketId, BucketStatus, Check};
+use crate::limiter::applied::{AppliedLimit, CheckOutcome, is_named_once};
+use crate::limiter::deadlines::Deadlines;
+use crate::store::{BucketId, BucketStatus, Check, Effect};
+use crate::telemetry::Metrics;
 
 const STRIPES: usize = 32;
 /// The most leases in one stripe of the table, which makes 131,072 in all. A bucket that finds no room gets no lease,
@@ -76,12 +80,12 @@ impl Lease {
     fn give_back(&mut self, kept: u64) -> Option<Check> {
         let surplus = self.tokens.checked_sub(kept).filter(|surplus| *surplus > 0)?;
         self.tokens = kept;
-        self.bucket.map(|(bucket, _)| self.check.give_back(surplus, &bucket))
+        self.bucket.map(|(bucket, _)| bucket.give_back(&self.check, surplus))
     }
 }
 
 /// How a lease serves a request.
-pub enum Take {
+enum Take {
     Served(BucketStatus),
     /// A refill in flight will serve this request. If the channel closes, the refill has failed.
     Wait(oneshot::Receiver<BucketStatus>),
@@ -93,19 +97,22 @@ pub enum Take {
 
 /// A lease that a request is fetching. Dropping it sends the requests that wait for it to the store.
 pub struct Refill {
-    pub extra: u64,
+    extra: u64,
     stripe: Stripe,
     bucket: BucketId,
 }
 
 impl Refill {
-    /// Adds the `tokens` that the store gave to the lease. If the lease then exceeds its size, this returns the check
-    /// that refunds the excess.
-    pub fn deliver(self, tokens: u64, status: &BucketStatus) -> Option<Check> {
+    /// Moves what the store gave beyond the request's `cost` from its `status` to the lease. If the lease then exceeds
+    /// its size, this returns the check that refunds the excess.
+    pub fn deliver(self, cost: u64, status: &mut BucketStatus) -> Option<Check> {
+        let (fetched, tokens) = (*status, status.taken.saturating_sub(cost));
+        status.taken -= tokens;
+        status.used = status.used.saturating_sub(tokens);
         let mut stripe = self.stripe.lock();
         let lease = stripe.get_mut(&self.bucket).filter(|_| tokens > 0)?;
         lease.tokens += tokens;
-        lease.bucket = Some((*status, Instant::now()));
+        lease.bucket = Some((fetched, Instant::now()));
         lease.serve_waiters();
         lease.give_back(lease.size)
     }
@@ -120,15 +127,72 @@ impl Drop for Refill {
     }
 }
 
+/// The leases that one request is fetching, each after the position of its limit.
+#[derive(Default)]
+pub struct Refills(Vec<(usize, Refill)>);
+
+impl Refills {
+    /// The tokens to fetch on top of the cost of the limit at `index`.
+    pub fn extra(&self, index: usize) -> u64 {
+        self.0.iter().find(|(limit, _)| *limit == index).map_or(0, |(_, refill)| refill.extra)
+    }
+
+    pub fn take(&mut self, index: usize) -> Option<Refill> {
+        let position = self.0.iter().position(|(limit, _)| *limit == index)?;
+        Some(self.0.swap_remove(position).1)
+    }
+}
+
+pub fn are_wanted(limits: &[AppliedLimit]) -> bool {
+    limits.iter().any(|applied| applied.limit.lease.is_some())
+}
+
+/// The size of the limit's lease, if a lease can serve this check.
+fn lease_size(limits: &[AppliedLimit], applied: &AppliedLimit) -> Option<u64> {
+    let check = &applied.check;
+    let is_plain = check.effect == Effect::IfAdmitted && !check.has_companions() && !applied.is_look();
+    applied
+        .limit
+        .lease
+        .filter(|size| is_plain && (1..*size).contains(&check.cost) && is_named_once(limits, check))
+}
+
 #[derive(Default)]
 pub struct Leases {
     stripes: [Stripe; STRIPES],
 }
 
 impl Leases {
+    pub async fn take(
+        &self,
+        limits: &mut [AppliedLimit],
+        deadlines: Deadlines,
+        metrics: &Metrics,
+    ) -> Refills {
+        let mut refills = Refills::default();
+        for index in 0..limits.len() {
+            let Some(size) = lease_size(limits, &limits[index]) else { continue };
+            // A request that fetches a lease for others does not wait for one itself, so no two wait for each other.
+            let served = match self.take_one(&limits[index].check, size, refills.0.is_empty()) {
+                Take::Served(status) => Some(status),
+                Take::Wait(status) => timeout_at(deadlines.store, status).await.ok().and_then(Result::ok),
+                Take::Refill(refill) => {
+                    refills.0.push((index, refill));
+                    None
+                }
+                Take::TableFull => None,
+            };
+            if let Some(status) = served {
+                metrics.lease_hits.inc();
+                limits[index].outcome = CheckOutcome::Leased(status);
+            }
+        }
+        refills
+    }
+
     /// Serves the check from its bucket's lease, or says how it will be served. The check's cost must be below
     /// `size`, which is the size of the lease.
-    pub fn take(&self, check: &Check, size: u64, may_wait: bool) -> Take {
+    fn take_one(&self, check: &Check, size: u64, may_wait: bool) -> Take {
         let stripe = self.stripe(&check.bucket);
         let mut leases = stripe.lock();
         if leases.len() >= STRIPE_CAPACITY && !leases.contains_key(&check.bucket) {
@@ -170,7 +234,7 @@ impl Leases {
     pub fn put_back(&self, check: &Check, served: &BucketStatus) -> Option<Check> {
         let mut leases = self.stripe(&check.bucket).lock();
         let Some(lease) = leases.get_mut(&check.bucket).filter(|lease| lease.bucket.is_some()) else {
-            return Some(check.give_back(check.cost, served));
+            return Some(served.give_back(check, check.cost));
         };
         lease.tokens += check.cost;
         lease.give_back(lease.size)

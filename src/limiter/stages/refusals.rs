@@ -1,5 +1,7 @@
-//! The store's recent refusals, so that a flood does not reach Redis. None is kept for more than a second, so a
-//! refund or a reset on another node is noticed that much later at most.
+//! The first stage: a bucket that the store has just found spent is refused without asking again, so that a flood does
+//! not reach Redis. That happens while Redis is under pressure, and always if `LOCAL_CACHE_SIZE_IN_BYTES` is set.
+//!
+//! No refusal is kept for more than a second, so a refund or a reset on another node is noticed that much later at most.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
@@ -10,7 +12,8 @@ use tokio::time::Instant;
 
 use crate::algorithm::{Algorithm, Micros, SECOND};
 use crate::clock::{Clock, micros};
-use crate::store::{BucketStatus, Check, Effect, Role};
+use crate::limiter::applied::{AppliedLimit, CheckOutcome, is_named_once};
+use crate::store::{BucketId, BucketStatus, Check, Effect, Pressure, Reporting, Role};
 use crate::telemetry::{LocalCacheStats, Metrics};
 
 /// The largest cache. It has more slots than any one node refuses distinct clients in a second.
@@ -22,7 +25,17 @@ const LIFETIME: Micros = SECOND;
 /// the whole flood would go there for a round trip.
 const RENEWAL_AGE: Micros = LIFETIME / 2;
 
-/// What the store last said of a bucket: a refusal, or a *companion*, which is the status of a limit that had room in
+/// What this stage has done with a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Recalled {
+    Nothing,
+    /// The request is refused. Those of its other limits that are not remembered are still read, for their statuses.
+    Refusal,
+    /// The request is refused, and must not wait for Redis at all.
+    RefusalUnderPressure,
+}
+
+/// What the store last said of a bucket: a refusal, or the status of a *bystander*, which is a limit that had room in
 /// a refused request.
 struct Entry {
     check: Check,
@@ -41,10 +54,21 @@ impl Entry {
         Self { check: *check, status, since: Instant::now(), written_at, let_through: 0, is_renewing: false }
     }
 
+    fn is_about(&self, check: &Check) -> bool {
+        subject(&self.check) == subject(check)
+    }
+
+    /// Whether the entry is a refusal that may be given again. A cost that may be a report must reach the store, unless
+    /// the store has just found that none is expected.
+    fn refuses(&self, check: &Check) -> bool {
+        !self.status.fits
+            && (check.reporting != Reporting::MayBeReport || self.check.reporting == check.reporting)
+    }
+
     /// The entry's age, if it is live and about this check's bucket. An edit of the rate or the size may make room.
     fn age_for(&self, check: &Check) -> Option<Micros> {
         let amounts = |check: &Check| (check.params.rate, check.params.size);
-        let is_same = self.check.bucket == check.bucket && amounts(&self.check) == amounts(check);
+        let is_same = self.is_about(check) && amounts(&self.check) == amounts(check);
         is_same.then(|| micros(self.since.elapsed())).filter(|age| *age < LIFETIME)
     }
 
@@ -63,22 +87,24 @@ impl Entry {
 }
 
 /// A fixed table of recent refusals. Each bucket maps to one slot, and the latest refusal replaces what is there.
-pub struct RefusalCache {
+pub struct Refusals {
     /// `LOCAL_CACHE_SIZE_IN_BYTES` asks for refusals from memory even with no pressure.
-    pub is_always_on: bool,
+    is_always_on: bool,
+    pressure: Arc<Pressure>,
     slot_count: usize,
     /// The table, which is allocated at the first refusal.
     slots: OnceLock<Box<[Mutex<Option<Entry>>]>>,
     hasher: DefaultHashBuilder,
-    /// The cache's metrics. They leave out companions, and are exported only if the cache is always on.
+    /// The cache's metrics. They leave out bystanders, and are exported only if the cache is always on.
     stats: Arc<LocalCacheStats>,
 }
 
-impl RefusalCache {
-    pub fn new(bytes: usize, metrics: &Metrics) -> Self {
+impl Refusals {
+    pub fn new(bytes: usize, pressure: Arc<Pressure>, metrics: &Metrics) -> Self {
         let asked = bytes.div_ceil(size_of::<Mutex<Option<Entry>>>()).min(MAX_SLOTS);
         Self {
             is_always_on: asked > 0,
+            pressure,
             slot_count: if asked > 0 { asked } else { DEFAULT_SLOTS },
             slots: OnceLock::new(),
             hasher: DefaultHashBuilder::default(),
@@ -90,8 +116,62 @@ impl RefusalCache {
         }
     }
 
+    #[inline]
+    pub fn recall(&self, limits: &mut [AppliedLimit]) -> Recalled {
+        let level = self.pressure.level();
+        let is_under_pressure = level > 0.0 && fastrand::f32() < level;
+        if !is_under_pressure && !self.is_always_on {
+            return Recalled::Nothing;
+        }
+
+        let is_open = |applied: &&mut AppliedLimit| matches!(applied.outcome, CheckOutcome::Unchecked);
+        let mut is_refused = false;
+        for AppliedLimit { check, outcome, .. } in limits.iter_mut().filter(is_open) {
+            if let Some(status) = self.recall_refusal(check, is_under_pressure) {
+                *outcome = CheckOutcome::Remembered(status);
+                is_refused = true;
+            }
+        }
+        if !is_refused {
+            return Recalled::Nothing;
+        }
+        for AppliedLimit { check, outcome, .. } in limits.iter_mut().filter(is_open) {
+            if let Some(status) = self.recall_bystander(check) {
+                *outcome = CheckOutcome::Remembered(status);
+            }
+        }
+        if is_under_pressure { Recalled::RefusalUnderPressure } else { Recalled::Refusal }
+    }
+
+    /// Remembers what the store said of a refused request, and forgets the refusals that a refund may have ended.
+    #[inline]
+    pub fn learn(&self, limits: &[AppliedLimit], is_refused: bool) {
+        for applied @ AppliedLimit { check, outcome, .. } in limits {
+            match outcome {
+                _ if check.effect == Effect::Refund => self.forget(check),
+                // A refusal from memory starts no penalty, so that of a look must not stand for the next attempt.
+                _ if applied.is_look() => {}
+                // A bucket that a request names twice may have room for a request that names it once.
+                CheckOutcome::Stored(status) if !status.fits && is_named_once(limits, check) => {
+                    self.remember(check, *status);
+                }
+                // A pool and a client's share of it are judged together, so neither may be answered without the other.
+                CheckOutcome::Stored(status) if status.fits && self.is_always_on && check.share.is_none() => {
+                    self.remember_bystander(check, *status, is_refused);
+                }
+                _ => {}
+            }
+        }
+        if self.pressure.level() > 0.0 {
+            let is_uncharged = |it: &&AppliedLimit| {
+                it.outcome.status().is_none_or(|status| status.fits && status.taken == 0)
+            };
+            limits.iter().filter(is_uncharged).for_each(|applied| self.release(&applied.check));
+        }
+    }
+
     /// The refusal of this check, if one is remembered and still holds.
-    pub fn recall(&self, check: &Check, is_under_pressure: bool) -> Option<BucketStatus> {
+    pub fn recall_refusal(&self, check: &Check, is_under_pressure: bool) -> Option<BucketStatus> {
         let refusal = match is_cacheable(check) {
             true if is_under_pressure => self.recall_under_pressure(check),
             true => self.recall_exactly(check),
@@ -105,8 +185,8 @@ impl RefusalCache {
     fn recall_exactly(&self, check: &Check) -> Option<BucketStatus> {
         // When a leaky bucket next admits a call depends on that call's deadline.
         let mut slot = self.slot(check).filter(|_| check.params.algorithm != Algorithm::LeakyBucket)?.lock();
-        let is_same = |entry: &&Entry| (entry.check.bucket, entry.check.cost) == (check.bucket, check.cost);
-        let entry = slot.as_ref().filter(is_same).filter(|entry| !entry.status.fits)?;
+        let is_same = |entry: &&Entry| entry.is_about(check) && entry.check.cost == check.cost;
+        let entry = slot.as_ref().filter(is_same).filter(|entry| entry.refuses(check))?;
         let Some(age) = entry.age_for(check).filter(|age| entry.room_after(*age) == 0) else {
             self.stats.expired.inc();
             self.take_refusal(&mut slot);
@@ -121,7 +201,7 @@ impl RefusalCache {
     fn recall_under_pressure(&self, check: &Check) -> Option<BucketStatus> {
         let need = check.cost.max(1);
         let mut slot = self.slot(check)?.lock();
-        let entry = slot.as_mut().filter(|entry| !entry.status.fits && entry.check.cost <= need)?;
+        let entry = slot.as_mut().filter(|entry| entry.refuses(check) && entry.check.cost <= need)?;
         let age = entry.age_for(check)?;
         if entry.let_through + need <= entry.room_after(age) {
             entry.let_through += need;
@@ -132,8 +212,8 @@ impl RefusalCache {
     }
 
     /// The status that a limit with room had when a request with it was last refused.
-    pub fn recall_companion(&self, check: &Check) -> Option<BucketStatus> {
-        let slot = self.slot(check)?.lock();
+    fn recall_bystander(&self, check: &Check) -> Option<BucketStatus> {
+        let slot = self.slot(check).filter(|_| !check.is_unconditional())?.lock();
         let entry = slot
             .as_ref()
             .filter(|entry| entry.status.fits && check.cost.max(1) <= entry.status.remaining())?;
@@ -141,35 +221,43 @@ impl RefusalCache {
     }
 
     /// Undoes the letting through of a request that was then not charged, so that another can have its room.
-    pub fn release(&self, check: &Check) {
+    fn release(&self, check: &Check) {
         let Some(mut slot) = self.slot(check).map(Mutex::lock) else { return };
-        if let Some(entry) = slot.as_mut().filter(|entry| entry.check.bucket == check.bucket) {
+        if let Some(entry) = slot.as_mut().filter(|entry| entry.is_about(check)) {
             entry.let_through = entry.let_through.saturating_sub(check.cost.max(1));
         }
     }
 
-    pub fn remember(&self, check: &Check, refusal: BucketStatus) {
+    fn remember(&self, check: &Check, mut refusal: BucketStatus) {
+        let has_room = |status: &BucketStatus| check.cost.max(1) <= status.remaining();
+        if let Some(share) = refusal.share {
+            // A fair pool that is full is not kept, since heavy clients would use up the few requests that are let
+            // through to it. Where it had room, the client's share is kept as a bucket that is full.
+            if !has_room(&refusal) {
+                return;
+            }
+            refusal =
+                BucketStatus { used: share.used, size: share.used, retry_in: share.retry_in, ..refusal };
+        }
         // A leaky bucket with room has refused a call for its deadline, and the next call may have a longer one.
-        if is_cacheable(check) && refusal.remaining() < check.cost.max(1) {
+        if is_cacheable(check) && !has_room(&refusal) && !refusal.is_report {
             self.slots.get_or_init(|| (0..self.slot_count).map(|_| Mutex::default()).collect());
             self.replace(check, Some(refusal), |_| true);
         }
     }
 
-    /// Keeps the status of a limit that had room in a refused request. It takes no live refusal's slot.
-    pub fn remember_companion(&self, check: &Check, status: BucketStatus) {
+    /// Keeps the status of a limit that had room in a refused request, though in no live refusal's slot. An admitted
+    /// request only keeps such a status current.
+    fn remember_bystander(&self, check: &Check, status: BucketStatus, is_refused: bool) {
         let is_live_refusal = |entry: &Entry| !entry.status.fits && entry.age_for(&entry.check).is_some();
-        self.replace(check, Some(status), |entry| !entry.is_some_and(is_live_refusal));
-    }
-
-    /// Keeps a companion's status current when an admitted request charges its bucket.
-    pub fn update_companion(&self, check: &Check, status: BucketStatus) {
-        let is_companion = |entry: &Entry| entry.status.fits && entry.check.bucket == check.bucket;
-        self.replace(check, Some(status), |entry| entry.is_some_and(is_companion));
+        self.replace(check, Some(status), |entry| match is_refused {
+            true => !entry.is_some_and(is_live_refusal),
+            false => entry.is_some_and(|entry| entry.status.fits && entry.is_about(check)),
+        });
     }
 
     pub fn forget(&self, check: &Check) {
-        self.replace(check, None, |entry| entry.is_some_and(|entry| entry.check.bucket == check.bucket));
+        self.replace(check, None, |entry| entry.is_some_and(|entry| entry.is_about(check)));
     }
 
     fn replace(
@@ -187,7 +275,7 @@ impl RefusalCache {
         if let Some(refusal) = slot.as_ref().filter(|entry| !entry.status.fits) {
             self.stats.entry_added(refusal.written_at);
             match old_refusal {
-                Some(old) if old.check.bucket == check.bucket => self.stats.overwritten.inc(),
+                Some(old) if old.is_about(check) => self.stats.overwritten.inc(),
                 Some(_) => self.stats.evicted.inc(),
                 None => {}
             }
@@ -202,8 +290,13 @@ impl RefusalCache {
     }
 
     fn slot(&self, check: &Check) -> Option<&Mutex<Option<Entry>>> {
-        Some(&self.slots.get()?[self.hasher.hash_one(check.bucket) as usize % self.slot_count])
+        Some(&self.slots.get()?[self.hasher.hash_one(subject(check)) as usize % self.slot_count])
     }
+}
+
+/// The bucket by which a check is remembered.
+fn subject(check: &Check) -> BucketId {
+    check.share.map_or(check.bucket, |share| share.bucket)
 }
 
 /// Whether a refusal of this check holds until a known time, and skipping its charge changes no verdict.
@@ -215,6 +308,6 @@ fn is_cacheable(check: &Check) -> bool {
             Algorithm::FixedWindow => true,
             // A release on any node can make room at any time.
             Algorithm::Concurrency => false,
-            _ => !check.is_unconditional(),
+            _ => check.effect == Effect::IfAdmitted || check.cost == 0,
         }
 }

@@ -1,16 +1,16 @@
-//! The store stage. Limits on one shard are one atomic transaction. A request that spans shards is one
+//! The stage that asks the store. Limits on one shard are one atomic transaction. A request that spans shards is one
 //! such step after another, and a step after a refusal charges nothing that depends on the verdict.
 
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::adoption;
 use super::give_back::{GiveBack, LateCharge};
-use super::{failure_policy, lease};
-use crate::limiter::applied::{AppliedLimit, CheckOutcome, all_admit, checks_at};
+use super::leases::Refills;
+use super::outage::Outage;
+use crate::limiter::applied::{AppliedLimit, CheckOutcome, checks_at, may_charge, meters_of};
 use crate::limiter::deadlines::Deadlines;
-use crate::limiter::engine::Engine;
-use crate::limiter::metering::meters_of;
 use crate::store::{Check, Route, Store, Transaction, TransactionFailure};
 
 /// The limits that one transaction checks.
@@ -27,34 +27,45 @@ pub fn spans_shards(store: &Store, limits: &[AppliedLimit]) -> bool {
 
 /// Gives an outcome to each limit that has none, and adds to `give_back` what may have to be returned.
 pub async fn apply(
-    engine: &Engine,
     store: &Store,
+    outage: &Outage,
     limits: &mut [AppliedLimit],
     deadlines: Deadlines,
+    refills: &mut Refills,
     give_back: &mut GiveBack,
 ) {
     let steps = steps(store, limits, |_| true);
     let meters = meters_of(limits);
     for (number, Step { route, indexes }) in steps.iter().enumerate() {
-        let checks = checks_at(limits, indexes);
+        let mut checks = checks_at(limits, indexes);
+        for (check, index) in checks.iter_mut().zip(indexes) {
+            check.extra = refills.extra(*index);
+            check.params.size -= adoption::count(&limits[*index]);
+        }
         let is_whole = indexes.len() == limits.len();
         let max_wait = if is_whole { deadlines.max_wait() } else { deadlines.max_wait_from_now() };
         let transaction =
-            Transaction { checks: &checks, refused: !all_admit(&*limits), max_wait, meters: &meters };
+            Transaction { checks: &checks, refused: !may_charge(limits), max_wait, meters: &meters };
         let later_round_trips: SmallVec<[Duration; 2]> =
             steps[number + 1..].iter().map(|later| store.round_trip(later.route)).collect();
         match store.apply(*route, &transaction, deadlines.of_step(&later_round_trips)).await {
             Ok(statuses) => {
-                let mut statuses = statuses.into_iter();
-                for index in indexes {
+                for (index, mut status) in indexes.iter().zip(statuses) {
                     let applied = &mut limits[*index];
-                    let Some(mut status) = applied.take_status(&mut statuses) else { break };
-                    give_back.refunds.extend(lease::deliver_refill(applied, &mut status));
+                    if let Some(refill) = refills.take(*index) {
+                        give_back.refunds.extend(refill.deliver(applied.check.cost, &mut status));
+                    }
+                    adoption::add_count(applied, &mut status);
                     applied.outcome = CheckOutcome::Stored(status);
                 }
             }
             Err(TransactionFailure { error, late_reply }) => {
-                failure_policy::follow(engine, limits, indexes, &error, deadlines);
+                for index in indexes {
+                    // No lease is coming, and dropping the refill tells the requests that wait for it.
+                    drop(refills.take(*index));
+                    limits[*index].outcome = CheckOutcome::Failed(error.clone());
+                }
+                outage.answer_for_failed(limits, deadlines);
                 give_back.late_charges.extend(late_reply.map(|reply| LateCharge::new(checks, reply, limits)));
             }
         }
@@ -66,8 +77,11 @@ pub async fn apply(
 pub fn send_unconditional(store: &Store, limits: &[AppliedLimit], deadlines: Deadlines) {
     let meters = meters_of(limits);
     for Step { route, indexes } in steps(store, limits, Check::is_unconditional) {
-        let checks = checks_at(limits, &indexes);
-        drop(store.apply(route, &Transaction::unattended(&checks).with_meters(&meters), deadlines.store));
+        let mut checks = checks_at(limits, &indexes);
+        checks.retain(Check::is_unconditional);
+        if !checks.is_empty() {
+            drop(store.apply(route, &Transaction::unattended(&checks).with_meters(&meters), deadlines.store));
+        }
     }
 }
 
