@@ -15,7 +15,7 @@ mod tally;
 mod tests;
 
 pub use self::adapter::{AdaptError, Adapter, SYNC_INTERVAL};
-pub use self::controller::Goal;
+pub use self::controller::{Goal, Reason};
 pub use self::record::{Pin, PoolRecord};
 pub use self::storage::Storage;
 pub use self::table::PoolTable;

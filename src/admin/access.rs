@@ -2,17 +2,31 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, Method, StatusCode};
+use parking_lot::Mutex;
 
-use super::caller::Caller;
 use super::problem::Problem;
 use super::tokens::{Role, Token, Tokens};
-use super::wrong_tokens::WrongTokens;
+use crate::fleet::Author;
 use crate::telemetry::Metrics;
+
+/// This many wrong tokens are answered at once, for people who mistype.
+const FREE: u32 = 5;
+const STEP: Duration = Duration::from_millis(25);
+const MAX_DELAY: Duration = Duration::from_secs(2);
+/// A run ends after this long without a wrong token.
+const QUIET: Duration = Duration::from_secs(60);
+
+/// Who sends a request, and why.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub author: Author,
+    pub role: Role,
+}
 
 /// Whether `host` is spelled as a loopback address. No name is resolved, since its owner decides the answer.
 pub fn is_loopback(host: &str) -> bool {
@@ -50,7 +64,10 @@ impl Access {
                 let detail = format!("the token {name:?} has the role `read`, and a change needs `write`");
                 Err(Problem::new(StatusCode::FORBIDDEN, detail))
             }
-            token => Ok(Caller::new(token)),
+            Some(Token { name, role, .. }) => {
+                Ok(Caller { author: Author { name: Some(name), reason: None }, role })
+            }
+            None => Ok(Caller { author: Author::default(), role: Role::Write }),
         }
     }
 
@@ -85,5 +102,41 @@ fn require_same_origin(headers: &HeaderMap, host: &str) -> Result<(), Problem> {
         Ok(())
     } else {
         Err(Problem::new(StatusCode::FORBIDDEN, "pages of another origin may not use this API"))
+    }
+}
+
+/// Slows the answers to a run of wrong tokens. A right one never waits, so nobody can lock the operators out.
+#[derive(Default)]
+struct WrongTokens(Mutex<Option<Run>>);
+
+struct Run {
+    count: u32,
+    last: Instant,
+}
+
+impl WrongTokens {
+    /// Counts a wrong token, and gives the time for which its answer is held.
+    fn count(&self, now: Instant) -> Duration {
+        let mut run = self.0.lock();
+        let earlier = run.take().filter(|run| now.saturating_duration_since(run.last) < QUIET);
+        let count = earlier.map_or(1, |run| run.count.saturating_add(1));
+        *run = Some(Run { count, last: now });
+        if count == FREE + 1 {
+            tracing::warn!("the admin API is getting wrong tokens, and answers them more and more slowly");
+        }
+        STEP.saturating_mul(count.saturating_sub(FREE)).min(MAX_DELAY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_delay_grows_to_a_bound_and_ends_with_the_run() {
+        let (wrong, now) = (WrongTokens::default(), Instant::now());
+        let delays: Vec<_> = (0..1000).map(|_| wrong.count(now).as_millis()).collect();
+        assert_eq!((&delays[..7], delays[999]), (&[0, 0, 0, 0, 0, 25, 50][..], 2000));
+        assert_eq!(wrong.count(now + QUIET), Duration::ZERO);
     }
 }

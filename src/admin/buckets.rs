@@ -1,85 +1,123 @@
 //! What applies to a descriptor, and how much it has left.
 
-use std::sync::Arc;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use axum::Json;
-use axum::extract::State;
-use serde_json::{Value, json};
-
-use super::caller::Caller;
-use super::problem::{Problem, in_background};
-use super::state::Admin;
-use super::subject::{Subject, known_domain};
+use super::call::{Answer, Call, in_background, reply};
+use super::kinds::Resource;
+use super::kinds::assignments::AssignmentFields;
+use super::kinds::blocks::BlockFields;
+use super::kinds::boosts::BoostFields;
+use super::kinds::overrides::OverrideFields;
+use super::subject::{Naming, Subject, known_domain};
 use crate::algorithm::Micros;
-use crate::clock::rfc3339;
+use crate::clock::timestamp;
 use crate::fleet::Change;
 use crate::limiter::InspectedBucket;
 use crate::overrides::Target;
 use crate::rules::descriptor;
-use crate::rules::explain::LimitSummary;
+use crate::rules::explain::{Explanation, LimitSummary};
 
-/// Reads the buckets of a descriptor. While the store is down, the answer has an `error` for each bucket.
-pub async fn inspect(State(admin): State<Arc<Admin>>, subject: Subject) -> Result<Json<Value>, Problem> {
-    let Subject { domain, entries, .. } = subject;
-    let buckets = admin.limiter.inspect(&domain, &entries).await;
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Buckets {
+    pub domain: String,
+    pub descriptor: String,
+    /// The name of its rule, as in /v1/rules.
+    pub rule: Option<String>,
+    pub r#override: Option<OverrideFields>,
+    pub assignment: Option<AssignmentFields>,
+    pub boost: Option<BoostFields>,
+    pub block: Option<BlockFields>,
+    pub buckets: Vec<Bucket>,
+    pub explanation: Explanation,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Bucket {
+    pub limit: LimitSummary,
+    pub shadow_mode: bool,
+    #[serde(flatten)]
+    pub state: BucketState,
+    /// Present while a penalty runs or is remembered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub penalty: Option<BucketPenalty>,
+}
+
+/// While the store is down, a bucket has an `error` in place of its numbers.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum BucketState {
+    Read { size: u64, used: u64, remaining: u64, fresh_in_seconds: f64, retry_in_seconds: Option<f64> },
+    Unread { error: String },
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct BucketPenalty {
+    /// Null once the penalty has ended.
+    until: Option<Timestamp>,
+    breach: u64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Reset {
+    /// The number of buckets.
+    pub reset: usize,
+}
+
+pub async fn inspect<N: Naming>(call: Call<N>) -> Answer<Buckets> {
+    let Subject { domain, entries, .. } = N::subject(&call)?;
+    let (limiter, all) = (&call.admin.limiter, &call.admin.collections);
+    let buckets = limiter.inspect(&domain, &entries).await;
     let explanation = {
-        let (limiter, domain, entries) = (admin.limiter.clone(), domain.clone(), entries.clone());
+        let (limiter, domain, entries) = (limiter.clone(), domain.clone(), entries.clone());
         in_background(move || limiter.explain(&domain, &entries)).await?
     };
-    let all = &admin.collections;
-    let client =
-        admin.limiter.rules().domain(domain.as_bytes()).and_then(|it| Target::client_in(it, &entries));
+    let client = limiter.rules().domain(domain.as_bytes()).and_then(|it| Target::client_in(it, &entries));
     let block = explanation.blocked_by.as_deref().map(|descriptor| Target::unchecked(&domain, descriptor));
-    let entries = admin.limiter.identifying_entries(&domain, &entries);
-    Ok(Json(json!({
-        "domain": domain,
-        "descriptor": descriptor::write(&entries),
-        "rule": admin.limiter.rule_name_of(&domain, &entries).as_deref(),
-        "override": Target::new(&domain, &entries).ok().and_then(|target| all.overrides.get(&target)),
-        "assignment": client.as_ref().and_then(|client| all.assignments.get(client)),
-        "boost": client.as_ref().and_then(|client| all.boosts.get(client)),
-        "block": block.and_then(|target| all.blocks.get(&target)),
-        "buckets": buckets.iter().map(show).collect::<Vec<_>>(),
-        "explanation": explanation,
-    })))
+    let entries = limiter.identifying_entries(&domain, &entries);
+    Ok(reply(Buckets {
+        descriptor: descriptor::write(&entries),
+        rule: limiter.rule_name_of(&domain, &entries).as_deref().map(str::to_owned),
+        r#override: Target::new(&domain, &entries).ok().and_then(|it| Some(all.overrides.get(&it)?.fields())),
+        assignment: client.as_ref().and_then(|client| Some(all.assignments.get(client)?.fields())),
+        boost: client.as_ref().and_then(|client| Some(all.boosts.get(client)?.fields())),
+        block: block.and_then(|target| Some(all.blocks.get(&target)?.fields())),
+        buckets: buckets.iter().map(show).collect(),
+        domain,
+        explanation,
+    }))
 }
 
-fn show(InspectedBucket { limit, shadow, status, penalty, .. }: &InspectedBucket) -> Value {
+fn show(InspectedBucket { limit, shadow, status, penalty, .. }: &InspectedBucket) -> Bucket {
     let seconds = |span: Micros| span.div_ceil(1000) as f64 / 1e3;
-    let mut bucket = match status {
-        Ok(status) => json!({
-            "size": status.size,
-            "used": status.used,
-            "remaining": status.remaining(),
-            "fresh_in_seconds": seconds(status.fresh_in),
-            "retry_in_seconds": status.retry_in.map(seconds),
-        }),
-        Err(error) => json!({ "error": error.to_string() }),
+    let state = match status {
+        Ok(status) => BucketState::Read {
+            size: status.size,
+            used: status.used,
+            remaining: status.remaining(),
+            fresh_in_seconds: seconds(status.fresh_in),
+            retry_in_seconds: status.retry_in.map(seconds),
+        },
+        Err(error) => BucketState::Unread { error: error.to_string() },
     };
-    bucket["limit"] = json!(LimitSummary::from(limit));
-    if let Some(penalty) = penalty {
-        let until = status.as_ref().ok().and_then(|it| it.running_penalty()).map(|it| rfc3339(it.until));
-        bucket["penalty"] = json!({ "until": until, "breach": penalty.breaches });
-    }
-    bucket["shadow_mode"] = json!(shadow);
-    bucket
+    let penalty = penalty.as_ref().map(|penalty| BucketPenalty {
+        until: status.as_ref().ok().and_then(|it| it.running_penalty()).map(|it| timestamp(it.until)),
+        breach: penalty.breaches,
+    });
+    Bucket { limit: limit.into(), shadow_mode: *shadow, state, penalty }
 }
 
-pub async fn reset(
-    State(admin): State<Arc<Admin>>,
-    subject: Subject,
-    caller: Caller,
-) -> Result<Json<Value>, Problem> {
-    subject.check_addresses(known_domain(&admin.limiter.rules(), &subject.domain)?, false)?;
+pub async fn reset<N: Naming>(call: Call<N>) -> Answer<Reset> {
+    let (subject, limiter) = (N::subject(&call)?, &call.admin.limiter);
+    subject.check_addresses(known_domain(&limiter.rules(), &subject.domain)?, false)?;
     let Subject { domain, entries, .. } = subject;
-    let before = admin.limiter.inspect(&domain, &entries).await;
-    let reset = admin.limiter.reset(&domain, &entries).await?;
+    let before = limiter.inspect(&domain, &entries).await;
+    let reset = limiter.reset(&domain, &entries).await?;
     if reset > 0 {
         let used: Vec<_> =
             before.iter().map(|bucket| bucket.status.as_ref().ok().map(|it| it.used)).collect();
-        admin
-            .audit(&caller, Change::new("buckets", "reset").of(&domain, &entries).old(&used).new_value(&0))
-            .await;
+        call.audit(Change::new("buckets", "reset").of(&domain, &entries).old(&used).new_value(&0)).await;
     }
-    Ok(Json(json!({ "reset": reset })))
+    Ok(reply(Reset { reset }))
 }

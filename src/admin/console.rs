@@ -1,4 +1,4 @@
-//! The files of the console, and the API's description. They hold no data, so they need no token.
+//! The files of the console. They hold no data, so they need no token.
 
 use axum::Router;
 use axum::routing::get;
@@ -10,9 +10,6 @@ macro_rules! console_files {
         [$((concat!("/console/", $name), include_str!(concat!("console/", $name))),)*]
     };
 }
-
-const DOCUMENTS: &[(&str, &str)] =
-    &[("/", include_str!("console/index.html")), ("/openapi.json", include_str!("openapi.json"))];
 
 const ASSETS: &[(&str, &str)] = &console_files![
     "core/api.js",
@@ -72,7 +69,7 @@ const ASSETS: &[(&str, &str)] = &console_files![
 ];
 
 fn files() -> impl Iterator<Item = (&'static str, &'static str)> {
-    DOCUMENTS.iter().chain(ASSETS).copied()
+    ASSETS.iter().copied().chain([("/", include_str!("console/index.html"))])
 }
 
 fn content_type(path: &str) -> &'static str {
@@ -80,7 +77,6 @@ fn content_type(path: &str) -> &'static str {
         Some("js") => "text/javascript; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
         Some("svg") => "image/svg+xml",
-        Some("json") => "application/json",
         _ => "text/html; charset=utf-8",
     }
 }

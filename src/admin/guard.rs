@@ -8,12 +8,11 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http::StatusCode;
 
 use super::access::Access;
 use super::import::MAX_IMPORT_BYTES;
 use super::problem::Problem;
-use super::{backup, caller, client_import, console};
+use super::{backup, client_import, console, description, input};
 use crate::server::MemoryBudget;
 use crate::server::http::read_body;
 
@@ -40,9 +39,7 @@ pub async fn run(State(guard): State<Arc<Guard>>, request: Request, next: Next) 
     let response = match guard.admit(request).await {
         Ok(request) if request.method().is_safe() => next.run(request).await,
         // A change has a task of its own, so that a caller who hangs up cannot leave it made and not recorded.
-        Ok(request) => tokio::spawn(next.run(request)).await.unwrap_or_else(|error| {
-            Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response()
-        }),
+        Ok(request) => tokio::spawn(next.run(request)).await.map_err(Problem::internal).into_response(),
         Err(problem) => problem.into_response(),
     };
     (SECURITY_HEADERS, response).into_response()
@@ -57,7 +54,7 @@ impl Guard {
     /// leaves with its `Caller`.
     async fn admit(&self, request: Request) -> Result<Request, Problem> {
         let path = request.uri().path();
-        let is_public = console::is_public(path);
+        let is_public = path == description::PATH || console::is_public(path);
         let caller =
             (!is_public).then(|| self.access.check(request.method(), request.headers())).transpose()?;
         let is_import = [backup::IMPORT_PATH, client_import::PATH].contains(&path);
@@ -69,7 +66,7 @@ impl Guard {
         let (mut head, body) = request.into_parts();
         // The body is already in memory, so this neither waits nor fails.
         let body: Bytes = to_bytes(body, max_bytes).await.unwrap_or_default();
-        caller.author.reason = caller::reason(&head.uri, if is_import { &[] } else { &body })?;
+        caller.author.reason = input::reason_of(&head.uri, if is_import { &[] } else { &body })?;
         head.extensions.insert(caller);
         Ok(Request::from_parts(head, Body::from(body)))
     }

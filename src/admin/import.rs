@@ -1,105 +1,157 @@
 //! What restoring a backup and importing clients have in common: the mutations, a dry run, and the answer.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
 
-use super::caller::Caller;
-use super::changes::{self, ImportCounts, Mutations};
-use super::kinds::Resource;
-use super::problem::{Problem, in_background};
-use super::state::Admin;
-use crate::overrides::{Collection, Collections, Kind, Mutation};
+use super::call::{Call, in_background};
+use super::problem::Problem;
+use super::values::{Place, may_be_stored};
+use crate::fleet::Change;
+use crate::overrides::{Collection, Kind, Mutation, WriteError};
 
 /// The largest body of an import.
 pub const MAX_IMPORT_BYTES: usize = 128 << 20;
 /// A dry run shows this many of the changes, and counts the rest.
 const MAX_CHANGES_SHOWN: usize = 20;
 
-pub struct Scope {
-    /// The import touches only this domain.
-    pub domain: Option<String>,
-    /// Values that the file does not have are deleted.
-    pub replace: bool,
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Imported {
+    /// The values that the file has.
+    pub imported: usize,
+    /// The values that are deleted because of it.
+    pub deleted: usize,
+    /// How many of all those differ from what was there.
+    pub changed: usize,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    /// In a dry run, the first 20 of those that would change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Vec<PlannedChange>>,
+    /// In a list of clients, the rows that were for another domain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<usize>,
+    /// In a list of clients, how many are on each plan that the rules do not have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown_plans: Option<BTreeMap<String, usize>>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct PlannedChange {
+    /// Such as `override` or `block`. `old` and `new` have the fields of that kind, or are null.
+    pub kind: String,
+    #[serde(flatten)]
+    pub place: Place,
+    pub old: Value,
+    pub new: Value,
 }
 
 /// A valid file, as the mutations that it stands for.
-#[derive(Default)]
 pub struct Import {
-    pub mutations: Mutations,
-    pub counts: ImportCounts,
-}
-
-impl Scope {
-    /// Completes the mutations of one list, which are in the order of their targets, and counts them. The deletions
-    /// come first, to make room for the rest.
-    pub fn mutations<K: Resource>(
-        &self,
-        listed: Vec<Mutation<K>>,
-        all: &Collections,
-        counts: &mut ImportCounts,
-    ) -> Vec<Mutation<K>> {
-        counts.imported += listed.len();
-        if !self.replace {
-            return listed;
-        }
-        let existing = K::collection(all).values(self.domain.as_deref(), None).map(|(target, _)| target);
-        let dropped = existing.filter(|target| listed.binary_search_by(|it| it.target.cmp(target)).is_err());
-        let mut mutations: Vec<_> = dropped.map(Mutation::delete).collect();
-        counts.deleted += mutations.len();
-        mutations.extend(listed);
-        mutations
-    }
+    /// The import touches only this domain.
+    pub domain: Option<String>,
+    /// Values that the file does not have are deleted.
+    replace: bool,
+    batches: Vec<Box<dyn Batch>>,
+    outcome: Imported,
 }
 
 impl Import {
-    /// Applies the import or, in a dry run, says what it would change. The result is the body of the answer.
-    pub async fn run(
-        self,
-        admin: &Arc<Admin>,
-        caller: Caller,
-        what: &'static str,
-        domain: Option<String>,
-        is_dry_run: bool,
-    ) -> Result<Value, Problem> {
-        let Self { mutations, mut counts } = self;
-        if !is_dry_run {
-            return Ok(json!(changes::apply_import(admin, caller, what, domain, mutations, counts).await?));
+    pub fn new(domain: Option<String>, replace: bool, dry_run: bool) -> Self {
+        Self { domain, replace, batches: Vec::new(), outcome: Imported { dry_run, ..Imported::default() } }
+    }
+
+    /// Adds the mutations of one list, which are in the order of their targets. Deletions come first, to make room.
+    pub fn add<K: Kind>(&mut self, collection: &Arc<Collection<K>>, listed: Vec<Mutation<K>>) {
+        let mut mutations = Vec::new();
+        if self.replace {
+            let existing = collection.values(self.domain.as_deref(), None).map(|(target, _)| target);
+            let dropped =
+                existing.filter(|target| listed.binary_search_by(|it| it.target.cmp(target)).is_err());
+            mutations.extend(dropped.map(Mutation::delete));
         }
-        mutations.check_room(admin).await?;
-        let all = admin.collections.clone();
-        in_background(move || {
-            let mut shown = Vec::new();
-            counts.changed = preview(&all.blocks, &mutations.blocks, &mut shown)
-                + preview(&all.overrides, &mutations.overrides, &mut shown)
-                + preview(&all.boosts, &mutations.boosts, &mut shown)
-                + preview(&all.assignments, &mutations.assignments, &mut shown);
-            let mut answer = json!(counts);
-            answer["dry_run"] = true.into();
-            answer["changes"] = shown.into();
-            answer
-        })
-        .await
+        self.outcome.imported += listed.len();
+        self.outcome.deleted += mutations.len();
+        mutations.extend(listed);
+        self.batches.push(Box::new(Mutations(Arc::clone(collection), mutations)));
+    }
+
+    /// Applies the import of `what`, and records it once however many values it has. One that fails halfway is
+    /// recorded with what it had changed. A dry run only says what would change.
+    pub async fn run(self, call: &Call<impl Sync>, what: &'static str) -> Result<Imported, Problem> {
+        let Self { domain, batches, mut outcome, .. } = self;
+        for batch in &batches {
+            batch.check_room().await?;
+        }
+        if outcome.dry_run {
+            return in_background(move || {
+                let mut shown = Vec::new();
+                let changed = batches.iter().map(|batch| batch.preview(&mut shown)).sum();
+                Imported { changed, changes: Some(shown), ..outcome }
+            })
+            .await;
+        }
+        let result = apply(batches, &mut outcome.changed).await;
+        if outcome.changed > 0 || may_be_stored(&result) {
+            let change = Change::new(what, if result.is_ok() { "imported" } else { "imported in part" });
+            let change = if let Some(domain) = domain { change.of(&domain, &[]) } else { change };
+            call.audit(change.new_value(&outcome)).await;
+        }
+        Ok(result.map(|()| outcome)?)
     }
 }
 
-/// Counts the mutations that would change something, and adds them to `shown` while that has room.
-fn preview<K: Kind>(collection: &Collection<K>, mutations: &[Mutation<K>], shown: &mut Vec<Value>) -> usize {
-    let mut count = 0;
-    for Mutation { target, value: new } in mutations {
-        let old = collection.get(target);
-        if old != *new {
-            count += 1;
-            if shown.len() < MAX_CHANGES_SHOWN {
-                let (domain, name) = target.parts();
-                shown.push(
-                    json!({ "kind": K::NAME, "domain": domain, K::NAMED_BY: name, "old": old, "new": new }),
-                );
+async fn apply(batches: Vec<Box<dyn Batch>>, changed: &mut usize) -> Result<(), WriteError> {
+    for batch in batches {
+        batch.apply(changed).await?;
+    }
+    Ok(())
+}
+
+/// The mutations of one collection, whatever its kind.
+trait Batch: Send + Sync {
+    /// Fails if the collection would have too many values.
+    fn check_room(&self) -> BoxFuture<'_, Result<(), WriteError>>;
+
+    fn apply(self: Box<Self>, changed: &mut usize) -> BoxFuture<'_, Result<(), WriteError>>;
+
+    /// Counts the mutations that would change something, and adds them to `shown` while that has room.
+    fn preview(&self, shown: &mut Vec<PlannedChange>) -> usize;
+}
+
+struct Mutations<K: Kind>(Arc<Collection<K>>, Vec<Mutation<K>>);
+
+impl<K: Kind> Batch for Mutations<K> {
+    fn check_room(&self) -> BoxFuture<'_, Result<(), WriteError>> {
+        Box::pin(self.0.check_room_for(&self.1))
+    }
+
+    fn apply(self: Box<Self>, changed: &mut usize) -> BoxFuture<'_, Result<(), WriteError>> {
+        Box::pin(async move { self.0.apply(self.1, |_| *changed += 1).await })
+    }
+
+    fn preview(&self, shown: &mut Vec<PlannedChange>) -> usize {
+        let mut count = 0;
+        for Mutation { target, value: new } in &self.1 {
+            let old = self.0.get(target);
+            count += usize::from(old != *new);
+            if old != *new && shown.len() < MAX_CHANGES_SHOWN {
+                let [old, new] = [&old, new].map(|value| serde_json::to_value(value).unwrap_or_default());
+                shown.push(PlannedChange {
+                    kind: K::NAME.to_owned(),
+                    place: Place::of::<K>(target),
+                    old,
+                    new,
+                });
             }
         }
+        count
     }
-    count
 }
 
 /// Fails on a node that has never read the stored values. Its export would be empty and look complete.

@@ -1,39 +1,39 @@
-//! The admin listener: the operators' API, which `openapi.json` describes, and the console.
+//! The admin listener: the operators' API and the console.
 //!
-//! A request passes `guard` and then goes to the handler that `routes` names. Every error is a `Problem`.
+//! A request passes `guard` and then goes to the handler that `routes` names. A handler takes a `Call` with its
+//! query and gives a `Reply` or a `Problem`. The structs of each query, body and reply lie beside their handler. The
+//! commands use the same structs, and `/openapi.json` is generated from them, with their comments.
 
 mod access;
 mod backup;
-pub mod body;
-mod buckets;
-mod caller;
-mod changes;
-mod client_import;
+pub mod buckets;
+mod call;
+pub mod client_import;
 mod console;
+mod description;
 mod guard;
-mod import;
-mod kinds;
-mod penalties;
-mod pools;
+pub mod import;
+pub mod input;
+pub mod kinds;
+pub mod penalties;
+pub mod pools;
 mod problem;
-mod query;
-mod reports;
+pub mod reports;
 mod routes;
 mod settings;
 mod state;
-mod subject;
+pub mod subject;
 #[cfg(test)]
 mod tests;
-mod time;
 mod tokens;
-mod usage;
-mod values;
-mod warning;
-mod wrong_tokens;
+pub mod usage;
+pub mod values;
 
 pub use self::access::is_loopback;
+pub use self::backup::RestoreQuery;
+pub use self::call::WARNING_HEADER;
 pub use self::client_import::read_assignments;
+pub use self::problem::Problem;
 pub use self::settings::AdminSettings;
 pub use self::state::Admin;
 pub use self::tokens::{Token, Tokens};
-pub use self::warning::WARNING_HEADER;

@@ -1,56 +1,80 @@
 //! Who is locked out, and lifting a penalty.
 
-use std::sync::Arc;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
-use http::{StatusCode, Uri};
-use serde_json::{Value, json};
-
-use super::caller::Caller;
+use super::call::{Answer, Call, no_content};
+use super::input::{NoQuery, PageSize};
 use super::problem::Problem;
-use super::query::{page_size, parameters};
+use super::reports::{Report, report};
 use super::state::Admin;
-use crate::clock::rfc3339;
+use crate::clock::timestamp;
 use crate::fleet::{Change, RunningPenalty};
 use crate::limiter::PenaltyNote;
 use crate::rules::{Entry, descriptor};
 
-pub async fn list(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    let [domain, client, limit] = parameters(&uri, ["domain", "client", "limit"])?;
-    let is_wanted = |note: &PenaltyNote| {
-        domain.as_ref().is_none_or(|domain| *domain == note.domain)
-            && client.as_ref().is_none_or(|client| has_value(&admin, note, client))
-    };
-    let (coverage, running) = admin.fleet.penalties(is_wanted, page_size(limit)?).await;
-    Ok(Json(json!({
-        "scope": coverage.scope,
-        "warnings": coverage.warnings,
-        "penalties": running.first.iter().map(show).collect::<Vec<_>>(),
-        "total": running.total,
-    })))
+#[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(default)]
+pub struct PenaltyQuery {
+    /// Only those of this domain
+    #[arg(long, short)]
+    pub domain: Option<String>,
+    /// Only those whose descriptor has this value, such as an account's name
+    #[arg(long, value_name = "VALUE")]
+    pub client: Option<String>,
+    #[arg(skip)]
+    pub limit: PageSize,
 }
 
-pub async fn lift(
-    State(admin): State<Arc<Admin>>,
-    caller: Caller,
-    id: Result<Path<String>, PathRejection>,
-) -> Result<StatusCode, Problem> {
-    let id = id.map(|Path(id)| id).unwrap_or_default();
-    let (_, mut running) = admin.fleet.penalties(|note| note.id == id, 1).await;
-    let Some(penalty) = running.first.pop() else {
-        let detail = "no running penalty has this id; it may have ended, so list them again";
-        return Err(Problem::new(StatusCode::NOT_FOUND, detail));
-    };
-    admin.limiter.lift(penalty.id).await?;
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Penalties {
+    pub penalties: Vec<Penalty>,
+    /// Of those past this page, some may have been lifted.
+    pub total: usize,
+}
 
-    let RunningPenalty { note, breach, .. } = penalty;
-    let old = json!({ "limit": note.limit, "until": rfc3339(note.until), "breach": breach });
-    admin
-        .audit(&caller, Change::new("penalty", "lifted").of(&note.domain, &entries_of(&note)).old(&old))
-        .await;
-    Ok(StatusCode::NO_CONTENT)
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Penalty {
+    pub id: String,
+    pub domain: String,
+    pub descriptor: String,
+    /// The descriptor has digests in place of its values.
+    pub is_hidden: bool,
+    #[serde(flatten)]
+    pub lockout: Lockout,
+    /// The penalty is only reported.
+    pub shadow: bool,
+}
+
+/// The part of a penalty that the audit log keeps.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Lockout {
+    /// How many penalties in a row there have been.
+    pub breach: u64,
+    pub limit: Option<String>,
+    pub until: Timestamp,
+}
+
+pub async fn list(Call { admin, query, .. }: Call<PenaltyQuery>) -> Answer<Report<Penalties>> {
+    let is_wanted = |note: &PenaltyNote| {
+        query.domain.as_ref().is_none_or(|domain| *domain == note.domain)
+            && query.client.as_ref().is_none_or(|client| has_value(&admin, note, client))
+    };
+    let (coverage, running) = admin.fleet.penalties(is_wanted, query.limit.get()?).await;
+    let penalties = running.first.into_iter().map(show).collect();
+    Ok(report(coverage, Penalties { penalties, total: running.total }))
+}
+
+pub async fn lift(call: Call<NoQuery>) -> Answer<()> {
+    let (_, mut running) = call.admin.fleet.penalties(|note| Some(&note.id) == call.path.get("id"), 1).await;
+    let missing =
+        || Problem::not_found("no running penalty has this id; it may have ended, so list them again");
+    let penalty = running.first.pop().ok_or_else(missing)?;
+    call.admin.limiter.lift(penalty.id).await?;
+    let change = Change::new("penalty", "lifted").of(&penalty.note.domain, &entries_of(&penalty.note));
+    call.audit(change.old(&show(penalty).lockout)).await;
+    Ok(no_content())
 }
 
 fn entries_of(note: &PenaltyNote) -> Vec<Entry> {
@@ -65,15 +89,8 @@ fn has_value(admin: &Admin, note: &PenaltyNote, value: &str) -> bool {
         .any(|entry| entry.value == value || digest.as_ref().is_some_and(|it| entry.value == *it))
 }
 
-fn show(RunningPenalty { id, note, breach }: &RunningPenalty) -> Value {
-    json!({
-        "id": note.id,
-        "domain": note.domain,
-        "descriptor": note.descriptor,
-        "is_hidden": note.is_hidden,
-        "limit": note.limit,
-        "until": rfc3339(note.until),
-        "breach": breach,
-        "shadow": id.is_shadow,
-    })
+fn show(RunningPenalty { id, note, breach }: RunningPenalty) -> Penalty {
+    let lockout = Lockout { breach, limit: note.limit, until: timestamp(note.until) };
+    let PenaltyNote { domain, descriptor, is_hidden, .. } = note;
+    Penalty { id: note.id, domain, descriptor, is_hidden, lockout, shadow: id.is_shadow }
 }

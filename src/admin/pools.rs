@@ -1,24 +1,21 @@
 //! The shared pools: where each stands, why its amount moved, and pins.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use axum::Json;
-use axum::body::Bytes;
-use axum::extract::State;
 use futures_util::future::join_all;
-use http::{StatusCode, Uri};
-use serde_json::{Value, json};
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::body::Fields;
-use super::caller::Caller;
+use super::call::{Answer, Call, no_content, reply};
+use super::input::{self, Lifetime, NoQuery};
 use super::problem::Problem;
-use super::query::parameters;
 use super::state::Admin;
-use super::subject::{Subject, known_domain};
-use crate::adapt::{AdaptError, AdaptivePool, Pin, PoolRecord};
-use crate::algorithm::{Micros, SECOND};
-use crate::clock::{Clock, rfc3339};
+use super::subject::{ByDescriptor, Naming, Subject, known_domain};
+use crate::adapt::{AdaptError, AdaptivePool, Pin, PoolRecord, Reason};
+use crate::algorithm::SECOND;
+use crate::clock::{Clock, timestamp};
 use crate::fleet::Change;
 use crate::limiter::{InspectedBucket, class_sizes};
 use crate::overrides::InvalidField;
@@ -27,10 +24,79 @@ use crate::rules::{Entry, Rule, descriptor};
 /// How many of the pools that rules spell out are listed. Each costs a read of the store.
 const MAX_LISTED: usize = 256;
 
-/// Lists the pools whose descriptor a rule spells out, and the adaptive ones that requests have made. While the store
-/// is down, the answer has this node's amounts and an `error`.
-pub async fn list(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    parameters(&uri, [])?;
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Pools {
+    pub pools: Vec<Pool>,
+    /// Why the store did not answer. The amounts are then this node's last.
+    pub error: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Pool {
+    pub domain: String,
+    pub descriptor: String,
+    /// The rule's name, as in /v1/rules.
+    pub rule: Option<String>,
+    /// The limit's name.
+    pub limit: Option<String>,
+    /// The rule's limit in words, or null if this node's rules do not give the descriptor this pool.
+    pub description: Option<String>,
+    pub shadow_mode: bool,
+    pub rule_amount: u64,
+    pub amount: u64,
+    pub used: Option<u64>,
+    pub fair_by: Option<String>,
+    /// The most important first, each with the usage at which it is refused.
+    pub priorities: Vec<Priority>,
+    pub adapt: Option<Adaptation>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Priority {
+    pub class: String,
+    pub refused_at: u64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Adaptation {
+    pub target: u64,
+    pub min: u64,
+    /// The median of the latest reports.
+    pub signal: Option<u64>,
+    pub admitted_per_second: u64,
+    pub refused_per_second: u64,
+    pub reports_per_second: u64,
+    pub pin: Option<PinFields>,
+    /// The latest 32, the newest first.
+    pub moves: Vec<Move>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Move {
+    pub began_at: Timestamp,
+    pub ended_at: Timestamp,
+    pub from: u64,
+    pub to: u64,
+    pub reason: Reason,
+    /// The highest during the move.
+    pub signal: Option<u64>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct PinFields {
+    /// At most the rule's amount.
+    pub amount: u64,
+    pub expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_in: Option<Lifetime>,
+    /// Why the change is made, for the audit log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only)]
+    pub reason: Option<String>,
+}
+
+/// Lists the pools whose descriptor a rule spells out, and the adaptive ones that requests have made.
+pub async fn list(Call { admin, .. }: Call<NoQuery>) -> Answer<Pools> {
     let stored = admin.pools.pools().await;
     let records = stored.as_deref().unwrap_or_default();
     let rules = admin.limiter.rules();
@@ -42,89 +108,57 @@ pub async fn list(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Valu
     let shown = names.iter().map(async |(domain, text)| {
         show(&admin, domain, &descriptor::parse(text).unwrap_or_default(), text, records).await
     });
-    let pools: Vec<Value> = join_all(shown).await.into_iter().flatten().collect();
-    Ok(Json(json!({ "pools": pools, "error": stored.as_ref().err().map(ToString::to_string) })))
+    let pools = join_all(shown).await.into_iter().flatten().collect();
+    Ok(reply(Pools { pools, error: stored.as_ref().err().map(ToString::to_string) }))
 }
 
-pub async fn get(State(admin): State<Arc<Admin>>, subject: Subject) -> Result<Json<Value>, Problem> {
-    let Subject { domain, entries, .. } = subject;
+pub async fn get(call: Call<ByDescriptor>) -> Answer<Pools> {
+    let (Subject { domain, entries, .. }, admin) = (Naming::subject(&call)?, &call.admin);
     known_domain(&admin.limiter.rules(), &domain)?;
     let stored = admin.pools.pools().await;
     let text = descriptor::write(&admin.limiter.identifying_entries(&domain, &entries));
-    let pools = show(&admin, &domain, &entries, &text, stored.as_deref().unwrap_or_default()).await;
+    let pools = show(admin, &domain, &entries, &text, stored.as_deref().unwrap_or_default()).await;
     if pools.is_empty() {
-        let detail = "no limit of this descriptor has `fair_by`, `priorities` or `adapt`";
-        return Err(Problem::new(StatusCode::NOT_FOUND, detail));
+        return Err(Problem::not_found("no limit of this descriptor has `fair_by`, `priorities` or `adapt`"));
     }
-    Ok(Json(json!({ "pools": pools, "error": stored.as_ref().err().map(ToString::to_string) })))
+    Ok(reply(Pools { pools, error: stored.as_ref().err().map(ToString::to_string) }))
 }
 
-pub async fn pin(
-    State(admin): State<Arc<Admin>>,
-    subject: Subject,
-    caller: Caller,
-    bytes: Bytes,
-) -> Result<Json<Value>, Problem> {
-    let Subject { domain, entries, .. } = subject;
+pub async fn pin(call: Call<ByDescriptor>) -> Answer<PinFields> {
+    let (Subject { domain, entries, .. }, admin) = (Naming::subject(&call)?, &call.admin);
     known_domain(&admin.limiter.rules(), &domain)?;
     let Some(pool) = admin.limiter.adaptive_pool(&domain, &entries) else {
         let detail = "no limit of this descriptor has `adapt`; to change any other amount, set an override";
-        return Err(Problem::new(StatusCode::NOT_FOUND, detail));
+        return Err(Problem::not_found(detail));
     };
-    let (amount, lifetime) = parse_pin(&bytes, Clock::default().now())?;
-    if amount > pool.goal.max {
+    let PinFields { amount, expires_at, expires_in, .. } = input::body(&call.body)?;
+    let now = Clock::default().now();
+    let end = input::expiry(expires_in, expires_at, now)?;
+    if end.is_some_and(|end| end <= now) {
+        return Err(InvalidField::new("expires_at", "`expires_at` is in the past").into());
+    } else if amount > pool.goal.max {
         let message =
             format!("`amount` can be at most the rule's {}; for more, set an override", pool.goal.max);
         return Err(InvalidField::new("amount", message).into());
     }
-    to_its_end(async move {
-        let (new, old) = admin.pools.pin(&pool, amount, lifetime).await?;
-        let (new, old) = (show_pin(&new), old.as_ref().map(show_pin));
-        admin
-            .audit(&caller, Change::new("pin", "changed").of(&domain, &entries).old(&old).new_value(&new))
-            .await;
-        Ok(Json(new))
-    })
-    .await
+    let (new, old) = admin.pools.pin(&pool, amount, end.map(|end| end - now)).await?;
+    let (new, old) = (show_pin(&new), old.as_ref().map(show_pin));
+    call.audit(Change::new("pin", "changed").of(&domain, &entries).old(&old).new_value(&new)).await;
+    Ok(reply(new))
 }
 
-pub async fn unpin(
-    State(admin): State<Arc<Admin>>,
-    subject: Subject,
-    caller: Caller,
-) -> Result<StatusCode, Problem> {
-    let Subject { domain, entries, .. } = subject;
+pub async fn unpin(call: Call<ByDescriptor>) -> Answer<()> {
+    let (Subject { domain, entries, .. }, admin) = (Naming::subject(&call)?, &call.admin);
     let bucket = admin.limiter.adaptive_pool(&domain, &entries).map(|pool| pool.bucket);
     let text = descriptor::write(&entries);
-    to_its_end(async move {
-        // A pin outlives its rule, and is then known only by its name.
-        let is_wanted = |pool: &AdaptivePool| {
-            Some(pool.bucket) == bucket || (pool.domain == domain && pool.descriptor == text)
-        };
-        let old = admin.pools.unpin(is_wanted).await?;
-        let old = old.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "this pool is not pinned"))?;
-        admin.audit(&caller, Change::new("pin", "changed").of(&domain, &entries).old(&show_pin(&old))).await;
-        Ok(StatusCode::NO_CONTENT)
-    })
-    .await
-}
-
-/// Gives a change a task of its own, so that a caller who hangs up cannot leave it stored and unrecorded.
-async fn to_its_end<T: Send + 'static>(
-    change: impl Future<Output = Result<T, Problem>> + Send + 'static,
-) -> Result<T, Problem> {
-    let ended = tokio::spawn(change).await;
-    ended.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
-}
-
-/// Reads the body of a `PUT`: the amount, and how long the pin lasts.
-fn parse_pin(bytes: &[u8], now: Micros) -> Result<(u64, Option<Micros>), InvalidField> {
-    let fields = Fields::parse(bytes, &[&["amount", "expires_in", "expires_at", "reason"]])?;
-    let amount = fields.required("amount", "a whole number that is not negative")?;
-    match fields.expiry(now)? {
-        Some(end) if end <= now => Err(InvalidField::new("expires_at", "`expires_at` is in the past")),
-        end => Ok((amount, end.map(|end| end - now))),
-    }
+    // A pin outlives its rule, and is then known only by its name.
+    let is_wanted = |pool: &AdaptivePool| {
+        Some(pool.bucket) == bucket || (pool.domain == domain && pool.descriptor == text)
+    };
+    let old =
+        admin.pools.unpin(is_wanted).await?.ok_or_else(|| Problem::not_found("this pool is not pinned"))?;
+    call.audit(Change::new("pin", "changed").of(&domain, &entries).old(&show_pin(&old))).await;
+    Ok(no_content())
 }
 
 /// The one descriptor of a rule that has a pool, unless requests supply one of its values.
@@ -137,14 +171,14 @@ fn spelled_out(rule: &Rule) -> Option<String> {
     Some(descriptor::write(&entries.collect::<Option<Vec<_>>>()?))
 }
 
-/// One object for each of a descriptor's limits that is a pool, and for each record of its name that none of them has.
+/// One pool for each of a descriptor's limits that is one, and for each record of its name that none of them has.
 async fn show(
     admin: &Admin,
     domain: &str,
     entries: &[Entry],
     text: &str,
     records: &[PoolRecord],
-) -> Vec<Value> {
+) -> Vec<Pool> {
     let adaptive = admin.limiter.adaptive_pool(domain, entries);
     let is_current =
         |record: &&PoolRecord| adaptive.as_ref().is_some_and(|it| it.bucket == record.pool.bucket);
@@ -157,68 +191,62 @@ async fn show(
     });
     let others = others.map(|record| {
         let goal = record.pool.goal;
-        json!({
-            "limit": null, "description": null, "shadow_mode": false,
-            "rule_amount": goal.max, "amount": record.amount(), "used": null,
-            "fair_by": null, "priorities": [], "adapt": show_adapt(goal.target, goal.min, Some(record)),
-        })
+        let adapt = Some(show_adapt(goal.target, goal.min, Some(record)));
+        Pool { rule_amount: goal.max, amount: record.amount(), adapt, ..Pool::default() }
     });
-    let named = |mut pool: Value| {
-        pool["domain"] = domain.into();
-        pool["descriptor"] = text.into();
-        pool["rule"] = admin.limiter.rule_name_of(domain, entries).as_deref().into();
-        pool
-    };
+    let rule = admin.limiter.rule_name_of(domain, entries).as_deref().map(str::to_owned);
+    let named =
+        |pool| Pool { domain: domain.to_owned(), descriptor: text.to_owned(), rule: rule.clone(), ..pool };
     current.chain(others).map(named).collect()
 }
 
-fn show_limit(bucket: &InspectedBucket, record: Option<&PoolRecord>) -> Option<Value> {
+fn show_limit(bucket: &InspectedBucket, record: Option<&PoolRecord>) -> Option<Pool> {
     let InspectedBucket { limit, shadow, status, params, .. } = bucket;
     let pool = limit.pool.as_deref()?;
     let classes = pool.priorities.iter().zip(class_sizes(params.size, pool));
-    let classes: Value = classes.map(|(class, size)| json!({ "class": class, "refused_at": size })).collect();
-    Some(json!({
-        "limit": limit.name.as_deref(),
-        "description": limit.describe(),
-        "shadow_mode": shadow,
-        "rule_amount": limit.params.rate,
-        "amount": params.rate,
-        "used": status.as_ref().ok().map(|status| status.used),
-        "fair_by": pool.fair_by,
-        "priorities": classes,
-        "adapt": pool.adapt.map(|adapt| show_adapt(adapt.target, adapt.min, record)),
-    }))
-}
-
-fn show_adapt(target: u64, min: u64, record: Option<&PoolRecord>) -> Value {
-    let load = record.map(|record| record.controller.load()).unwrap_or_default();
-    let per_second = |count: u64| (count as f64 * SECOND as f64 / load.length.max(1) as f64).round() as u64;
-    let moves = record.iter().flat_map(|record| record.moves.iter().rev()).map(|it| {
-        json!({
-            "began_at": rfc3339(it.began_at), "ended_at": rfc3339(it.ended_at),
-            "from": it.from, "to": it.to, "reason": it.reason, "signal": it.signal,
-        })
-    });
-    json!({
-        "target": target,
-        "min": min,
-        "signal": record.and_then(|record| record.controller.signal()),
-        "admitted_per_second": per_second(load.admitted),
-        "refused_per_second": per_second(load.refused),
-        "reports_per_second": per_second(load.reports),
-        "pin": record.and_then(|record| record.pin.as_ref()).map(show_pin),
-        "moves": moves.collect::<Value>(),
+    Some(Pool {
+        limit: limit.name.as_deref().map(str::to_owned),
+        description: Some(limit.describe()),
+        shadow_mode: *shadow,
+        rule_amount: limit.params.rate,
+        amount: params.rate,
+        used: status.as_ref().ok().map(|status| status.used),
+        fair_by: pool.fair_by.as_deref().map(str::to_owned),
+        priorities: classes
+            .map(|(class, refused_at)| Priority { class: class.to_string(), refused_at })
+            .collect(),
+        adapt: pool.adapt.map(|adapt| show_adapt(adapt.target, adapt.min, record)),
+        ..Pool::default()
     })
 }
 
-fn show_pin(pin: &Pin) -> Value {
-    json!({ "amount": pin.amount, "expires_at": pin.expires_at.map(rfc3339) })
+fn show_adapt(target: u64, min: u64, record: Option<&PoolRecord>) -> Adaptation {
+    let load = record.map(|record| record.controller.load()).unwrap_or_default();
+    let per_second = |count: u64| (count as f64 * SECOND as f64 / load.length.max(1) as f64).round() as u64;
+    let moves = record.iter().flat_map(|record| record.moves.iter().rev()).map(|it| {
+        let [began_at, ended_at] = [it.began_at, it.ended_at].map(timestamp);
+        Move { began_at, ended_at, from: it.from, to: it.to, reason: it.reason, signal: it.signal }
+    });
+    Adaptation {
+        target,
+        min,
+        signal: record.and_then(|record| record.controller.signal()),
+        admitted_per_second: per_second(load.admitted),
+        refused_per_second: per_second(load.refused),
+        reports_per_second: per_second(load.reports),
+        pin: record.and_then(|record| record.pin.as_ref()).map(show_pin),
+        moves: moves.collect(),
+    }
+}
+
+fn show_pin(pin: &Pin) -> PinFields {
+    PinFields { amount: pin.amount, expires_at: pin.expires_at.map(timestamp), ..PinFields::default() }
 }
 
 impl From<AdaptError> for Problem {
     fn from(error: AdaptError) -> Self {
         match error {
-            AdaptError::Full(_) => Self::new(StatusCode::CONFLICT, error.to_string()),
+            AdaptError::Full(_) => Self::new(StatusCode::CONFLICT, error),
             _ => Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("the change is not confirmed, and is safe to send again: {error}"),

@@ -1,33 +1,57 @@
 //! Errors as problem documents (RFC 9457).
 
+use std::fmt::Display;
 use std::time::Duration;
 
-use axum::Extension;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::overrides::{InvalidField, WriteError};
 use crate::server::http::Delay;
 use crate::store::StoreError;
 
-#[derive(Debug)]
+pub const PROBLEM_JSON: &str = "application/problem+json";
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
-    status: StatusCode,
-    detail: String,
-    field: Option<String>,
+    r#type: String,
+    title: String,
+    status: u16,
+    pub detail: String,
+    /// The field or the parameter that is wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    #[serde(skip)]
     delay: Option<Duration>,
 }
 
 impl Problem {
-    pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into(), field: None, delay: None }
+    pub fn new(status: StatusCode, detail: impl Display) -> Self {
+        Self {
+            r#type: "about:blank".to_owned(),
+            title: status.canonical_reason().unwrap_or_default().to_owned(),
+            status: status.as_u16(),
+            detail: detail.to_string(),
+            field: None,
+            delay: None,
+        }
     }
 
     /// Has the listener wait this long before it sends the answer.
     pub fn after(self, delay: Duration) -> Self {
         Self { delay: Some(delay), ..self }
+    }
+
+    pub fn not_found(detail: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, detail)
+    }
+
+    pub fn internal(cause: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
 }
 
@@ -40,7 +64,7 @@ impl From<InvalidField> for Problem {
 impl From<WriteError> for Problem {
     fn from(error: WriteError) -> Self {
         match error {
-            WriteError::Full { .. } => Self::new(StatusCode::CONFLICT, error.to_string()),
+            WriteError::Full { .. } => Self::new(StatusCode::CONFLICT, error),
             _ => Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("the change is not confirmed, and is safe to send again: {error}"),
@@ -51,34 +75,19 @@ impl From<WriteError> for Problem {
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Self { status, detail, field, delay } = self;
-        let title = status.canonical_reason();
-        let mut document =
-            json!({ "type": "about:blank", "title": title, "status": status.as_u16(), "detail": detail });
-        if let Some(field) = field {
-            document["field"] = field.into();
-        }
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let advice = match status {
             StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
-        let delay = delay.map(|delay| Extension(Delay(delay)));
-        (status, advice, delay, [(CONTENT_TYPE, "application/problem+json")], document.to_string())
-            .into_response()
+        let delay = self.delay.map(|delay| Extension(Delay(delay)));
+        (status, advice, delay, [(CONTENT_TYPE, PROBLEM_JSON)], Json(self)).into_response()
     }
-}
-
-/// Keeps long work off the control thread, which also answers the health check.
-pub async fn in_background<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Problem> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::caller::Caller;
 use crate::adapt::Adapter;
-use crate::fleet::{Change, Fleet};
+use crate::fleet::Fleet;
 use crate::limiter::Limiter;
 use crate::overrides::Collections;
 use crate::store::redis::Deployment;
@@ -18,11 +17,4 @@ pub struct Admin {
     pub pools: Arc<Adapter>,
     /// The Redis deployments whose health `/v1/status` reports. The embedded store has none.
     pub deployments: Vec<Deployment>,
-}
-
-impl Admin {
-    /// Records a change that has been made, in the audit log and in the log.
-    pub(super) async fn audit(&self, caller: &Caller, change: Change) {
-        self.fleet.record(&caller.author, change).await;
-    }
 }

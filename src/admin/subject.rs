@@ -1,17 +1,13 @@
 //! What a request's URL names: a client or a descriptor.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
 
-use axum::extract::{FromRequestParts, Path};
-use http::StatusCode;
-use http::request::Parts;
-
-use super::body;
+use super::call::Call;
+use super::input::{self, NoQuery};
 use super::problem::Problem;
-use super::query::parameters;
-use super::state::Admin;
-use crate::overrides::{InvalidField, Target};
+use crate::overrides::InvalidField;
 use crate::rules::{Domain, Entry, RuleSet};
 
 /// How many domains the error about an ambiguous client lists.
@@ -30,38 +26,44 @@ impl Subject {
         let field = if self.client.is_some() { "client" } else { "descriptor" };
         domain.check_addresses(&self.entries, by_range).map_err(|fix| InvalidField::new(field, fix))
     }
+}
 
-    /// The target of an assignment or a boost, whose routes name only clients.
-    pub fn client_target(&self) -> Result<Target, InvalidField> {
-        Target::client(&self.domain, self.client.as_deref().unwrap_or_default())
+/// The query of a route that names a subject.
+pub trait Naming: DeserializeOwned + IntoParams + Send + Sync + 'static {
+    fn subject(call: &Call<Self>) -> Result<Subject, Problem>;
+}
+
+/// For a path with a `{client}`.
+#[derive(Serialize, Deserialize, IntoParams)]
+pub struct ByClient {
+    /// Needed if several domains have a `client_key`.
+    pub domain: Option<String>,
+}
+
+/// For a path with a `{domain}` and a `{descriptor}`.
+pub type ByDescriptor = NoQuery;
+
+impl Naming for ByClient {
+    fn subject(Call { admin, path, query, .. }: &Call<Self>) -> Result<Subject, Problem> {
+        let (rules, client) = (admin.limiter.rules(), path.get("client").cloned().unwrap_or_default());
+        let (domain, key) = client_domain(&rules, query.domain.as_deref())?;
+        let entry = Entry { key: key.to_owned().into(), value: client.clone().into() };
+        Ok(Subject { domain: domain.name.to_string(), entries: vec![entry], client: Some(client) })
     }
 }
 
-impl FromRequestParts<Arc<Admin>> for Subject {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Problem> {
-        let Path(mut path) =
-            Path::<HashMap<String, String>>::from_request_parts(parts, admin).await.map_err(|_| {
-                InvalidField::new("path", "the path must be UTF-8; in a descriptor, `\\xFF` is a raw byte")
-            })?;
-        let Some(client) = path.remove("client") else {
-            parameters(&parts.uri, ["reason"])?;
-            let [domain, descriptor] =
-                ["domain", "descriptor"].map(|name| path.remove(name).unwrap_or_default());
-            return Ok(Self { domain, entries: body::parse_descriptor(&descriptor)?, client: None });
-        };
-        let [named, _] = parameters(&parts.uri, ["domain", "reason"])?;
-        let rules = admin.limiter.rules();
-        let (domain, key) = client_domain(&rules, named.as_deref())?;
-        let entry = Entry { key: key.to_owned().into(), value: client.clone().into() };
-        Ok(Self { domain: domain.name.to_string(), entries: vec![entry], client: Some(client) })
+impl Naming for ByDescriptor {
+    fn subject(Call { path, .. }: &Call<Self>) -> Result<Subject, Problem> {
+        let [domain, descriptor] =
+            ["domain", "descriptor"].map(|name| path.get(name).cloned().unwrap_or_default());
+        Ok(Subject { domain, entries: input::entries(&descriptor)?, client: None })
     }
 }
 
 pub fn known_domain<'r>(rules: &'r RuleSet, name: &str) -> Result<&'r Domain, Problem> {
-    let missing = || Problem::new(StatusCode::NOT_FOUND, format!("the rules have no domain {name:?}"));
-    rules.domain(name.as_bytes()).ok_or_else(missing)
+    rules
+        .domain(name.as_bytes())
+        .ok_or_else(|| Problem::not_found(format!("the rules have no domain {name:?}")))
 }
 
 /// The domain that clients are named in, and its `client_key`. It need not be `named` if only one has such a key.

@@ -1,7 +1,8 @@
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::body::{Backup, parse_value};
+use super::backup::{lists, read_list};
+use super::kinds::parse_value;
 use crate::algorithm::SECOND;
 use crate::overrides::Override;
 use crate::rules::{LoadOptions, RuleSet};
@@ -96,9 +97,9 @@ fn a_backup_of_format_1_is_read_without_what_has_expired() {
     let backup = r#"{"format": 1, "overrides": [
         {"domain": "gone", "descriptor": "a=1", "rate": 1, "capacity": 2},
         {"domain": "d", "descriptor": "a=2", "rate": 1, "expires_at": "1970-01-01T00:00:01Z"}]}"#;
-    let read = |text: &str| Backup::parse(text.as_bytes(), &rules(), SECOND)?.list::<Override>();
+    let read = |text: &str| read_list::<Override>(lists(text.as_bytes())?[0].1, &rules(), SECOND);
     assert_eq!(
-        json!(read(backup).unwrap().unwrap().iter().map(|it| it.target.name()).collect::<Vec<_>>()),
+        json!(read(backup).unwrap().iter().map(|it| it.target.name()).collect::<Vec<_>>()),
         json!(["a=1"])
     );
     for (old, new, field) in [

@@ -8,6 +8,7 @@ use std::{fmt, fs};
 use arc_swap::ArcSwap;
 use serde::Serialize;
 use subtle::ConstantTimeEq;
+use utoipa::ToSchema;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_TOKENS: usize = 1000;
@@ -15,7 +16,7 @@ const MAX_NAME_BYTES: usize = 64;
 /// The name of the token in `WEIR_ADMIN_TOKEN`.
 const ADMIN: &str = "admin";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Read,

@@ -1,22 +1,17 @@
 //! The report of metered usage, in pages of JSON or as one CSV file.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::State;
-use axum::response::{IntoResponse, IntoResponseParts, Response};
-use http::header::CONTENT_TYPE;
-use http::{StatusCode, Uri};
-use serde::Serialize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use super::body::parse_descriptor;
+use super::call::{Answer, Call, Reply, reply};
+use super::input::{self, invalid};
 use super::problem::Problem;
-use super::query::parameters;
 use super::state::Admin;
-use super::warning;
 use crate::algorithm::SECOND;
-use crate::clock::rfc3339;
+use crate::clock::timestamp;
 use crate::limiter::UsageRequest;
 use crate::overrides::InvalidField;
 use crate::rules::RuleSet;
@@ -27,43 +22,81 @@ const ROWS_IN_PAGE: usize = 1000;
 /// The most metered limits that an error names.
 const MAX_NAMED: usize = 20;
 
-#[derive(Serialize)]
-struct RowView {
-    descriptor: String,
-    used: u64,
-    from: String,
-    to: String,
+#[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(default)]
+pub struct UsageQuery {
+    /// Needed if several domains have metered limits
+    #[arg(long, short)]
+    pub domain: Option<String>,
+    /// The limit's name, needed if several are metered
+    #[arg(long, short, value_name = "NAME")]
+    pub limit: Option<String>,
+    /// Only this descriptor, such as org=acme
+    #[arg(long, value_name = "KEY=VALUE,...")]
+    pub descriptor: Option<String>,
+    /// Each client's open window, or the one before it
+    #[arg(long, short, value_enum, default_value_t)]
+    #[param(inline)]
+    pub period: WhichPeriod,
+    /// See the period from this date or instant, and not from the present
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<String>,
+    #[arg(skip)]
+    #[param(inline)]
+    pub format: Format,
+    /// The `next` of the page before
+    #[arg(skip)]
+    pub after: Option<String>,
 }
 
-#[derive(Serialize)]
-struct PageView {
-    usage: Vec<RowView>,
-    next: Option<String>,
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum WhichPeriod {
+    #[default]
+    Current,
+    Previous,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Json,
+    Csv,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    pub usage: Vec<Used>,
+    pub next: Option<String>,
+    /// Present if the store has lost records of this page, or had no room for them: at least this many.
     #[serde(skip_serializing_if = "Option::is_none")]
-    lost: Option<u64>,
+    pub lost: Option<u64>,
 }
 
-impl From<UsageRow> for RowView {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Used {
+    pub descriptor: String,
+    pub used: u64,
+    pub from: Timestamp,
+    pub to: Timestamp,
+}
+
+impl From<UsageRow> for Used {
     fn from(UsageRow { descriptor, used, window }: UsageRow) -> Self {
-        let [from, to] = [window.from, window.to].map(|second| rfc3339(second.saturating_mul(SECOND)));
+        let [from, to] = [window.from, window.to].map(|second| timestamp(second.saturating_mul(SECOND)));
         Self { descriptor, used, from, to }
     }
 }
 
-pub async fn report(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Response, Problem> {
-    let [domain, limit, descriptor, period, at, format, after] =
-        parameters(&uri, ["domain", "limit", "descriptor", "period", "at", "format", "after"])?;
-    let period = match period.as_deref() {
-        None | Some("current") => Period::Current,
-        Some("previous") => Period::Previous,
-        Some(_) => return Err(InvalidField::new("period", "`period` must be current or previous").into()),
+pub async fn report(Call { admin, query, .. }: Call<UsageQuery>) -> Answer<Usage> {
+    let UsageQuery { domain, limit, descriptor, period, at, format, after } = query;
+    let period = match period {
+        WhichPeriod::Current => Period::Current,
+        WhichPeriod::Previous => Period::Previous,
     };
-    let is_csv = match format.as_deref() {
-        None | Some("json") => false,
-        Some("csv") => true,
-        Some(_) => return Err(InvalidField::new("format", "`format` must be json or csv").into()),
-    };
-    let entries = descriptor.as_deref().map(parse_descriptor).transpose()?;
+    let is_csv = format == Format::Csv;
+    let entries = descriptor.as_deref().map(input::entries).transpose()?;
     let at = at.as_deref().map(unix_second).transpose()?;
     let cursor = after.map(|text| text.parse::<UsageCursor>()).transpose();
     let cursor = cursor.map_err(|error| InvalidField::new("after", error.to_string()))?;
@@ -71,8 +104,7 @@ pub async fn report(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Respons
     let rules = admin.limiter.rules();
     let metered = metered_limits(&rules);
     if metered.is_empty() && domain.is_none() && limit.is_none() && !is_csv {
-        let view = PageView { usage: Vec::new(), next: None, lost: None };
-        return Ok((warning::headers([describe(&metered)]), Json(view)).into_response());
+        return Ok(reply(Usage::default()).warn([describe(&metered)]));
     }
     let (domain, limit) = choose(&metered, domain.as_deref(), limit.as_deref())?;
     let request = UsageRequest { domain, limit, entries: entries.as_deref(), period, at };
@@ -80,24 +112,19 @@ pub async fn report(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Respons
     // A limit that has left the rules can still be billed, but a mistyped name must not give an empty bill.
     if cursor.is_none() && page.rows.is_empty() && page.lost == 0 && !metered.contains(&(domain, limit)) {
         let detail = format!("domain {domain:?} has no metered limit {limit:?}; {}", describe(&metered));
-        return Err(Problem::new(StatusCode::NOT_FOUND, detail));
+        return Err(Problem::not_found(detail));
     }
     if is_csv {
         return whole_csv(&admin, &request, page).await;
     }
     let UsagePage { rows, lost, next } = page;
-    let usage = rows.into_iter().map(RowView::from).collect();
-    let view = PageView { usage, next: next.map(|next| next.to_string()), lost: (lost > 0).then_some(lost) };
-    Ok((warning_of_loss(&request, lost), Json(view)).into_response())
+    let usage = rows.into_iter().map(Used::from).collect();
+    let view = Usage { usage, next: next.map(|next| next.to_string()), lost: (lost > 0).then_some(lost) };
+    Ok(reply(view).warn(warning_of_loss(&request, lost)))
 }
 
 /// The file is complete before its first byte is sent, so a store that fails halfway gives an error and not half a bill.
-async fn whole_csv(
-    admin: &Admin,
-    request: &UsageRequest<'_>,
-    mut page: UsagePage,
-) -> Result<Response, Problem> {
-    let failed = |error: csv::Error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+async fn whole_csv(admin: &Admin, request: &UsageRequest<'_>, mut page: UsagePage) -> Answer<Usage> {
     // Quotes keep a descriptor in one cell where a spreadsheet splits at semicolons or spaces.
     let mut writer = csv::WriterBuilder::new()
         .quote_style(csv::QuoteStyle::NonNumeric)
@@ -106,15 +133,17 @@ async fn whole_csv(
     let mut lost = 0;
     loop {
         lost += page.lost;
-        for row in page.rows.into_iter().map(RowView::from) {
-            writer.serialize(RowView { descriptor: as_text(row.descriptor), ..row }).map_err(failed)?;
+        for row in page.rows.into_iter().map(Used::from) {
+            writer
+                .serialize(Used { descriptor: as_text(row.descriptor), ..row })
+                .map_err(Problem::internal)?;
         }
         let Some(next) = page.next else { break };
         tokio::task::yield_now().await;
         page = admin.limiter.usage(request, Some(next), ROWS_IN_PAGE).await?;
     }
-    let body = writer.into_inner().map_err(|error| failed(error.into_error().into()))?;
-    Ok((warning_of_loss(request, lost), [(CONTENT_TYPE, "text/csv; charset=utf-8")], body).into_response())
+    let body = writer.into_inner().map_err(Problem::internal)?;
+    Ok(Reply::file("text/csv; charset=utf-8", body).warn(warning_of_loss(request, lost)))
 }
 
 /// Puts an apostrophe before a cell that a spreadsheet would take for a formula. A tab or a carriage return, which
@@ -123,19 +152,17 @@ fn as_text(cell: String) -> String {
     if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
 }
 
-fn warning_of_loss(request: &UsageRequest, lost: u64) -> impl IntoResponseParts + use<> {
+fn warning_of_loss(request: &UsageRequest, lost: u64) -> Option<String> {
     let cause = "the store has evicted, or had no room for,";
     let text =
         (lost > 0).then(|| format!("this usage is incomplete: {cause} at least {lost} of its records"));
-    text.iter().for_each(|text| tracing::warn!(domain = request.domain, limit = request.limit, "{text}"));
-    warning::headers(text)
+    text.inspect(|text| tracing::warn!(domain = request.domain, limit = request.limit, "{text}"))
 }
 
 /// Reads an instant, or a date, which stands for its start in UTC.
 fn unix_second(text: &str) -> Result<u64, InvalidField> {
-    let instant = text.parse::<jiff::Timestamp>().or_else(|_| format!("{text}T00:00:00Z").parse());
-    let second = instant.ok().and_then(|instant| u64::try_from(instant.as_second()).ok());
-    second.ok_or_else(|| InvalidField::new("at", "`at` must be like 2026-03-15 or 2026-03-15T12:00:00Z"))
+    let instant = text.parse::<Timestamp>().or_else(|_| format!("{text}T00:00:00Z").parse());
+    instant.ok().and_then(|instant| u64::try_from(instant.as_second()).ok()).ok_or_else(|| invalid("at"))
 }
 
 /// The domain and the name of each metered limit.

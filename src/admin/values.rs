@@ -1,144 +1,198 @@
-//! The routes that get, set, delete and list values. They serve overrides, assignments, boosts and blocks alike.
+//! The routes that get, set, delete and list values. They serve every kind alike.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use axum::Json;
-use axum::extract::State;
-use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{StatusCode, Uri};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::openapi::{Array, Object, RefOr, Schema};
+use utoipa::{IntoParams, PartialSchema, ToSchema};
 
-use super::caller::Caller;
-use super::changes;
-use super::kinds::{Put, Resource};
-use super::problem::{Problem, in_background};
-use super::query::{page_size, parameters};
-use super::state::Admin;
-use super::subject::{Subject, known_domain};
-use super::{body, warning};
-use crate::overrides::{Assignment, InvalidField, Kind, Mutation, Target, json_text};
-use crate::rules::RuleSet;
+use super::call::{Answer, Call, in_background, no_content, reply};
+use super::description::reference;
+use super::input::{self, PageSize, end_page, invalid};
+use super::kinds::{Put, Resource, parse_value};
+use super::problem::Problem;
+use super::subject::{Naming, Subject, known_domain};
+use crate::fleet::Change;
+use crate::overrides::{Changed, InvalidField, Kind, Mutation, Target, WriteError, json_text};
+use crate::rules::{RuleSet, descriptor};
+use crate::store::StoreError;
 
-/// A value in an answer or a backup, with what it applies to.
-#[derive(Serialize)]
-pub struct View<'a, K> {
+/// What a value applies to. The reply about a `{client}` has only `client`.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Place {
     #[serde(skip_serializing_if = "Option::is_none")]
-    domain: Option<&'a str>,
+    pub domain: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    descriptor: Option<&'a str>,
+    pub descriptor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    client: Option<&'a str>,
-    #[serde(flatten)]
-    value: &'a K,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    unknown_plan: bool,
+    pub client: Option<String>,
 }
 
-impl<'a, K: Resource> View<'a, K> {
-    pub fn new(target: &'a Target, value: &'a K) -> Self {
+impl Place {
+    pub fn of<K: Kind>(target: &Target) -> Self {
         let (domain, name) = target.parts();
         let [descriptor, client] =
-            ["descriptor", "client"].map(|field| (K::NAMED_BY == field).then_some(name));
-        Self { domain: Some(domain), descriptor, client, value, unknown_plan: false }
+            ["descriptor", "client"].map(|field| (K::NAMED_BY == field).then(|| name.to_owned()));
+        Self { domain: Some(domain.to_owned()), descriptor, client }
     }
 
-    /// Says so if the value names a plan that the rules do not have.
-    fn checked_against(self, rules: &RuleSet) -> Self {
-        let domain = self.domain.and_then(|name| rules.domain(name.as_bytes()));
-        let is_known = |plan: &str| domain.is_some_and(|domain| domain.knows_plan(plan.as_bytes()));
-        Self { unknown_plan: self.value.plan().is_some_and(|plan| !is_known(plan)), ..self }
+    /// The client or the descriptor.
+    pub fn name(&self) -> &str {
+        self.client.as_deref().or(self.descriptor.as_deref()).unwrap_or_default()
     }
+}
+
+/// A value in an answer or a backup, with what it applies to.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct View<Fields> {
+    #[serde(flatten)]
+    pub place: Place,
+    #[serde(flatten)]
+    pub fields: Fields,
+    /// The value names a plan that the rules do not have, so the default applies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unknown_plan: bool,
+}
+
+/// A page of values. Its one list has the name `K::PLURAL`.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Page<K: Resource> {
+    #[serde(flatten)]
+    pub list: BTreeMap<String, Vec<View<K::Fields>>>,
+    pub next: Option<String>,
+}
+
+impl<K: Resource> ToSchema for Page<K> {}
+
+impl<K: Resource> PartialSchema for Page<K> {
+    fn schema() -> RefOr<Schema> {
+        let page = Object::builder().property(K::PLURAL, Array::new(reference::<View<K::Fields>>()));
+        page.required(K::PLURAL).property("next", Option::<String>::schema()).into()
+    }
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(default)]
+pub struct ListQuery {
+    /// Only those of this domain
+    #[arg(long, short)]
+    pub domain: Option<String>,
+    /// Only those on this plan
+    #[arg(long)]
+    pub plan: Option<String>,
+    /// Only those with this text in their name
+    #[arg(long, value_name = "TEXT")]
+    pub contains: Option<String>,
+    /// The `next` of the page before
+    #[arg(skip)]
+    pub after: Option<String>,
+    #[arg(skip)]
+    pub limit: PageSize,
+}
+
+fn view<K: Resource>(rules: &RuleSet, target: &Target, value: &K) -> View<K::Fields> {
+    let domain = rules.domain(target.domain().as_bytes());
+    let is_known = |plan: &str| domain.is_some_and(|domain| domain.knows_plan(plan.as_bytes()));
+    let unknown_plan = value.plan().is_some_and(|plan| !is_known(plan));
+    View { place: Place::of::<K>(target), fields: value.fields(), unknown_plan }
 }
 
 /// The value, with the client or the descriptor by which the request named it.
-fn show<K: Resource>(admin: &Admin, subject: &Subject, target: &Target, value: &K) -> Response {
-    let view = View::new(target, value).checked_against(&admin.limiter.rules());
-    match subject.client.as_deref() {
-        Some(client) => Json(View { domain: None, descriptor: None, client: Some(client), ..view }),
-        None => Json(view),
+fn show<K: Resource>(rules: &RuleSet, subject: Subject, target: &Target, value: &K) -> View<K::Fields> {
+    let view = view(rules, target, value);
+    match subject.client {
+        None => view,
+        client => View { place: Place { client, ..Place::default() }, ..view },
     }
-    .into_response()
+}
+
+/// What the URL names, and the target of its value of this kind.
+fn locate<K: Kind, N: Naming>(call: &Call<N>) -> Result<(Subject, Target), Problem> {
+    let subject = N::subject(call)?;
+    let client = subject.client.clone().filter(|_| K::NAMED_BY == "client");
+    let target = K::target(&subject.domain, &client.unwrap_or_else(|| descriptor::write(&subject.entries)))?;
+    Ok((subject, target))
 }
 
 fn missing<K: Kind>(target: &Target) -> Problem {
     let (domain, name) = target.parts();
-    Problem::new(StatusCode::NOT_FOUND, format!("there is no {} for {name} in domain {domain:?}", K::NAME))
+    Problem::not_found(format!("there is no {} for {name} in domain {domain:?}", K::NAME))
 }
 
-pub async fn get<K: Resource>(
-    State(admin): State<Arc<Admin>>,
-    subject: Subject,
-) -> Result<Response, Problem> {
-    let target = K::target_of(&subject)?;
-    let value = K::collection(&admin.collections).get(&target).ok_or_else(|| missing::<K>(&target))?;
-    Ok(show(&admin, &subject, &target, &value))
+pub async fn get<K: Resource, N: Naming>(call: Call<N>) -> Answer<View<K::Fields>> {
+    let (subject, target) = locate::<K, N>(&call)?;
+    let value = K::collection(&call.admin.collections).get(&target).ok_or_else(|| missing::<K>(&target))?;
+    Ok(reply(show(&call.admin.limiter.rules(), subject, &target, &value)))
 }
 
-pub async fn put<K: Resource>(
-    State(admin): State<Arc<Admin>>,
-    subject: Subject,
-    caller: Caller,
-    bytes: Bytes,
-) -> Result<Response, Problem> {
-    let (target, collection) = (K::target_of(&subject)?, K::collection(&admin.collections));
-    let rules = admin.limiter.rules();
+pub async fn put<K: Resource, N: Naming>(call: Call<N>) -> Answer<View<K::Fields>> {
+    let (subject, target) = locate::<K, N>(&call)?;
+    let (collection, rules) = (K::collection(&call.admin.collections), call.admin.limiter.rules());
     let domain = known_domain(&rules, &subject.domain)?;
     subject.check_addresses(domain, K::MATCHES_RANGES)?;
-    let value: K = body::parse_value(&bytes, Some(domain), collection.now().await?)?;
-    let mut warnings = value.review(&Put { admin: &admin, rules: &rules, domain, subject: &subject })?;
-    let changed = changes::apply_one(&admin, caller, Mutation::set(target.clone(), value.clone())).await?;
+    let value: K = parse_value(&call.body, Some(domain), collection.now().await?)?;
+    let mut warnings = value.review(&Put { admin: &call.admin, rules: &rules, domain, subject: &subject })?;
+    let changed = apply(&call, Mutation::set(target.clone(), value.clone())).await?;
     warnings.extend(changed.and_then(|changed| value.warn_of_loss(&changed.old?)));
-    let warnings = warning::headers(collection.not_durable().into_iter().chain(warnings));
-    Ok((warnings, show(&admin, &subject, &target, &value)).into_response())
+    Ok(reply(show(&rules, subject, &target, &value)).warn(collection.not_durable()).warn(warnings))
 }
 
-pub async fn delete<K: Resource>(
-    State(admin): State<Arc<Admin>>,
-    subject: Subject,
-    caller: Caller,
-) -> Result<StatusCode, Problem> {
-    let target = K::target_of(&subject)?;
-    match changes::apply_one::<K>(&admin, caller, Mutation::delete(target.clone())).await? {
-        None => Err(missing::<K>(&target)),
-        Some(_) => Ok(StatusCode::NO_CONTENT),
-    }
+pub async fn delete<K: Resource, N: Naming>(call: Call<N>) -> Answer<()> {
+    let (_, target) = locate::<K, N>(&call)?;
+    let changed = apply(&call, Mutation::<K>::delete(target.clone())).await?;
+    changed.map(|_| no_content()).ok_or_else(|| missing::<K>(&target))
 }
 
-pub async fn list<K: Resource>(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Response, Problem> {
-    let [domain, contains, plan, after, limit] =
-        parameters(&uri, ["domain", "contains", "plan", "after", "limit"])?;
-    if plan.is_some() && K::PLURAL != Assignment::PLURAL {
-        return Err(InvalidField::new("plan", "this route has no parameter `plan`").into());
+/// Sets or deletes one value, and records that. The result is `None` if it changed nothing.
+pub async fn apply<K: Resource>(
+    call: &Call<impl Sync>,
+    mutation: Mutation<K>,
+) -> Result<Option<Changed<K>>, WriteError> {
+    let (collection, mut changed) = (K::collection(&call.admin.collections), None);
+    let (target, old, new) =
+        (mutation.target.clone(), collection.get(&mutation.target), mutation.value.clone());
+    let result = collection.apply(vec![mutation], |change| changed = Some(change)).await;
+    let change = |action, target| Change::new(K::NAME, action).of_target(target, K::NAMED_BY == "client");
+    if let Some(Changed { target, old, new }) = &changed {
+        call.audit(change("changed", target).old(old).new_value(new)).await;
+    } else if may_be_stored(&result) {
+        call.audit(change("perhaps changed", &target).old(&old).new_value(&new)).await;
     }
-    let after = after.as_deref().map(read_cursor).transpose()?;
-    let size = page_size(limit)?;
-    let page = in_background(move || {
+    result.map(|()| changed)
+}
+
+/// Whether a write failed after it was sent. It must be recorded now: if it was stored, sending it again changes
+/// nothing, and so leaves no entry.
+pub fn may_be_stored(result: &Result<(), WriteError>) -> bool {
+    matches!(result, Err(WriteError::Store(StoreError::MayHaveRun(_))))
+}
+
+pub async fn list<K: Resource>(Call { admin, query, .. }: Call<ListQuery>) -> Answer<Page<K>> {
+    let ListQuery { domain, plan, contains, after, limit } = query;
+    if plan.is_some() && !K::HAS_PLAN {
+        return Err(input::no_such_parameter("plan").into());
+    }
+    let (after, size) = (after.as_deref().map(read_cursor).transpose()?, limit.get()?);
+    in_background(move || {
         let is_wanted = |(target, value): &(Target, K)| {
             contains.as_ref().is_none_or(|text| target.name().contains(text))
                 && plan.as_deref().is_none_or(|plan| value.plan() == Some(plan))
         };
         let values = K::collection(&admin.collections).values(domain.as_deref(), after);
         let mut found: Vec<_> = values.filter(is_wanted).take(size + 1).collect();
-        let next = (found.len() > size).then(|| write_cursor(&found[size - 1].0));
-        found.truncate(size);
+        let next = end_page(&mut found, size, |(last, _)| BASE64.encode(json_text(&last.parts())));
         let rules = admin.limiter.rules();
-        let views = found.iter().map(|(target, value)| View::new(target, value).checked_against(&rules));
-        format!("{{\"{}\":{},\"next\":{}}}", K::PLURAL, json_text(&Vec::from_iter(views)), json_text(&next))
-    });
-    Ok(([(CONTENT_TYPE, "application/json")], page.await?).into_response())
-}
-
-fn write_cursor(last: &Target) -> String {
-    BASE64.encode(json_text(&last.parts()))
+        let views = found.iter().map(|(target, value)| view(&rules, target, value)).collect();
+        reply(Page { list: [(K::PLURAL.to_owned(), views)].into(), next })
+    })
+    .await
 }
 
 fn read_cursor(text: &str) -> Result<Target, InvalidField> {
     let parts = BASE64.decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
-    let [domain, name]: [String; 2] =
-        parts.ok_or_else(|| InvalidField::new("after", "`after` must be the `next` of a page"))?;
+    let [domain, name]: [String; 2] = parts.ok_or_else(|| invalid("after"))?;
     Ok(Target::unchecked(&domain, &name))
 }

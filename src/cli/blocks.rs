@@ -3,10 +3,12 @@
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use serde_json::{Value, json};
 
-use super::admin::text::{self, instant, items, printable, table};
-use super::admin::{self, CommonArgs, Subject, with_query};
+use super::admin::values::Subject;
+use super::admin::{self, CommonArgs};
+use crate::admin::input::{Lifetime, OnlyDomain};
+use crate::admin::kinds::blocks::BlockFields;
+use crate::overrides::Block;
 
 /// Refuse all requests of a client, a descriptor or an address range
 ///
@@ -39,37 +41,20 @@ enum Action {
     /// Lift a block
     Delete(Subject),
     /// List the blocks
-    List {
-        /// Only those of this domain
-        #[arg(long, short)]
-        domain: Option<String>,
-    },
+    List(OnlyDomain),
 }
 
 pub fn run(args: Args) -> ExitCode {
     admin::run(args.common, |session| match args.action {
-        Action::Set { subject, expires_in } => session.put(
-            subject.path("blocks"),
-            json!({ "expires_in": expires_in, "reason": session.reason }),
-            one,
-        ),
-        Action::Get(subject) => session.get(&subject.path("blocks"), one),
-        Action::Delete(subject) => session.delete(subject.path("blocks")),
-        Action::List { domain } => {
-            let path = with_query("/v1/blocks".to_owned(), &[("domain", domain.as_deref())]);
-            session.list(path, "blocks", usize::MAX, list)
+        Action::Set { subject, expires_in } => {
+            let (expires_in, reason) = (expires_in.map(Lifetime::Duration), session.reason.clone());
+            session.put_value::<Block>(
+                &subject.path("blocks"),
+                BlockFields { expires_at: None, expires_in, reason },
+            )
         }
+        Action::Get(subject) => session.get_value::<Block>(&subject.path("blocks")),
+        Action::Delete(subject) => session.delete(&subject.path("blocks")),
+        Action::List(query) => session.list::<Block>(query.into()),
     })
-}
-
-fn one(shown: &Value) -> String {
-    text::named(shown, text::block)
-}
-
-fn list(list: &Value) -> String {
-    let row = |it: &Value| {
-        let [domain, descriptor, reason] = ["domain", "descriptor", "reason"].map(|key| printable(&it[key]));
-        [domain, descriptor, instant(&it["expires_at"]), reason]
-    };
-    table(["DOMAIN", "DESCRIPTOR", "UNTIL", "REASON"], items(list).map(row), "There are no blocks.")
 }

@@ -3,10 +3,13 @@
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::admin::text::{self, instant, items, printable, table};
-use super::admin::{self, ClientName, CommonArgs, with_query};
+use super::admin::values::ClientName;
+use super::admin::{self, CommonArgs};
+use crate::admin::input::{Lifetime, OnlyDomain};
+use crate::admin::kinds::boosts::BoostFields;
+use crate::overrides::Boost;
 
 /// Give a client other amounts for a while, on top of its plan
 ///
@@ -45,11 +48,7 @@ enum Action {
     /// End a client's boost
     Delete(ClientName),
     /// List the boosts
-    List {
-        /// Only those of this domain
-        #[arg(long, short)]
-        domain: Option<String>,
-    },
+    List(OnlyDomain),
 }
 
 fn amount(text: &str) -> Result<(String, Value), &'static str> {
@@ -62,26 +61,12 @@ pub fn run(args: Args) -> ExitCode {
     admin::run(args.common, |session| match args.action {
         Action::Set { client, amounts, limits, expires_in } => {
             let limits = limits.unwrap_or_else(|| Map::from_iter(amounts).into());
-            let body = json!({ "limits": limits, "expires_in": expires_in, "reason": session.reason });
-            session.put(client.path("boosts"), body, one)
+            let (expires_in, reason) = (expires_in.map(Lifetime::Duration), session.reason.clone());
+            let fields = BoostFields { limits, expires_at: None, expires_in, reason };
+            session.put_value::<Boost>(&client.path("boosts"), fields)
         }
-        Action::Get(client) => session.get(&client.path("boosts"), one),
-        Action::Delete(client) => session.delete(client.path("boosts")),
-        Action::List { domain } => {
-            let path = with_query("/v1/boosts".to_owned(), &[("domain", domain.as_deref())]);
-            session.list(path, "boosts", usize::MAX, list)
-        }
+        Action::Get(client) => session.get_value::<Boost>(&client.path("boosts")),
+        Action::Delete(client) => session.delete(&client.path("boosts")),
+        Action::List(query) => session.list::<Boost>(query.into()),
     })
-}
-
-fn one(shown: &Value) -> String {
-    text::named(shown, text::boost)
-}
-
-fn list(list: &Value) -> String {
-    let row = |it: &Value| {
-        let [domain, client, reason] = ["domain", "client", "reason"].map(|key| printable(&it[key]));
-        [domain, client, text::amounts(&it["limits"]), instant(&it["expires_at"]), reason]
-    };
-    table(["DOMAIN", "CLIENT", "AMOUNTS", "UNTIL", "REASON"], items(list).map(row), "There are no boosts.")
 }

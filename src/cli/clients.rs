@@ -4,16 +4,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use http::Method;
-use serde_json::{Value, json};
 
 use super::admin::client::Rejected;
-use super::admin::text::{self, items, printable, table};
-use super::admin::{self, ClientName, CommonArgs, Session, if_set, with_query};
+use super::admin::values::ClientName;
+use super::admin::{self, CommonArgs, Session, with_query};
+use crate::admin::client_import::ImportQuery;
+use crate::admin::kinds::assignments::AssignmentFields;
+use crate::admin::values::ListQuery;
 use crate::failure::Failure;
-
-/// There can be millions of clients, and nobody reads a table of them all.
-const MAX_ROWS: usize = 10_000;
+use crate::overrides::Assignment;
 
 /// Put clients on plans, on a running service
 ///
@@ -45,19 +44,14 @@ enum Action {
     /// Delete a client's assignment, so that it has the plan that Envoy names, or the default
     Delete(ClientName),
     /// List the assignments
-    List {
-        /// Only those of this domain
-        #[arg(long, short)]
-        domain: Option<String>,
-        /// Only those on this plan
-        #[arg(long)]
-        plan: Option<String>,
-        /// Only those with this text in their name
-        #[arg(long, value_name = "TEXT")]
-        contains: Option<String>,
-    },
+    List(ListQuery),
     /// Assign the plans of a CSV or JSON file. Overrides, boosts and blocks stay as they are
-    Import(ImportArgs),
+    Import {
+        /// A file with the columns client, plan and, if wanted, billing_day; or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        query: ImportQuery,
+    },
 }
 
 #[derive(clap::Args)]
@@ -77,74 +71,27 @@ struct Terms {
     no_billing_day: bool,
 }
 
-#[derive(clap::Args)]
-struct ImportArgs {
-    /// A file with the columns client, plan and, if wanted, billing_day; or - for standard input
-    file: PathBuf,
-    /// Needed only if several domains have a client_key
-    #[arg(long, short)]
-    domain: Option<String>,
-    /// Show what would change, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Also delete the domain's assignments that the file does not have
-    #[arg(long)]
-    replace: bool,
-    /// The column that names the client, if it has another name
-    #[arg(long, value_name = "NAME")]
-    client_column: Option<String>,
-    /// The column that names the plan, if it has another name
-    #[arg(long, value_name = "NAME")]
-    plan_column: Option<String>,
-}
-
 pub fn run(args: Args) -> ExitCode {
     admin::run(args.common, |session| match args.action {
-        Action::Set { client, terms } => set(session, client.path("clients"), terms),
-        Action::Get(client) => session.get(&client.path("clients"), one),
-        Action::Delete(client) => session.delete(client.path("clients")),
-        Action::List { domain, plan, contains } => {
-            let query =
-                [("domain", domain.as_deref()), ("plan", plan.as_deref()), ("contains", contains.as_deref())];
-            session.list(with_query("/v1/clients".to_owned(), &query), "clients", MAX_ROWS, list)
-        }
-        Action::Import(ImportArgs { file, domain, dry_run, replace, client_column, plan_column }) => {
-            let query = [
-                ("domain", domain.as_deref()),
-                ("dry_run", if_set(dry_run)),
-                ("replace", if_set(replace)),
-                ("client_column", client_column.as_deref()),
-                ("plan_column", plan_column.as_deref()),
-            ];
-            session.import(with_query("/v1/clients".to_owned(), &query), &file)
-        }
+        Action::Set { client, terms } => set(session, &client.path("clients"), terms),
+        Action::Get(client) => session.get_value::<Assignment>(&client.path("clients")),
+        Action::Delete(client) => session.delete(&client.path("clients")),
+        Action::List(query) => session.list::<Assignment>(query),
+        Action::Import { file, query } => session.import(&with_query("/v1/clients", &query), &file),
     })
 }
 
 /// A `PUT` replaces the whole assignment, so this first reads what is to be kept.
-fn set(session: &Session, path: String, terms: Terms) -> Result<String, Failure> {
-    let current = match session.client.json(Method::GET, &path, Vec::new()) {
-        Err(error) if error.is::<Rejected>() => Value::Null,
+fn set(session: &Session, path: &str, terms: Terms) -> Result<String, Failure> {
+    let current: AssignmentFields = match session.fetch(path) {
+        Err(error) if error.is::<Rejected>() => AssignmentFields::default(),
         current => current?,
     };
-    let kept = |field: &str, is_unset: bool| if is_unset { Value::Null } else { current[field].clone() };
-    let body = json!({
-        "plan": terms.plan.map_or_else(|| kept("plan", terms.no_plan), Value::from),
-        "billing_day": terms.billing_day.map_or_else(|| kept("billing_day", terms.no_billing_day), Value::from),
-    });
-    if body["plan"].is_null() && body["billing_day"].is_null() {
+    let plan = terms.plan.or(current.plan.filter(|_| !terms.no_plan));
+    let billing_day = terms.billing_day.map(TryInto::try_into).transpose()?;
+    let billing_day = billing_day.or(current.billing_day.filter(|_| !terms.no_billing_day));
+    if plan.is_none() && billing_day.is_none() {
         return session.delete(path);
     }
-    session.put(path, body, one)
-}
-
-fn one(shown: &Value) -> String {
-    text::named(shown, text::assignment)
-}
-
-fn list(list: &Value) -> String {
-    let row = |it: &Value| {
-        [printable(&it["domain"]), printable(&it["client"]), text::plan(it), printable(&it["billing_day"])]
-    };
-    table(["DOMAIN", "CLIENT", "PLAN", "BILLING DAY"], items(list).map(row), "There are no assignments.")
+    session.put_value::<Assignment>(path, AssignmentFields { plan, billing_day, reason: None })
 }

@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use serde_json::Value;
-
-use super::admin::text::{instant, items, joined, printable, table};
+use super::admin::text::{Cell, joined, labelled, row, table};
 use super::admin::{self, ConnectionArgs};
+use crate::admin::reports::Report;
+use crate::admin::reports::nodes::{Node, Nodes};
 
 /// List the live nodes, with their rules and their load
 #[derive(clap::Args)]
@@ -19,30 +19,18 @@ pub fn run(args: Args) -> ExitCode {
     admin::run(args.connection, |session| session.report("/v1/nodes", describe))
 }
 
-fn describe(report: &Value) -> String {
+fn describe(report: &Report<Nodes>) -> String {
     let titles = ["NAME", "VERSION", "RULES", "CALLS/S", "REFUSED/S", "BUSY", "STARTED", "PROBLEM"];
-    table(titles, items(&report["nodes"]).map(row), "No node is running.")
+    table(titles, report.figures.nodes.iter().map(node_row), "No node is running.")
 }
 
-fn row(node: &Value) -> [String; 8] {
-    let calls = &node["load"]["calls_per_second"];
-    let all_calls: u64 =
-        calls.as_object().into_iter().flatten().filter_map(|(_, count)| count.as_u64()).sum();
-    let problem =
-        |what: &str, cause: &Value| (!cause.is_null()).then(|| format!("{what}: {}", printable(cause)));
+fn node_row(Node { name, version, started_at, shadow_mode, rules, store, load, .. }: &Node) -> [String; 8] {
+    let (calls, busy) = (load.calls_per_second, format!("{}%", load.busy_percent));
+    let all_calls: u64 = calls.to_array().iter().sum();
     let problems = [
-        problem("store", &node["store"]["problem"]),
-        problem("last reload", &node["rules"]["error"]),
-        (node["shadow_mode"] == true).then(|| "SHADOW_MODE is on".to_owned()),
+        labelled("store: ", &store.problem),
+        labelled("last reload: ", &rules.error),
+        shadow_mode.then(|| "SHADOW_MODE is on".to_owned()),
     ];
-    [
-        printable(&node["name"]),
-        printable(&node["version"]),
-        printable(&node["rules"]["version"]),
-        all_calls.to_string(),
-        printable(&calls["refused"]),
-        format!("{}%", node["load"]["busy_percent"]),
-        instant(&node["started_at"]),
-        joined(problems, "; "),
-    ]
+    row![name, version, rules.version, all_calls, calls.refused, busy, started_at, joined(problems, "; ")]
 }

@@ -3,11 +3,13 @@
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use serde_json::Value;
 
 use super::admin::client::encode;
-use super::admin::text::{instant, items, joined, printable, table};
+use super::admin::text::{Cell, and_more, joined, row, table};
 use super::admin::{self, CommonArgs, with_query};
+use crate::admin::input::PageSize;
+use crate::admin::penalties::{Penalties, Penalty, PenaltyQuery};
+use crate::admin::reports::Report;
 
 /// List who is locked out by a penalty, or lift one
 ///
@@ -28,14 +30,7 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Action {
     /// List the running penalties, those that end last first (also what a bare `weir penalties` does)
-    List {
-        /// Only those of this domain
-        #[arg(long, short)]
-        domain: Option<String>,
-        /// Only those whose descriptor has this value, such as an account's name
-        #[arg(long, value_name = "VALUE")]
-        client: Option<String>,
-    },
+    List(PenaltyQuery),
     /// Lift a penalty, and make its bucket fresh
     Lift {
         /// The penalty's id, from the list
@@ -44,33 +39,22 @@ enum Action {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    admin::run(args.common, |session| {
-        match args.action.unwrap_or(Action::List { domain: None, client: None }) {
-            Action::List { domain, client } => {
-                let query =
-                    [("domain", domain.as_deref()), ("client", client.as_deref()), ("limit", Some("1000"))];
-                session.get(&with_query("/v1/penalties".to_owned(), &query), list)
-            }
-            Action::Lift { id } => session.delete(format!("/v1/penalties/{}", encode(&id))),
+    admin::run(args.common, |session| match args.action.unwrap_or(Action::List(PenaltyQuery::default())) {
+        Action::List(query) => {
+            session.get(&with_query("/v1/penalties", &PenaltyQuery { limit: PageSize::MAX, ..query }), list)
         }
+        Action::Lift { id } => session.delete(&format!("/v1/penalties/{}", encode(&id))),
     })
 }
 
-fn list(answer: &Value) -> String {
-    let row = |it: &Value| {
-        let [id, domain, descriptor, limit, breach] =
-            ["id", "domain", "descriptor", "limit", "breach"].map(|key| printable(&it[key]));
-        let mode = if it["shadow"] == true { "shadow" } else { "" };
-        [domain, descriptor, limit, instant(&it["until"]), breach, mode.to_owned(), id]
-    };
+fn list(Report { coverage, figures }: &Report<Penalties>) -> String {
+    let rows = figures.penalties.iter().map(|Penalty { id, domain, descriptor, lockout, shadow, .. }| {
+        let mode = if *shadow { "shadow" } else { "" };
+        row![domain, descriptor, lockout.limit, lockout.until, lockout.breach, mode, id]
+    });
     let titles = ["DOMAIN", "DESCRIPTOR", "LIMIT", "UNTIL", "BREACH", "MODE", "ID"];
-    let rows = table(titles, items(&answer["penalties"]).map(row), "Nobody is locked out.");
-    let unlisted =
-        answer["total"].as_u64().unwrap_or(0).saturating_sub(items(&answer["penalties"]).count() as u64);
-    let more =
-        (unlisted > 0).then(|| format!("and {unlisted} more; narrow the list with --domain or --client"));
-    joined(
-        [Some(rows), more].into_iter().chain(items(&answer["warnings"]).map(|it| Some(printable(it)))),
-        "\n",
-    )
+    let more = and_more(figures.total, figures.penalties.len());
+    let more = more.map(|more| more + "; narrow the list with --domain or --client");
+    let warnings = coverage.warnings.iter().map(|warning| Some(warning.cell()));
+    joined([Some(table(titles, rows, "Nobody is locked out.")), more].into_iter().chain(warnings), "\n")
 }

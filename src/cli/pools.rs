@@ -3,11 +3,14 @@
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use serde_json::{Value, json};
+use http::Method;
 
 use super::admin::client::encode;
-use super::admin::text::{instant, items, joined, printable, table};
+use super::admin::text::{Cell, joined, labelled, row, table, word};
 use super::admin::{self, CommonArgs};
+use crate::admin::input::Lifetime;
+use crate::admin::pools::{Adaptation, PinFields, Pool, Pools};
+use crate::overrides::json_text;
 
 /// See the shared pools of a running service and why their amounts moved, or pin an amount
 ///
@@ -65,76 +68,70 @@ pub fn run(args: Args) -> ExitCode {
         Action::List => session.get("/v1/pools", overview),
         Action::Show(pool) => session.get(&pool.path(), details),
         Action::Pin { pool, amount, expires_in } => {
-            session.put(pool.path(), json!({ "amount": amount, "expires_in": expires_in }), pinned)
+            let pin =
+                PinFields { amount, expires_in: expires_in.map(Lifetime::Duration), ..PinFields::default() };
+            session.change(Method::PUT, &pool.path(), json_text(&pin).into(), pinned)
         }
-        Action::Unpin(pool) => session.delete(pool.path()),
+        Action::Unpin(pool) => session.delete(&pool.path()),
     })
 }
 
-fn overview(answer: &Value) -> String {
-    let row = |pool: &Value| {
-        let [domain, descriptor, limit, used, amount, of] =
-            ["domain", "descriptor", "limit", "used", "amount", "rule_amount"]
-                .map(|key| printable(&pool[key]));
-        let [signal, target] = ["signal", "target"].map(|key| printable(&pool["adapt"][key]));
-        [domain, descriptor, limit, used, amount, of, signal, target, state(pool)]
-    };
+fn overview(Pools { pools, error }: &Pools) -> String {
+    let rows = pools.iter().map(|it| {
+        let (signal, target) = it.adapt.as_ref().map(|adapt| (adapt.signal, adapt.target)).unzip();
+        row![
+            it.domain,
+            it.descriptor,
+            it.limit,
+            it.used,
+            it.amount,
+            it.rule_amount,
+            signal,
+            target,
+            state(it)
+        ]
+    });
     let pools = table(
         ["DOMAIN", "DESCRIPTOR", "LIMIT", "USED", "AMOUNT", "OF", "SIGNAL", "TARGET", "STATE"],
-        items(&answer["pools"]).map(row),
+        rows,
         "No pool is known. One whose rule has no `value` is listed only if it adapts and has had requests.",
     );
-    let error = answer["error"].is_string().then(|| {
-        format!("These are one node's last amounts, since the store failed: {}", printable(&answer["error"]))
-    });
-    joined([Some(pools), error], "\n")
+    joined(
+        [Some(pools), labelled("These are one node's last amounts, since the store failed: ", error)],
+        "\n",
+    )
 }
 
-fn state(pool: &Value) -> String {
-    let adapt = &pool["adapt"];
-    if adapt.is_null() {
-        "fixed".to_owned()
-    } else if adapt["pin"].is_object() {
-        pinned(&adapt["pin"])
-    } else if adapt["signal"].is_null() {
-        "no reports".to_owned()
-    } else if pool["amount"] != pool["rule_amount"] {
-        "lowered".to_owned()
-    } else {
-        "healthy".to_owned()
+fn state(pool: &Pool) -> String {
+    match &pool.adapt {
+        None => "fixed".to_owned(),
+        Some(Adaptation { pin: Some(pin), .. }) => pinned(pin),
+        Some(Adaptation { signal: None, .. }) => "no reports".to_owned(),
+        Some(_) if pool.amount != pool.rule_amount => "lowered".to_owned(),
+        Some(_) => "healthy".to_owned(),
     }
 }
 
-fn details(answer: &Value) -> String {
+fn details(answer: &Pools) -> String {
     let mut parts = vec![overview(answer)];
-    for pool in items(&answer["pools"]) {
-        if pool["fair_by"].is_string() {
-            parts.push(format!("Shared fairly by {}", printable(&pool["fair_by"])));
-        }
-        let class_row = |class: &Value| ["class", "refused_at"].map(|key| printable(&class[key]));
-        parts.push(table(["CLASS", "REFUSED AT"], items(&pool["priorities"]).map(class_row), ""));
-        let adapt = &pool["adapt"];
-        if adapt.is_object() {
-            let [admitted, refused, reports] =
-                ["admitted_per_second", "refused_per_second", "reports_per_second"].map(|key| &adapt[key]);
-            parts.push(format!("Each second: {admitted} admitted, {refused} refused, {reports} reports"));
-        }
-        parts.push(table(
-            ["BEGAN", "ENDED", "FROM", "TO", "SIGNAL", "WHY"],
-            items(&adapt["moves"]).map(move_row),
-            "",
+    for pool in &answer.pools {
+        parts.extend(labelled("Shared fairly by ", &pool.fair_by));
+        let classes = pool.priorities.iter().map(|it| row![it.class, it.refused_at]);
+        parts.push(table(["CLASS", "REFUSED AT"], classes, ""));
+        let Some(adapt) = &pool.adapt else { continue };
+        parts.push(format!(
+            "Each second: {} admitted, {} refused, {} reports",
+            adapt.admitted_per_second, adapt.refused_per_second, adapt.reports_per_second
         ));
+        let moves = adapt.moves.iter().map(|it| {
+            row![it.began_at, it.ended_at, it.from, it.to, it.signal, word(&it.reason).replace('_', " ")]
+        });
+        parts.push(table(["BEGAN", "ENDED", "FROM", "TO", "SIGNAL", "WHY"], moves, ""));
     }
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
 }
 
-fn move_row(it: &Value) -> [String; 6] {
-    let [from, to, signal, reason] = ["from", "to", "signal", "reason"].map(|key| printable(&it[key]));
-    [instant(&it["began_at"]), instant(&it["ended_at"]), from, to, signal, reason.replace('_', " ")]
-}
-
-fn pinned(pin: &Value) -> String {
-    let until = pin["expires_at"].is_string().then(|| format!("until {}", instant(&pin["expires_at"])));
-    joined([Some(format!("pinned at {}", printable(&pin["amount"]))), until], " ")
+fn pinned(pin: &PinFields) -> String {
+    joined([Some(format!("pinned at {}", pin.amount)), labelled("until ", &pin.expires_at)], " ")
 }

@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
-use serde_json::Value;
-
-use super::admin::client::Rejected;
-use super::admin::text::{instant, items, printable, table};
-use super::admin::{self, ConnectionArgs, Session, with_query};
-use crate::failure::Failure;
+use super::admin::text::{Cell, row, table};
+use super::admin::{self, ConnectionArgs, with_query};
+use crate::admin::reports::Report;
+use crate::admin::reports::clients::{Ranking, RankingQuery, Rankings};
+use crate::admin::reports::history::{HistoryQuery, RefusedHistory};
+use crate::fleet::{Client, Scope};
 
 /// Show the clients that are refused most, now or over a past time
 #[derive(clap::Args)]
@@ -41,75 +41,61 @@ struct Selection {
 }
 
 impl Selection {
-    fn path(&self, route: &str) -> String {
-        let scope = if self.node { "node" } else { "fleet" };
-        with_query(route.to_owned(), &[("scope", Some(scope)), ("rule", self.rule.as_deref())])
+    fn query(&self) -> RankingQuery {
+        let scope = Some(if self.node { Scope::Node } else { Scope::Fleet });
+        RankingQuery { scope, rule: self.rule.clone(), ..RankingQuery::default() }
     }
 }
 
 pub fn top(TopArgs { since, selection }: TopArgs) -> ExitCode {
-    let (now, past) = (selection.path("/v1/refused"), selection.path("/v1/history/refused"));
-    admin::run(selection.connection, |session| match since.as_deref() {
-        None => session.report(&now, refused_now),
-        since => session.report(&with_query(past, &[("since", since)]), refused_before),
+    let query = selection.query();
+    admin::run(selection.connection, |session| match since {
+        None => session.report(&with_query("/v1/refused", &query), refused_now),
+        since => {
+            let query =
+                HistoryQuery { scope: query.scope, rule: query.rule, since, ..HistoryQuery::default() };
+            session.report(&with_query("/v1/history/refused", &query), refused_before)
+        }
     })
 }
 
 pub fn busiest(BusiestArgs { selection }: BusiestArgs) -> ExitCode {
-    let path = selection.path("/v1/busiest");
+    let path = with_query("/v1/busiest", &selection.query());
     admin::run(selection.connection, |session| session.report(&path, admitted_now))
 }
 
-/// `weir limits top`. A node of release 0.1.0 rejects `scope`, and is then asked for its own list.
-pub fn of_any_release(session: &Session) -> Result<String, Failure> {
-    match session.report("/v1/refused?scope=fleet", refused_now) {
-        Err(error)
-            if error.downcast_ref().is_some_and(|it: &Rejected| it.field.as_deref() == Some("scope")) =>
-        {
-            session.report("/v1/refused", refused_now)
-        }
-        outcome => outcome,
-    }
-}
-
-/// Each client with its rule, the highest rate first.
-fn by_rate(report: &Value) -> impl Iterator<Item = (&Value, &Value)> {
-    let rate = |client: &Value| client["per_second"].as_f64().unwrap_or(0.0);
-    let clients = items(&report["rules"]).flat_map(|rule| items(&rule["clients"]).map(move |it| (rule, it)));
+/// Each client with its rule and its rate, the highest first.
+fn by_rate(report: &Report<Rankings>) -> impl Iterator<Item = (&Ranking, &Client, String)> {
+    let clients = report.figures.rules.iter().flat_map(|rule| rule.clients.iter().map(move |it| (rule, it)));
     let mut clients: Vec<_> = clients.collect();
-    clients.sort_by(|one, other| rate(other.1).total_cmp(&rate(one.1)));
-    clients.into_iter()
+    clients.sort_by(|(_, one), (_, other)| other.per_second.total_cmp(&one.per_second));
+    clients.into_iter().map(|(rule, client)| (rule, client, format!("{:?}", client.per_second)))
 }
 
-fn refused_now(report: &Value) -> String {
-    let rows = by_rate(report).map(|(rule, client)| {
-        let verdict = if rule["shadow"] == true { "shadow" } else { "refused" };
-        let (rate, count) = (&client["per_second"], &client["count"]);
-        [rate, count, &verdict.into(), &rule["rule"], &client["descriptor"], &client["limit"]].map(printable)
+pub fn refused_now(report: &Report<Rankings>) -> String {
+    let rows = by_rate(report).map(|(rule, client, rate)| {
+        let verdict = if rule.shadow { "shadow" } else { "refused" };
+        row![rate, client.count, verdict, rule.rule, client.descriptor, client.limit]
     });
-    let (place, nobody) = match report["scope"].as_str() {
-        Some("fleet") => ("IN THE FLEET", "The fleet has refused nobody lately."),
-        _ => ("ON THIS NODE", "This node has refused nobody lately."),
+    let (place, nobody) = match report.coverage.scope {
+        Scope::Fleet => ("IN THE FLEET", "The fleet has refused nobody lately."),
+        Scope::Node => ("ON THIS NODE", "This node has refused nobody lately."),
     };
     table(["PER SECOND", "COUNT", place, "RULE", "DESCRIPTOR", "LIMIT"], rows, nobody)
 }
 
-fn refused_before(report: &Value) -> String {
-    let rows = items(&report["clients"]).map(|client| {
-        let shadow = Some(&client["shadow_refused"]).filter(|count| **count != 0).unwrap_or(&Value::Null);
-        [&client["refused"], shadow, &client["rule"], &client["descriptor"]].map(printable)
+fn refused_before(Report { figures: history, .. }: &Report<RefusedHistory>) -> String {
+    let rows = history.clients.iter().map(|client| {
+        let shadow = Some(client.shadow_refused).filter(|count| *count > 0);
+        row![client.refused, shadow, client.rule, client.descriptor]
     });
-    let nobody = format!("Nobody has been refused since {}.", instant(&report["from"]));
+    let nobody = format!("Nobody has been refused since {}.", history.from.cell());
     table(["REFUSED", "IN SHADOW", "RULE", "DESCRIPTOR"], rows, &nobody)
 }
 
-fn admitted_now(report: &Value) -> String {
-    let rows = by_rate(report).map(|(rule, client)| {
-        [&client["per_second"], &client["count"], &rule["rule"], &client["descriptor"]].map(printable)
-    });
-    table(
-        ["PER SECOND", "ADMITTED", "RULE", "DESCRIPTOR"],
-        rows,
-        "No call that met a rule has been admitted lately.",
-    )
+fn admitted_now(report: &Report<Rankings>) -> String {
+    let rows =
+        by_rate(report).map(|(rule, client, rate)| row![rate, client.count, rule.rule, client.descriptor]);
+    let nobody = "No call that met a rule has been admitted lately.";
+    table(["PER SECOND", "ADMITTED", "RULE", "DESCRIPTOR"], rows, nobody)
 }

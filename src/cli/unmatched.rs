@@ -2,10 +2,11 @@
 
 use std::process::ExitCode;
 
-use serde_json::Value;
-
-use super::admin::text::{items, printable, span, table};
+use super::admin::text::{Cell, row, span, table};
 use super::admin::{self, ConnectionArgs};
+use crate::admin::reports::Report;
+use crate::admin::reports::unmatched::{MissedKeys, Misses};
+use crate::limiter::MissKind;
 
 /// Show the domains and keys that met no rule in the last hour, each with the nearest rule
 #[derive(clap::Args)]
@@ -19,28 +20,20 @@ pub fn run(args: Args) -> ExitCode {
     admin::run(args.connection, |session| session.report("/v1/unmatched", describe))
 }
 
-fn describe(report: &Value) -> String {
+fn describe(report: &Report<Misses>) -> String {
     let titles = ["COUNT", "LAST SEEN", "DOMAIN", "KEYS", "WHY", "NEAREST"];
-    table(titles, items(&report["unmatched"]).map(row), "Every call has met a rule lately.")
+    table(titles, report.figures.unmatched.iter().map(miss_row), "Every call has met a rule lately.")
 }
 
-fn row(miss: &Value) -> [String; 6] {
-    let why = match miss["kind"].as_str() {
-        Some("domain") => "no such domain",
-        Some("keys") => "no rule has these keys",
-        _ => "no rule has the values",
+fn miss_row(miss: &MissedKeys) -> [String; 6] {
+    let why = match miss.kind {
+        MissKind::Domain => "no such domain",
+        MissKind::Keys => "no rule has these keys",
+        MissKind::Values => "no rule has the values",
     };
-    let nearest = &miss["nearest"];
-    let nearest = match &nearest["path"] {
-        Value::Null => printable(&nearest["domain"]),
-        path => format!("{} at {}", printable(path), printable(&nearest["location"])),
-    };
-    [
-        printable(&miss["count"]),
-        format!("{} ago", span(miss["idle_seconds"].as_f64().unwrap_or(0.0))),
-        printable(&miss["domain"]),
-        printable(&miss["keys"]),
-        why.to_owned(),
-        nearest,
-    ]
+    let nearest = miss.nearest.as_ref().map(|nearest| match &nearest.path {
+        None => nearest.domain.clone(),
+        Some(path) => format!("{path} at {}", nearest.location.cell()),
+    });
+    row![miss.count, format!("{} ago", span(miss.idle_seconds as f64)), miss.domain, miss.keys, why, nearest]
 }

@@ -4,12 +4,10 @@ use std::cmp::Reverse;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
-use http::Method;
-use serde_json::{Value, json};
 
-use super::admin::client::Client;
-use super::admin::{self, ConnectionArgs, text, with_query};
-use crate::failure::Failure;
+use super::admin::text::{Cell, row, sorted_json, table};
+use super::admin::{self, ConnectionArgs, with_query};
+use crate::admin::usage::{self, Usage, UsageQuery};
 
 /// Show what each client has used of a metered limit, on a running service
 ///
@@ -20,21 +18,8 @@ use crate::failure::Failure;
   weir usage --domain saas --limit monthly --period previous --format csv > invoices.csv
   weir usage --at 2026-03-15")]
 pub struct Args {
-    /// Needed if several domains have metered limits
-    #[arg(long, short)]
-    domain: Option<String>,
-    /// The limit's name, needed if several are metered
-    #[arg(long, short, value_name = "NAME")]
-    limit: Option<String>,
-    /// Only this descriptor, such as org=acme
-    #[arg(long, value_name = "KEY=VALUE,...")]
-    descriptor: Option<String>,
-    /// Each client's open window, or the one before it
-    #[arg(long, short, default_value = "current", value_parser = ["current", "previous"])]
-    period: String,
-    /// See the period from this date or instant, and not from the present
-    #[arg(long, value_name = "TIME")]
-    at: Option<String>,
+    #[command(flatten)]
+    query: UsageQuery,
     /// The default is a table, with the heaviest users first
     #[arg(long, short, value_enum, conflicts_with = "json")]
     format: Option<Format>,
@@ -42,45 +27,30 @@ pub struct Args {
     connection: ConnectionArgs,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Table,
     Json,
     Csv,
 }
 
-pub fn run(Args { domain, limit, descriptor, period, at, format, connection }: Args) -> ExitCode {
-    let parameters = [
-        ("domain", domain.as_deref()),
-        ("limit", limit.as_deref()),
-        ("descriptor", descriptor.as_deref()),
-        ("at", at.as_deref()),
-    ];
-    let path = with_query(format!("/v1/usage?period={period}"), &parameters);
+pub fn run(Args { query, format, connection }: Args) -> ExitCode {
     admin::run(connection, |session| {
-        let client = &session.client;
-        match format.unwrap_or(if session.as_json { Format::Json } else { Format::Table }) {
-            Format::Csv => client.send(Method::GET, &format!("{path}&format=csv"), Vec::new()),
-            Format::Json => Ok(format!("{}\n", json!({ "usage": all_rows(client, &path)? }))),
-            Format::Table => Ok(table(all_rows(client, &path)?) + "\n"),
+        let format = format.unwrap_or(if session.as_json { Format::Json } else { Format::Table });
+        if format == Format::Csv {
+            return session
+                .download(&with_query("/v1/usage", &UsageQuery { format: usage::Format::Csv, ..query }));
         }
+        let mut rows = Vec::new();
+        session.pages(&with_query("/v1/usage", &query), |page: Usage| {
+            rows.extend(page.usage);
+            page.next
+        })?;
+        if format == Format::Json {
+            return Ok(format!("{{\"usage\":{}}}\n", sorted_json(&rows)));
+        }
+        rows.sort_by_cached_key(|it| (Reverse(it.used), it.descriptor.cell()));
+        let rows = rows.iter().map(|it| row![it.descriptor, it.used, it.from, it.to]);
+        Ok(table(["DESCRIPTOR", "USED", "FROM", "TO"], rows, "Nothing was used in this period.") + "\n")
     })
-}
-
-fn all_rows(client: &Client, path: &str) -> Result<Vec<Value>, Failure> {
-    let (mut rows, mut after) = (Vec::new(), None::<String>);
-    loop {
-        let path = with_query(path.to_owned(), &[("after", after.as_deref())]);
-        let mut page = client.json(Method::GET, &path, Vec::new())?;
-        rows.extend(page["usage"].as_array_mut().map(std::mem::take).unwrap_or_default());
-        let Some(next) = page["next"].as_str() else { return Ok(rows) };
-        after = Some(next.to_owned());
-    }
-}
-
-fn table(mut rows: Vec<Value>) -> String {
-    rows.sort_by_cached_key(|row| (Reverse(row["used"].as_u64()), text::printable(&row["descriptor"])));
-    let cells =
-        rows.iter().map(|row| ["descriptor", "used", "from", "to"].map(|field| text::printable(&row[field])));
-    text::table(["DESCRIPTOR", "USED", "FROM", "TO"], cells, "Nothing was used in this period.")
 }

@@ -52,8 +52,6 @@ impl Coverage {
 /// The live nodes.
 pub struct Nodes {
     pub records: Vec<NodeRecord>,
-    /// The number of nodes that have a heartbeat and no record, as those of release 0.1.0 do.
-    pub unreported: usize,
     /// Whether the nodes' rules have differed for more than a moment.
     pub rules_differ: bool,
 }
@@ -91,14 +89,10 @@ impl Fleet {
         let read = async |shared: &Shared| {
             let records = Roster::new(shared.tables.nodes().await?, self.own_record()).nodes;
             let peers = self.peers.lock();
-            Ok(Nodes { records, unreported: peers.unreported, rules_differ: peers.rules_differ })
+            Ok(Nodes { records, rules_differ: peers.rules_differ })
         };
         let (mut coverage, nodes) = self.read_shared(scope, read).await;
-        let nodes = nodes.unwrap_or_else(|| Nodes {
-            records: vec![self.own_record()],
-            unreported: 0,
-            rules_differ: false,
-        });
+        let nodes = nodes.unwrap_or_else(|| Nodes { records: vec![self.own_record()], rules_differ: false });
         coverage.warnings.extend(nodes.rules_differ.then(|| "The nodes run different rules.".to_owned()));
         (coverage, nodes)
     }

@@ -53,7 +53,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::audit::AuditLog;
-pub use self::audit::{AuditEntry, AuditFilter, Author, Change};
+pub use self::audit::{AuditEntry, AuditFilter, Author, Change, LimitChange};
 pub use self::counts::{Counts, id_of};
 use self::exchange::Peers;
 use self::figures::ReadSummaries;
@@ -64,7 +64,7 @@ use self::meter::Meter;
 pub use self::penalties::RunningPenalty;
 pub use self::roster::{NodeRecord, rules_versions};
 pub use self::settings::{ClientNames, FleetSettings};
-pub use self::summary::{RuleClients, Summary};
+pub use self::summary::{Client, RuleClients, Summary};
 use self::tables::{FleetClock, Tables};
 use self::tail::Watches;
 use crate::algorithm::Micros;

@@ -58,7 +58,7 @@ pub use self::check::Limiter;
 pub use self::deadlines::longest_hold;
 pub use self::engine::{Engine, EngineInputs};
 pub use self::inspect::InspectedBucket;
-pub use self::observe::{MissKind, Sample, TapFilter, Unmatched};
+pub use self::observe::{CallDescriptor, MissKind, Sample, TapFilter, Unmatched};
 pub use self::outcome::{DescriptorStatus, Outcome, RequestError};
 pub use self::penalty_notes::{MAX_LISTED_PENALTIES, PenaltyId, PenaltyNote};
 pub use self::pools::sizes::class_sizes;

@@ -51,7 +51,7 @@ mod target;
 mod tests;
 
 pub use self::change::{Mutation, json_text};
-pub use self::collection::{Changed, Collection, Expired};
+pub use self::collection::{Changed, Collection, Expired, Summary};
 pub use self::collections::{Collections, OverrideSettings};
 pub use self::error::{InvalidField, WriteError};
 pub use self::kinds::{Assignment, AssignmentCache, Block, Boost, Kind, Override};

@@ -3,96 +3,149 @@
 mod columns;
 mod csv_rows;
 mod json_rows;
-mod offline;
 mod rows;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::State;
-use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use http::Uri;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
 
 use self::columns::ColumnNames;
-pub use self::offline::read_assignments;
-use self::rows::{Row, Rows};
-use super::caller::Caller;
-use super::import::{Import, Scope, require_loaded};
-use super::problem::{Problem, in_background};
-use super::query::{flag, parameters};
-use super::state::Admin;
-use super::subject::{client_domain, known_domain};
-use super::warning;
-use crate::overrides::{Assignment, AssignmentCache, Collection, InvalidField, Mutation};
-use crate::rules::Domain;
+use self::rows::{Reader, Row, RowError, Rows};
+use super::call::{Answer, Call, in_background, reply};
+use super::import::{Import, Imported, require_loaded};
+use super::problem::Problem;
+use super::subject::{client_domain, known_domain, only_client_key};
+use crate::overrides::{Assignment, AssignmentCache, InvalidField, Mutation, Tables, Target};
+use crate::rules::{BillingDay, Domain, RuleSet};
 
 pub const PATH: &str = "/v1/clients";
 /// The answer names at most this many plans that the rules do not have.
 const MAX_UNKNOWN_PLANS: usize = 20;
 
-/// Nothing is written unless the whole file is valid.
-pub async fn import(
-    State(admin): State<Arc<Admin>>,
-    caller: Caller,
-    uri: Uri,
-    bytes: Bytes,
-) -> Result<Response, Problem> {
-    let [domain, replace, dry_run, client_column, plan_column, _] =
-        parameters(&uri, ["domain", "replace", "dry_run", "client_column", "plan_column", "reason"])?;
-    let (all, rules) = (admin.collections.clone(), admin.limiter.rules());
-    let name = client_domain(&rules, domain.as_deref())?.0.name.to_string();
-    let scope = Scope { domain: Some(name.clone()), replace: flag("replace", replace)? };
-    let is_dry_run = flag("dry_run", dry_run)?;
-    require_loaded(&all.assignments)?;
-    all.assignments.catch_up().await?;
+#[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(default)]
+pub struct ImportQuery {
+    /// Needed only if several domains have a client_key
+    #[arg(long, short)]
+    domain: Option<String>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Also delete the domain's assignments that the file does not have
+    #[arg(long)]
+    replace: bool,
+    /// The column that names the client, if it has another name
+    #[arg(long, value_name = "NAME")]
+    client_column: Option<String>,
+    /// The column that names the plan, if it has another name
+    #[arg(long, value_name = "NAME")]
+    plan_column: Option<String>,
+}
 
-    let domain = name.clone();
+/// Nothing is written unless the whole file is valid.
+pub async fn import(mut call: Call<ImportQuery>) -> Answer<Imported> {
+    let ImportQuery { domain, dry_run, replace, client_column, plan_column } =
+        std::mem::take(&mut call.query);
+    let (current, rules) = (call.admin.collections.assignments.clone(), call.admin.limiter.rules());
+    let (name, body) = (client_domain(&rules, domain.as_deref())?.0.name.to_string(), call.body.clone());
+    require_loaded(&current)?;
+    current.catch_up().await?;
+
     let (import, skipped, unknown_plans) = in_background(move || {
-        let domain = known_domain(&rules, &domain)?;
-        let names = ColumnNames::new(domain, client_column, plan_column);
-        let Rows { rows, skipped } = rows::read(&bytes, &rules, domain, &names)?;
+        let domain = known_domain(&rules, &name)?;
+        let Rows { rows, skipped } =
+            read(&body, &rules, domain, &ColumnNames::new(domain, client_column, plan_column))?;
         // An export that went wrong is often empty.
-        if rows.is_empty() && scope.replace {
-            return Err(InvalidField::new(
-                "body",
-                "the file has no client, so `replace` would delete them all",
-            )
-            .into());
+        if rows.is_empty() && replace {
+            let message = "the file has no client, so `replace` would delete them all";
+            return Err(InvalidField::new("body", message).into());
         }
         let unknown_plans = unknown_plans(&rows, domain);
-        let mut import = Import::default();
-        import.mutations.assignments =
-            scope.mutations(mutations(rows, &all.assignments)?, &all, &mut import.counts);
+        let mut import = Import::new(Some(name), replace, dry_run);
+        import.add(&current, mutations(rows, |client| current.get(client)?.billing_day())?);
         Ok::<_, Problem>((import, skipped, unknown_plans))
     })
     .await??;
 
-    let mut answer = import.run(&admin, caller, "clients", Some(name), is_dry_run).await?;
+    let outcome = import.run(&call, "clients").await?;
     let unknown = (!unknown_plans.is_empty()).then(|| {
         let plans: Vec<_> =
             unknown_plans.iter().map(|(plan, clients)| format!("{plan:?} ({clients})")).collect();
         format!("the rules do not have these plans, whose clients get the default: {}", plans.join(", "))
     });
-    answer["skipped"] = skipped.into();
-    answer["unknown_plans"] = json!(unknown_plans);
-    let warnings = admin.collections.assignments.not_durable().into_iter().chain(unknown);
-    Ok((warning::headers(warnings), Json(answer)).into_response())
+    let outcome = Imported { skipped: Some(skipped), unknown_plans: Some(unknown_plans), ..outcome };
+    Ok(reply(outcome).warn(call.admin.collections.assignments.not_durable()).warn(unknown))
 }
 
-/// A client keeps the billing day that it has if the file says nothing of it. One that is left with no plan and no
+/// A file's assignments as tables, for a simulation that has no service to import it into. They are in `domain`, or
+/// else in the only one with a `client_key`.
+pub fn read_assignments(
+    bytes: &[u8],
+    rules: &RuleSet,
+    domain: Option<&Domain>,
+) -> Result<Tables, InvalidField> {
+    let (domain, _) = only_client_key(domain.map_or(rules.domains(), std::slice::from_ref))?;
+    let rows = read(bytes, rules, domain, &ColumnNames::new(domain, None, None))?.rows;
+    let tables = Tables::default();
+    for Mutation { target, value } in mutations(rows, |_| None)? {
+        tables.set(&target, value.as_ref());
+    }
+    Ok(tables)
+}
+
+/// The text is UTF-8 unless a byte order mark says that it is UTF-16.
+fn read(bytes: &[u8], rules: &RuleSet, domain: &Domain, names: &ColumnNames) -> Result<Rows, InvalidField> {
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        let cause =
+            "this is not text; it may be a spreadsheet's own format, or UTF-16 without a byte order mark";
+        return Err(InvalidField::new("body", format!("{cause}. Save it as CSV in UTF-8")));
+    }
+    let mut reader = Reader::new(rules, domain);
+    let read = match text.trim_start().chars().next() {
+        None => return Err(InvalidField::new("body", "the file is empty")),
+        Some('[' | '{') => json_rows::read(&text, names, &mut reader),
+        Some(_) => csv_rows::read(&text, names, &mut reader),
+    };
+    let at = |offset| format!("line {}", line_at(&text, offset));
+    read.map_err(|RowError { offset, message }| InvalidField::new(&at(offset), message))?;
+
+    let mut rows = reader.read;
+    rows.rows.sort_by(|one, other| one.target.cmp(&other.target));
+    let differ = |[one, other]: &&[Row; 2]| {
+        one.target == other.target && (&one.plan, one.billing_day) != (&other.plan, other.billing_day)
+    };
+    if let Some([first, second]) = rows.rows.array_windows().find(differ) {
+        let cause = format!(
+            "{:?} is also on {}, with another plan or billing day",
+            first.target.name(),
+            at(first.offset)
+        );
+        return Err(InvalidField::new(&at(second.offset), format!("{cause}; keep one")));
+    }
+    rows.rows.dedup_by(|one, other| one.target == other.target);
+    Ok(rows)
+}
+
+/// The line of the first character at or after `offset` that is not a line break. A line may end in CR alone.
+fn line_at(text: &str, offset: usize) -> usize {
+    let (before, rest) = text.split_at_checked(offset).unwrap_or((text, ""));
+    let before = &text[..before.len() + rest.len() - rest.trim_start_matches(['\r', '\n']).len()];
+    1 + before.matches('\n').count().max(before.matches('\r').count())
+}
+
+/// A client keeps its `current` billing day if the file says nothing of it. One that is left with no plan and no
 /// billing day has no assignment.
 fn mutations(
     rows: Vec<Row>,
-    current: &Collection<Assignment>,
+    current: impl Fn(&Target) -> Option<BillingDay>,
 ) -> Result<Vec<Mutation<Assignment>>, InvalidField> {
     let mut cache = AssignmentCache::default();
     let mutation = |Row { target, plan, billing_day, .. }| {
-        let day = billing_day.unwrap_or_else(|| current.get(&target)?.billing_day());
+        let day = billing_day.unwrap_or_else(|| current(&target));
         let value = (plan.is_some() || day.is_some()).then(|| cache.get(plan.as_deref(), day)).transpose()?;
         Ok(Mutation { target, value })
     };

@@ -1,12 +1,11 @@
-//! From the bytes of a file to one checked row for each client, whether the file is CSV or JSON.
+//! One checked row for each client, whether the file is CSV or JSON.
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::columns::{ColumnNames, Columns};
-use super::{csv_rows, json_rows};
-use crate::overrides::{InvalidField, Target};
+use super::columns::Columns;
+use crate::overrides::Target;
 use crate::rules::{BillingDay, DEFAULT_PLAN, Domain, RuleSet, check_plan_name};
 
 /// A file with more different plans than this has the wrong column.
@@ -19,9 +18,10 @@ pub struct Row {
     /// `None` if the file has no such column, and `Some(None)` for an empty cell.
     pub billing_day: Option<Option<BillingDay>>,
     /// Where the row begins in the text, in bytes.
-    offset: usize,
+    pub offset: usize,
 }
 
+#[derive(Default)]
 pub struct Rows {
     /// One for each client, in the order of their targets.
     pub rows: Vec<Row>,
@@ -41,63 +41,20 @@ impl RowError {
     }
 }
 
-/// The text is UTF-8 unless a byte order mark says that it is UTF-16.
-pub fn read(
-    bytes: &[u8],
-    rules: &RuleSet,
-    domain: &Domain,
-    names: &ColumnNames,
-) -> Result<Rows, InvalidField> {
-    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
-    if text.contains('\0') {
-        let cause =
-            "this is not text; it may be a spreadsheet's own format, or UTF-16 without a byte order mark";
-        return Err(InvalidField::new("body", format!("{cause}. Save it as CSV in UTF-8")));
-    }
-    let mut reader =
-        Reader { rules, domain, plans: HashMap::new(), read: Rows { rows: Vec::new(), skipped: 0 } };
-    let read = match text.trim_start().chars().next() {
-        None => return Err(InvalidField::new("body", "the file is empty")),
-        Some('[' | '{') => json_rows::read(&text, names, &mut reader),
-        Some(_) => csv_rows::read(&text, names, &mut reader),
-    };
-    let at = |offset| format!("line {}", line_at(&text, offset));
-    read.map_err(|RowError { offset, message }| InvalidField::new(&at(offset), message))?;
-
-    let mut rows = reader.read;
-    rows.rows.sort_by(|one, other| one.target.cmp(&other.target));
-    let differ = |[one, other]: &&[Row; 2]| {
-        one.target == other.target && (&one.plan, one.billing_day) != (&other.plan, other.billing_day)
-    };
-    if let Some([first, second]) = rows.rows.array_windows().find(differ) {
-        let cause = format!(
-            "{:?} is also on {}, with another plan or billing day",
-            first.target.name(),
-            at(first.offset)
-        );
-        return Err(InvalidField::new(&at(second.offset), format!("{cause}; keep one")));
-    }
-    rows.rows.dedup_by(|one, other| one.target == other.target);
-    Ok(rows)
-}
-
-/// The line of the first character at or after `offset` that is not a line break. A line may end in CR alone.
-fn line_at(text: &str, offset: usize) -> usize {
-    let (before, rest) = text.split_at_checked(offset).unwrap_or((text, ""));
-    let before = &text[..before.len() + rest.len() - rest.trim_start_matches(['\r', '\n']).len()];
-    1 + before.matches('\n').count().max(before.matches('\r').count())
-}
-
 /// Checks rows and gathers them.
 pub struct Reader<'a> {
     rules: &'a RuleSet,
     domain: &'a Domain,
     /// Each plan as the file spells it, and as the rules do.
     plans: HashMap<Box<str>, Arc<str>>,
-    read: Rows,
+    pub read: Rows,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(rules: &'a RuleSet, domain: &'a Domain) -> Self {
+        Self { rules, domain, plans: HashMap::new(), read: Rows::default() }
+    }
+
     pub fn add(&mut self, offset: usize, columns: Columns, cells: &[&str]) -> Result<(), RowError> {
         let cell = |index: usize| cells.get(index).map_or("", |cell| tidy(cell));
         // Some exports have a `domain` that is the customer's web site, so only the rules' own domains count.

@@ -25,7 +25,7 @@ fn read_by(file: &[u8], plan_column: Option<&str>) -> String {
             row.billing_day.map_or("?".to_owned(), |day| day.map_or("-".to_owned(), |day| day.to_string()));
         format!("{} {} {day}", row.target.name(), row.plan.as_deref().unwrap_or("-"))
     };
-    match rows::read(file, &rules, domain, &names) {
+    match super::read(file, &rules, domain, &names) {
         Ok(read) => read.rows.into_iter().map(show).collect::<Vec<_>>().join("; "),
         Err(error) => format!("{}: {}", error.field, error.message),
     }

@@ -2,32 +2,53 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::{Put, Resource};
-use crate::admin::body::Fields;
-use crate::admin::subject::Subject;
 use crate::algorithm::Micros;
-use crate::overrides::{Assignment, AssignmentCache, Collection, Collections, InvalidField, Target};
-use crate::rules::Domain;
+use crate::overrides::{Assignment, AssignmentCache, Collection, Collections, InvalidField};
+use crate::rules::{BillingDay, Domain};
+
+/// A client's plan, its billing day or both. A plan that the rules do not have is stored, with a warning.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct AssignmentFields {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
+    /// The client's calendar months start on this day, from 1 to 31, or on a month's last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub billing_day: Option<BillingDay>,
+    /// Why the change is made, for the audit log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only)]
+    pub reason: Option<String>,
+}
 
 impl Resource for Assignment {
-    const FIELDS: &[&str] = &["plan", "billing_day"];
+    const EXAMPLE: &str = r#"{"plan":"pro","billing_day":17}"#;
+    const HAS_PLAN: bool = true;
+
+    type Fields = AssignmentFields;
 
     fn collection(all: &Collections) -> &Arc<Collection<Self>> {
         &all.assignments
     }
 
-    fn target_of(subject: &Subject) -> Result<Target, InvalidField> {
-        subject.client_target()
+    fn fields(&self) -> AssignmentFields {
+        AssignmentFields {
+            plan: self.plan().map(str::to_owned),
+            billing_day: self.billing_day(),
+            reason: None,
+        }
     }
 
     fn read(
-        fields: &Fields,
+        fields: AssignmentFields,
         _: Option<&Domain>,
         _: Micros,
         cache: &mut AssignmentCache,
     ) -> Result<Self, InvalidField> {
-        let plan: Option<String> = fields.optional("plan", "text")?;
-        cache.get(plan.as_deref(), fields.optional("billing_day", "a whole number from 1 to 31")?)
+        cache.get(fields.plan.as_deref(), fields.billing_day)
     }
 
     fn review(&self, put: &Put) -> Result<Vec<String>, InvalidField> {

@@ -2,27 +2,47 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::{Put, Resource, SHADOW_MODE_IS_ON, those_due};
-use crate::admin::body::Fields;
-use crate::admin::subject::Subject;
+use crate::admin::input::{Lifetime, expiry, reason};
 use crate::algorithm::Micros;
-use crate::overrides::{Block, Collection, Collections, InvalidField, Target};
+use crate::clock::timestamp;
+use crate::overrides::{Block, Collection, Collections, InvalidField};
 use crate::rules::{Domain, Entry};
 
+/// A block refuses each request that has a descriptor with all of its entries. A value can be an address range.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct BlockFields {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_in: Option<Lifetime>,
+    /// Why it is set. It is kept with the value, and in the audit log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
 impl Resource for Block {
-    const FIELDS: &[&str] = &["expires_in", "expires_at", "reason"];
+    const EXAMPLE: &str = r#"{"expires_in":"1h"}"#;
     const MATCHES_RANGES: bool = true;
+
+    type Fields = BlockFields;
 
     fn collection(all: &Collections) -> &Arc<Collection<Self>> {
         &all.blocks
     }
 
-    fn target_of(subject: &Subject) -> Result<Target, InvalidField> {
-        Self::target_of(&subject.domain, &subject.entries)
+    fn fields(&self) -> BlockFields {
+        let reason = self.reason.as_deref().map(str::to_owned);
+        BlockFields { expires_at: self.expires_at.map(timestamp), expires_in: None, reason }
     }
 
-    fn read(fields: &Fields, _: Option<&Domain>, now: Micros, (): &mut ()) -> Result<Self, InvalidField> {
-        Ok(Self { expires_at: fields.expiry(now)?, reason: fields.reason()? })
+    fn read(fields: BlockFields, _: Option<&Domain>, now: Micros, (): &mut ()) -> Result<Self, InvalidField> {
+        let expires_at = expiry(fields.expires_in, fields.expires_at, now)?;
+        Ok(Self { expires_at, reason: reason(fields.reason)?.map(Box::from) })
     }
 
     fn review(&self, Put { admin, rules, domain, subject }: &Put) -> Result<Vec<String>, InvalidField> {

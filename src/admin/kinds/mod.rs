@@ -1,13 +1,17 @@
-//! What the routes need to know of each kind of value: how a body describes it, and what to warn of.
+//! What the routes need to know of each kind of value: its fields, and what to warn of.
 
-mod assignments;
-mod blocks;
-mod boosts;
-mod overrides;
+pub mod assignments;
+pub mod blocks;
+pub mod boosts;
+pub mod overrides;
 
 use std::sync::Arc;
 
-use super::body::Fields;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use utoipa::ToSchema;
+
+use super::input;
 use super::state::Admin;
 use super::subject::Subject;
 use crate::algorithm::Micros;
@@ -17,18 +21,25 @@ use crate::rules::{Domain, RuleSet};
 const SHADOW_MODE_IS_ON: &str = "SHADOW_MODE is on, so nothing is refused";
 
 pub trait Resource: Kind {
-    /// The fields of a value, in the body of a `PUT` and in a backup.
-    const FIELDS: &[&str];
+    /// The kind's part of a route's path.
+    const PATH: &str = Self::PLURAL;
+    /// The body of a `PUT`, for the description.
+    const EXAMPLE: &str;
+    /// Whether values can name a plan, by which their list can then be filtered.
+    const HAS_PLAN: bool = false;
     /// Whether an address in its descriptor matches as a range, and not as text.
     const MATCHES_RANGES: bool = false;
 
+    /// A value in the body of a `PUT`, in a reply and in a backup.
+    type Fields: Serialize + DeserializeOwned + ToSchema + Send + 'static;
+
     fn collection(all: &Collections) -> &Arc<Collection<Self>>;
 
-    fn target_of(subject: &Subject) -> Result<Target, InvalidField>;
+    fn fields(&self) -> Self::Fields;
 
     /// Reads a value. `domain` is `None` for a backup's domain that the rules do not have.
     fn read(
-        fields: &Fields,
+        fields: Self::Fields,
         domain: Option<&Domain>,
         now: Micros,
         cache: &mut Self::Cache,
@@ -46,6 +57,19 @@ pub trait Resource: Kind {
     fn plan(&self) -> Option<&str> {
         None
     }
+}
+
+/// Reads the body of a `PUT`.
+pub fn parse_value<K: Resource>(
+    bytes: &[u8],
+    domain: Option<&Domain>,
+    now: Micros,
+) -> Result<K, InvalidField> {
+    let value = K::read(input::body(bytes)?, domain, now, &mut K::Cache::default())?;
+    if value.has_expired(now) {
+        return Err(InvalidField::new("expires_at", "`expires_at` is in the past"));
+    }
+    Ok(value)
 }
 
 /// What a `PUT` is about.

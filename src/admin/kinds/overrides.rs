@@ -2,42 +2,85 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Number, Value};
+use utoipa::ToSchema;
+
 use super::{Put, Resource, SHADOW_MODE_IS_ON, those_due};
-use crate::admin::body::Fields;
-use crate::admin::subject::Subject;
+use crate::admin::input::{Lifetime, expiry, invalid};
 use crate::algorithm::Micros;
-use crate::overrides::{
-    Collection, Collections, InvalidField, Override, OverrideSpec, SpecCache, Target, json_text,
-};
-use crate::rules::{Domain, Entry, Side};
+use crate::clock::timestamp;
+use crate::overrides::{Collection, Collections, InvalidField, Override, OverrideSpec, SpecCache, json_text};
+use crate::rules::{Domain, Side};
+
+/// An override replaces all the limits of its descriptor, and none of its children's. It has one of `rate`,
+/// `rate_limit` and `rate_limits`.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct OverrideFields {
+    /// Requests a second for a token bucket. Zero refuses everything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>, minimum = 0, maximum = 1e9)]
+    pub rate: Option<Number>,
+    /// The bucket's size. By default the rate, rounded up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>, maximum = 1e12)]
+    pub capacity: Option<Number>,
+    /// A limit, as in a rule file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub rate_limit: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<Object>>, min_items = 1, max_items = 16)]
+    pub rate_limits: Option<Value>,
+    /// By default, that of the rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shadow_mode: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_in: Option<Lifetime>,
+    /// Why the change is made, for the audit log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only)]
+    pub reason: Option<String>,
+}
 
 impl Resource for Override {
-    const FIELDS: &[&str] =
-        &["rate", "capacity", "rate_limit", "rate_limits", "shadow_mode", "expires_in", "expires_at"];
+    const PATH: &str = "limits";
+    const EXAMPLE: &str = r#"{"rate":5,"capacity":10}"#;
+
+    type Fields = OverrideFields;
 
     fn collection(all: &Collections) -> &Arc<Collection<Self>> {
         &all.overrides
     }
 
-    fn target_of(subject: &Subject) -> Result<Target, InvalidField> {
-        Target::new(&subject.domain, &subject.entries)
+    fn fields(&self) -> OverrideFields {
+        let OverrideSpec { rate, capacity, rate_limit, rate_limits, shadow_mode } = self.spec().clone();
+        let (capacity, expires_at) = (capacity.map(Number::from), self.expires_at.map(timestamp));
+        OverrideFields {
+            rate,
+            capacity,
+            rate_limit,
+            rate_limits,
+            shadow_mode,
+            expires_at,
+            ..Default::default()
+        }
     }
 
     fn read(
-        fields: &Fields,
+        fields: OverrideFields,
         domain: Option<&Domain>,
         now: Micros,
         cache: &mut SpecCache,
     ) -> Result<Self, InvalidField> {
-        let spec = OverrideSpec {
-            rate: fields.optional("rate", "a number of requests a second")?,
-            capacity: capacity(fields)?,
-            rate_limit: fields.optional("rate_limit", "a limit with numbers of a sensible size")?,
-            rate_limits: fields
-                .optional("rate_limits", "a list of limits with numbers of a sensible size")?,
-            shadow_mode: fields.optional("shadow_mode", "true or false")?,
-        };
-        Ok(Self { valid: cache.validate(spec, domain)?, expires_at: fields.expiry(now)? })
+        let OverrideFields { rate, rate_limit, rate_limits, shadow_mode, expires_at, expires_in, .. } =
+            fields;
+        let capacity = fields.capacity.map(|it| whole(&it).ok_or_else(|| invalid("capacity"))).transpose()?;
+        let spec = OverrideSpec { rate, capacity, rate_limit, rate_limits, shadow_mode };
+        Ok(Self { valid: cache.validate(spec, domain)?, expires_at: expiry(expires_in, expires_at, now)? })
     }
 
     fn review(&self, Put { admin, domain, subject, .. }: &Put) -> Result<Vec<String>, InvalidField> {
@@ -47,10 +90,9 @@ impl Resource for Override {
                 format!("leave out the entry that names {}, which takes no part in matching", kind.meaning());
             return Err(InvalidField::new("descriptor", fix));
         }
-        let has = |test: fn(&Entry) -> bool| subject.entries.iter().any(test);
         Ok(those_due([
             (
-                has(|entry| entry.value.contains(&b'*')),
+                subject.entries.iter().any(|entry| entry.value.contains(&b'*')),
                 "an override's values are literal, so `*` matches only that character; to refuse all of a client's \
                  requests set a block, and to limit every value edit the rules",
             ),
@@ -83,13 +125,7 @@ impl Resource for Override {
     }
 }
 
-/// Reads `capacity` as a float, since some encoders write every number with a decimal point.
-fn capacity(fields: &Fields) -> Result<Option<u64>, InvalidField> {
-    const KIND: &str = "a whole number that is not negative";
-    match fields.optional::<f64>("capacity", KIND)? {
-        Some(number) if number < 0.0 || number.fract() != 0.0 => {
-            Err(InvalidField::new("capacity", format!("`capacity` must be {KIND}")))
-        }
-        number => Ok(number.map(|number| number as u64)),
-    }
+/// Reads the number as a float, since some encoders write every number with a decimal point.
+fn whole(number: &Number) -> Option<u64> {
+    number.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)
 }

@@ -2,37 +2,99 @@
 
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::State;
-use http::Uri;
-use serde_json::{Value, json};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
 
-use super::{answer, has_digest};
-use crate::admin::body::parse_descriptor;
-use crate::admin::caller::Caller;
-use crate::admin::problem::Problem;
-use crate::admin::query::{page_size, parameters};
-use crate::admin::state::Admin;
-use crate::admin::time;
-use crate::fleet::{AuditEntry, AuditFilter};
-use crate::overrides::InvalidField;
+use super::{Report, has_digest, report, truncated};
+use crate::admin::call::{Answer, Call, reply};
+use crate::admin::input::{self, NoQuery, PageSize, end_page, invalid};
+use crate::admin::tokens::Role;
+use crate::fleet::{AuditEntry, AuditFilter, LimitChange};
 use crate::rules::descriptor;
 
-pub async fn list(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    let [domain, client, descriptor, rule, by, kind, since, until, after, limit] = parameters(
-        &uri,
-        ["domain", "client", "descriptor", "rule", "by", "kind", "since", "until", "after", "limit"],
-    )?;
+#[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(default)]
+pub struct AuditQuery {
+    /// Only changes to this value of a domain's client_key
+    #[arg(long, short)]
+    client: Option<String>,
+    /// Only changes in this domain
+    #[arg(long, short)]
+    domain: Option<String>,
+    /// Only changes to exactly this descriptor
+    #[arg(skip)]
+    descriptor: Option<String>,
+    /// Only changes to this rule and to descriptors that match it, such as shop.client
+    #[arg(long, short)]
+    rule: Option<String>,
+    /// Only changes made with the token of this name
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+    /// Only changes of this `kind`
+    #[arg(skip)]
+    kind: Option<String>,
+    /// Only changes since then: a duration such as 30m, or an RFC 3339 time
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only changes before then
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// The most changes to show, up to 1000
+    #[arg(long, short = 'n', default_value = "50", value_name = "COUNT")]
+    #[arg(value_parser = |text: &str| text.parse().map(PageSize))]
+    limit: PageSize,
+    /// Go on from where an earlier listing ended
+    #[arg(long, value_name = "ID")]
+    after: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Audit {
+    pub entries: Vec<Recorded>,
+    pub next: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Recorded {
+    pub id: String,
+    pub at: Timestamp,
+    /// The token's name. Null for a change of the rules, and where there are no tokens.
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    pub node: String,
+    /// What was changed, such as `override`, `boost`, `block`, `buckets` or `rules`.
+    pub kind: String,
+    /// Such as `changed`, `reset` or `imported`.
+    pub action: String,
+    pub domain: Option<String>,
+    pub descriptor: Option<String>,
+    /// The descriptor has digests in place of values.
+    pub is_hidden: bool,
+    pub client: Option<String>,
+    /// The rule that the descriptor matched.
+    pub rule: Option<String>,
+    /// The value before, whose form depends on `kind`. Null if there was none.
+    pub old: Value,
+    /// The value after. Null for a deletion.
+    pub new: Value,
+    /// For `rules`: the first 20 rules whose limits changed, in words.
+    pub limits: Vec<LimitChange>,
+}
+
+pub async fn list(Call { admin, query, .. }: Call<AuditQuery>) -> Answer<Report<Audit>> {
+    let AuditQuery { client, domain, descriptor, rule, by, kind, since, until, limit, after } = query;
     if after.as_ref().is_some_and(|id| !id.bytes().all(|byte| byte.is_ascii_hexdigit())) {
-        return Err(InvalidField::new("after", "`after` must be the `next` of a page").into());
+        return Err(invalid("after").into());
     }
     // An entry has values or digests, by the setting of the node that wrote it.
     let client = client.map(|name| vec![admin.metrics.refusals.digest(name.as_bytes()), name]);
-    let descriptor = descriptor.as_deref().map(parse_descriptor).transpose()?.map(|entries| {
+    let descriptor = descriptor.as_deref().map(input::entries).transpose()?.map(|entries| {
         let hidden = admin.limiter.with_digests(domain.as_deref().unwrap_or_default(), &entries);
         vec![descriptor::write(&entries), descriptor::write(&hidden)]
     });
-    let (now, size) = (admin.fleet.now(), page_size(limit)?);
+    let (now, size) = (admin.fleet.now(), limit.get()?);
     let filter = AuditFilter {
         domain,
         client: client.unwrap_or_default(),
@@ -40,24 +102,59 @@ pub async fn list(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Valu
         rule,
         by,
         kind,
-        since: time::parse("since", since, now)?,
-        until: time::parse("until", until, now)?,
+        since: input::time("since", since.as_deref(), now)?,
+        until: input::time("until", until.as_deref(), now)?,
         older_than: after,
     };
     let (coverage, mut entries) = admin.fleet.changes(&filter, size + 1).await;
-    let next = (entries.len() > size).then(|| entries[size - 1].id.clone());
-    entries.truncate(size);
-    Ok(answer(coverage, json!({ "entries": entries.iter().map(show).collect::<Vec<_>>(), "next": next })))
+    let next = end_page(&mut entries, size, |last| last.id.clone());
+    Ok(report(coverage, Audit { entries: entries.into_iter().map(show).collect(), next }))
 }
 
-fn show(entry: &Arc<AuditEntry>) -> Value {
-    let mut shown = json!(**entry);
-    shown["at"] = time::to_the_millisecond(entry.at).into();
-    shown["is_hidden"] = entry.descriptor.as_deref().is_some_and(has_digest).into();
-    shown
+fn show(entry: Arc<AuditEntry>) -> Recorded {
+    let AuditEntry {
+        id,
+        at,
+        by,
+        reason,
+        node,
+        kind,
+        action,
+        domain,
+        descriptor,
+        client,
+        rule,
+        old,
+        new,
+        limits,
+    } = Arc::unwrap_or_clone(entry);
+    let (at, is_hidden) = (truncated(at, 1000), descriptor.as_deref().is_some_and(has_digest));
+    Recorded {
+        id,
+        at,
+        by,
+        reason,
+        node,
+        kind,
+        action,
+        domain,
+        descriptor,
+        is_hidden,
+        client,
+        rule,
+        old,
+        new,
+        limits,
+    }
 }
 
-pub async fn whoami(caller: Caller, uri: Uri) -> Result<Json<Value>, Problem> {
-    parameters(&uri, [])?;
-    Ok(Json(json!({ "name": caller.author.name, "role": caller.role })))
+#[derive(Serialize, ToSchema)]
+pub struct Identity {
+    /// Null where there are no tokens.
+    name: Option<String>,
+    role: Role,
+}
+
+pub async fn whoami(Call { caller, .. }: Call<NoQuery>) -> Answer<Identity> {
+    Ok(reply(Identity { name: caller.author.name, role: caller.role }))
 }

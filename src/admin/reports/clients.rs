@@ -1,36 +1,56 @@
 //! The most refused and the busiest clients of each rule.
 
-use std::sync::Arc;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use axum::Json;
-use axum::extract::State;
-use http::Uri;
-use serde_json::{Value, json};
-
-use super::{answer, domain_of, scope};
-use crate::admin::problem::{Problem, in_background};
-use crate::admin::query::{page_size, parameters};
-use crate::admin::state::Admin;
-use crate::fleet::{RuleClients, Scope, Summary};
+use super::{Report, domain_of, report};
+use crate::admin::call::{Answer, Call, in_background};
+use crate::admin::input::PageSize;
+use crate::fleet::{Client, RuleClients, Scope, Summary};
 use crate::rules::RuleSet;
 
-pub async fn refused(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    report(&admin, &uri, Scope::Node, |summary| summary.refused).await
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+pub struct RankingQuery {
+    /// Whose figures to give. By default the node's for /v1/refused, and the fleet's for /v1/busiest.
+    pub scope: Option<Scope>,
+    /// Only this rule, named as in /v1/rules.
+    pub rule: Option<String>,
+    /// Only descriptors with this text.
+    pub contains: Option<String>,
+    /// Only this many rules, whose clients have the highest rates, and as many for shadow refusals. By default all.
+    pub limit: Option<PageSize>,
 }
 
-pub async fn busiest(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    report(&admin, &uri, Scope::Fleet, |summary| summary.busiest).await
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Rankings {
+    pub rules: Vec<Ranking>,
 }
 
-async fn report(
-    admin: &Admin,
-    uri: &Uri,
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Ranking {
+    pub domain: Option<String>,
+    /// Its path in metrics.
+    pub rule: String,
+    pub shadow: bool,
+    pub clients: Vec<Client>,
+}
+
+pub async fn refused(call: Call<RankingQuery>) -> Answer<Report<Rankings>> {
+    rankings(call, Scope::Node, |summary| summary.refused).await
+}
+
+pub async fn busiest(call: Call<RankingQuery>) -> Answer<Report<Rankings>> {
+    rankings(call, Scope::Fleet, |summary| summary.busiest).await
+}
+
+async fn rankings(
+    Call { admin, query, .. }: Call<RankingQuery>,
     default: Scope,
     list: fn(Summary) -> Vec<RuleClients>,
-) -> Result<Json<Value>, Problem> {
-    let [asked, rule, contains, limit] = parameters(uri, ["scope", "rule", "contains", "limit"])?;
-    let most = limit.is_some().then(|| page_size(limit)).transpose()?;
-    let (coverage, summary) = admin.fleet.figures(scope(asked, default)?).await;
+) -> Answer<Report<Rankings>> {
+    let RankingQuery { scope, rule, contains, limit } = query;
+    let most = limit.map(PageSize::get).transpose()?;
+    let (coverage, summary) = admin.fleet.figures(scope.unwrap_or(default)).await;
     let rules = admin.limiter.rules();
     in_background(move || {
         let mut wanted = list(summary);
@@ -44,7 +64,7 @@ async fn report(
         if let Some(most) = most {
             wanted = with_highest_rates(wanted, most);
         }
-        answer(coverage, json!({ "rules": wanted.iter().map(|top| show(&rules, top)).collect::<Value>() }))
+        report(coverage, Rankings { rules: wanted.into_iter().map(|top| show(&rules, top)).collect() })
     })
     .await
 }
@@ -57,18 +77,9 @@ fn with_highest_rates(mut rules: Vec<RuleClients>, most: usize) -> Vec<RuleClien
     real.into_iter().take(most).chain(shadow.into_iter().take(most)).collect()
 }
 
-fn show(rules: &RuleSet, top: &RuleClients) -> Value {
-    let clients = top.clients.iter().map(|client| {
-        json!({
-            "descriptor": client.descriptor,
-            "is_cut": client.is_cut,
-            "is_hidden": client.is_hidden,
-            "limit": client.limit,
-            "per_second": (f64::from(client.per_second) * 100.0).round() / 100.0,
-            "count": client.count,
-            "idle_seconds": client.idle_seconds,
-        })
-    });
-    let clients: Vec<_> = clients.collect();
-    json!({ "domain": domain_of(rules, &top.rule), "rule": top.rule, "shadow": top.shadow, "clients": clients })
+fn show(rules: &RuleSet, RuleClients { rule, shadow, mut clients }: RuleClients) -> Ranking {
+    for client in &mut clients {
+        client.per_second = ((f64::from(client.per_second) * 100.0).round() / 100.0) as f32;
+    }
+    Ranking { domain: domain_of(rules, &rule), rule, shadow, clients }
 }

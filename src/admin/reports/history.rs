@@ -1,78 +1,112 @@
 //! The traffic of the last hour or day, and who was refused in it.
 
-use std::sync::Arc;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use axum::Json;
-use axum::extract::State;
-use http::Uri;
-use serde_json::{Value, json};
-
-use super::{answer, domain_of, has_digest, scope};
-use crate::admin::problem::Problem;
-use crate::admin::query::{page_size, parameters};
-use crate::admin::state::Admin;
-use crate::admin::time;
-use crate::algorithm::SECOND;
+use super::{Report, domain_of, has_digest, report};
+use crate::admin::call::{Answer, Call};
+use crate::admin::input::{self, PageSize};
+use crate::algorithm::{Micros, SECOND};
+use crate::clock::timestamp;
 use crate::fleet::{Counts, HOUR, Scope, Span};
 use crate::overrides::InvalidField;
 
-/// The times that a request asks for, and the present, in seconds since 1970.
-struct Times {
-    since: u64,
-    until: u64,
-    now: u64,
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+pub struct HistoryQuery {
+    /// Whose figures to give. By default the fleet's.
+    pub scope: Option<Scope>,
+    /// Only this rule, named as in /v1/rules.
+    pub rule: Option<String>,
+    /// An RFC 3339 time, or a duration such as `15m` for that long ago. By default an hour before the end.
+    pub since: Option<String>,
+    /// The same, for the end.
+    pub until: Option<String>,
+    pub limit: Option<PageSize>,
 }
 
-impl Times {
-    fn parse(admin: &Admin, since: Option<String>, until: Option<String>) -> Result<Self, InvalidField> {
-        let now = admin.fleet.now();
-        let until = time::parse("until", until, now)?.unwrap_or(now) / SECOND;
-        let since =
-            time::parse("since", since, now)?.map_or(until.saturating_sub(HOUR), |since| since / SECOND);
-        Ok(Self { since, until, now: now / SECOND })
+impl HistoryQuery {
+    /// The start and the end, in seconds since 1970.
+    fn times(&self, now: Micros) -> Result<(u64, u64), InvalidField> {
+        let until = input::time("until", self.until.as_deref(), now)?.unwrap_or(now) / SECOND;
+        let since = input::time("since", self.since.as_deref(), now)?;
+        Ok((since.map_or(until.saturating_sub(HOUR), |since| since / SECOND), until))
     }
 }
 
-pub async fn traffic(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    let [asked, rule, since, until] = parameters(&uri, ["scope", "rule", "since", "until"])?;
-    let Times { since, until, now } = Times::parse(&admin, since, until)?;
-    let span = Span::covering(since, until, now, rule.is_some());
-    let (coverage, points) = admin.fleet.history(scope(asked, Scope::Fleet)?, span, rule.as_deref()).await;
-    let column = |count: fn(&Counts) -> u64| points.iter().map(count).collect::<Vec<_>>();
-    let report = json!({
-        "rule": rule,
-        "from": time::to_the_second(span.from * SECOND),
-        "to": time::to_the_second(span.to * SECOND),
-        "step_seconds": span.step,
-        "admitted": column(|it| it.admitted),
-        "refused": column(|it| it.refused),
-        "shadow_refused": column(|it| it.shadow_refused),
-        "failed": column(|it| it.failed),
-    });
-    Ok(answer(coverage, report))
+/// Each list has the count of each step, and the four do not overlap. Within the last hour a step is 1 second, or 5
+/// for a rule, and the answer ends with the last whole step that the nodes have stored. Further back, up to a day, a
+/// step is a minute, and the last may be under way. To follow the traffic, send `to` as the next `since`.
+#[derive(Serialize, ToSchema)]
+pub struct History {
+    rule: Option<String>,
+    from: Timestamp,
+    to: Timestamp,
+    step_seconds: u64,
+    admitted: Vec<u64>,
+    refused: Vec<u64>,
+    shadow_refused: Vec<u64>,
+    failed: Vec<u64>,
 }
 
-pub async fn refused(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    let [asked, rule, since, until, limit] = parameters(&uri, ["scope", "rule", "since", "until", "limit"])?;
-    let (Times { since, until, now }, size) = (Times::parse(&admin, since, until)?, page_size(limit)?);
-    let span = Span::of_minutes(since, until + 1, now + 1);
-    let (coverage, clients) = admin.fleet.refused_in(scope(asked, Scope::Fleet)?, span).await;
+pub async fn traffic(Call { admin, query, .. }: Call<HistoryQuery>) -> Answer<Report<History>> {
+    if query.limit.is_some() {
+        return Err(input::no_such_parameter("limit").into());
+    }
+    let now = admin.fleet.now();
+    let ((since, until), rule) = (query.times(now)?, query.rule);
+    let span = Span::covering(since, until, now / SECOND, rule.is_some());
+    let (coverage, points) =
+        admin.fleet.history(query.scope.unwrap_or(Scope::Fleet), span, rule.as_deref()).await;
+    let column = |count: fn(&Counts) -> u64| points.iter().map(count).collect();
+    let history = History {
+        rule,
+        from: timestamp(span.from * SECOND),
+        to: timestamp(span.to * SECOND),
+        step_seconds: span.step,
+        admitted: column(|it| it.admitted),
+        refused: column(|it| it.refused),
+        shadow_refused: column(|it| it.shadow_refused),
+        failed: column(|it| it.failed),
+    };
+    Ok(report(coverage, history))
+}
+
+/// It is summed from the 20 most refused of each minute, so the counts are lower bounds.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RefusedHistory {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub clients: Vec<RefusedClient>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RefusedClient {
+    pub domain: Option<String>,
+    pub rule: String,
+    /// It ends in `…` if it was cut.
+    pub descriptor: String,
+    /// The descriptor has digests in place of values.
+    pub is_hidden: bool,
+    pub refused: u64,
+    pub shadow_refused: u64,
+}
+
+pub async fn refused(Call { admin, query, .. }: Call<HistoryQuery>) -> Answer<Report<RefusedHistory>> {
+    let now = admin.fleet.now();
+    let ((since, until), size) = (query.times(now)?, query.limit.unwrap_or_default().get()?);
+    let span = Span::of_minutes(since, until + 1, now / SECOND + 1);
+    let (coverage, clients) = admin.fleet.refused_in(query.scope.unwrap_or(Scope::Fleet), span).await;
     let rules = admin.limiter.rules();
-    let wanted = clients.iter().filter(|client| rule.as_ref().is_none_or(|rule| *rule == client.rule));
-    let clients = wanted.take(size).map(|client| {
-        json!({
-            "domain": domain_of(&rules, &client.rule),
-            "rule": client.rule,
-            "descriptor": client.descriptor,
-            "is_hidden": has_digest(&client.descriptor),
-            "refused": client.counts.refused,
-            "shadow_refused": client.counts.shadow_refused,
-        })
+    let wanted = clients.into_iter().filter(|it| query.rule.as_ref().is_none_or(|rule| *rule == it.rule));
+    let clients = wanted.take(size).map(|client| RefusedClient {
+        domain: domain_of(&rules, &client.rule),
+        is_hidden: has_digest(&client.descriptor),
+        rule: client.rule,
+        descriptor: client.descriptor,
+        refused: client.counts.refused,
+        shadow_refused: client.counts.shadow_refused,
     });
-    let report = json!({
-        "from": time::to_the_second(span.from * SECOND),
-        "to": time::to_the_second(span.to * SECOND),
-        "clients": clients.collect::<Vec<_>>(),
-    });
-    Ok(answer(coverage, report))
+    let [from, to] = [span.from, span.to].map(|second| timestamp(second * SECOND));
+    Ok(report(coverage, RefusedHistory { from, to, clients: clients.collect() }))
 }

@@ -2,35 +2,39 @@
 
 pub mod audit;
 pub mod clients;
-pub mod domains;
 pub mod history;
 pub mod nodes;
 pub mod rules;
 pub mod tail;
 pub mod unmatched;
 
-use axum::Json;
-use serde_json::{Value, json};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use crate::fleet::{Coverage, Scope};
-use crate::overrides::InvalidField;
+use super::call::{Reply, reply};
+use crate::algorithm::Micros;
+use crate::clock::timestamp;
+use crate::fleet::Coverage;
 use crate::rules::RuleSet;
 
-/// Reads the parameter `scope`.
-fn scope(text: Option<String>, default: Scope) -> Result<Scope, InvalidField> {
-    match text.as_deref() {
-        None => Ok(default),
-        Some("node") => Ok(Scope::Node),
-        Some("fleet") => Ok(Scope::Fleet),
-        Some(_) => Err(InvalidField::new("scope", "`scope` must be node or fleet")),
-    }
+/// Figures, and whose they are. `scope` is `node` in place of `fleet` if Redis did not answer, and `warnings` says so.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Report<Figures> {
+    #[serde(flatten)]
+    pub coverage: Coverage,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub figures: Figures,
 }
 
-/// A report with its `scope` and `warnings`.
-fn answer(coverage: Coverage, mut report: Value) -> Json<Value> {
-    report["scope"] = json!(coverage.scope);
-    report["warnings"] = json!(coverage.warnings);
-    Json(report)
+pub fn report<Figures: Serialize>(coverage: Coverage, figures: Figures) -> Reply<Report<Figures>> {
+    reply(Report { coverage, figures })
+}
+
+/// A time without what is finer than `unit`.
+fn truncated(time: Micros, unit: Micros) -> Timestamp {
+    timestamp(time - time % unit)
 }
 
 /// Whether a stored descriptor has a digest in place of some value.
@@ -39,10 +43,11 @@ fn has_digest(descriptor: &str) -> bool {
 }
 
 /// The domain of the rule with this name, which has `_` for some of the punctuation in the domain's.
-fn domain_of<'r>(rules: &'r RuleSet, rule: &str) -> Option<&'r str> {
+fn domain_of(rules: &RuleSet, rule: &str) -> Option<String> {
     let begins_name = |domain: &&str| {
         let is_alike = |(own, shown): (u8, u8)| own == shown || (shown == b'_' && b":|.".contains(&own));
         rule.as_bytes().get(domain.len()) == Some(&b'.') && domain.bytes().zip(rule.bytes()).all(is_alike)
     };
-    rules.domains().iter().map(|domain| &*domain.name).filter(begins_name).max_by_key(|name| name.len())
+    let names = rules.domains().iter().map(|domain| &*domain.name);
+    names.filter(begins_name).max_by_key(|name| name.len()).map(str::to_owned)
 }

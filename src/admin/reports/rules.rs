@@ -1,22 +1,62 @@
-//! The rules in force, with their hits.
+//! The rules in force, with their hits, and each domain's named limits.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::State;
-use http::Uri;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use super::{answer, scope};
-use crate::admin::problem::{Problem, in_background};
-use crate::admin::query::{page_size, parameters};
+use super::{Report, report};
+use crate::admin::call::{Answer, Call, in_background, reply};
+use crate::admin::input::{OnlyDomain, PageSize};
 use crate::admin::state::Admin;
 use crate::fleet::{Counts, Scope, Summary, id_of};
 use crate::limiter::RuleHits;
-use crate::rules::Rule;
-use crate::rules::explain::RuleSummary;
+use crate::rules::explain::{LimitSummary, RuleSummary};
+use crate::rules::{Domain, Rule, RuleSet};
+
+/// The most named limits that are listed for one domain.
+const MAX_LIMITS: usize = 100;
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+pub struct RulesQuery {
+    /// Whose figures to give. By default the node's.
+    scope: Option<Scope>,
+    /// Only rules with this text in their domain or their path.
+    contains: Option<String>,
+    /// Only the rule of this name.
+    rule: Option<String>,
+    limit: PageSize,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Rules {
+    hits: RuleHits,
+    matching: usize,
+    /// For the fleet, the most refused and then the busiest come first. For a node they are in the order of the files.
+    rules: Vec<RuleInForce>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RuleInForce {
+    domain: String,
+    /// Its name in the other routes, which is its path in metrics.
+    rule: String,
+    #[serde(flatten)]
+    summary: RuleSummary,
+    hits: RuleHits,
+    per_second: Rates,
+}
+
+/// Hits a second, weighted to the last few seconds.
+#[derive(Serialize, ToSchema)]
+struct Rates {
+    admitted: f64,
+    refused: f64,
+    shadow_refused: f64,
+}
 
 struct Row {
     rule: Arc<Rule>,
@@ -26,10 +66,10 @@ struct Row {
     rates: Counts,
 }
 
-pub async fn list(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    let [asked, contains, name, limit] = parameters(&uri, ["scope", "contains", "rule", "limit"])?;
-    let size = page_size(limit)?;
-    let (coverage, summary) = admin.fleet.figures(scope(asked, Scope::Node)?).await;
+pub async fn list(Call { admin, query, .. }: Call<RulesQuery>) -> Answer<Report<Rules>> {
+    let RulesQuery { scope, contains, rule: name, limit } = query;
+    let size = limit.get()?;
+    let (coverage, summary) = admin.fleet.figures(scope.unwrap_or(Scope::Node)).await;
     in_background(move || {
         let mut rows = rows(&admin, &summary, coverage.scope);
         rows.retain(|row| name.as_ref().is_none_or(|name| **name == *row.name));
@@ -46,10 +86,9 @@ pub async fn list(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Valu
         if coverage.scope == Scope::Node {
             rows.sort_by_key(|row| row.rule.index);
         }
-        let rules: Vec<_> = rows.iter().map(show).collect();
-        answer(
+        report(
             coverage,
-            json!({ "hits": RuleHits::from(summary.hits), "matching": matching, "rules": rules }),
+            Rules { hits: summary.hits.into(), matching, rules: rows.iter().map(show).collect() },
         )
     })
     .await
@@ -67,13 +106,56 @@ fn rows(admin: &Admin, summary: &Summary, scope: Scope) -> Vec<Row> {
     rows
 }
 
-fn show(Row { rule, name, hits, rates }: &Row) -> Value {
+fn show(Row { rule, name, hits, rates }: &Row) -> RuleInForce {
     let [admitted, refused, shadow_refused, _] = rates.to_array().map(|hundredths| hundredths as f64 / 100.0);
-    let mut shown = json!(RuleSummary::from(&**rule));
-    shown["domain"] = json!(&*rule.domain);
-    shown["rule"] = json!(&**name);
-    shown["hits"] = json!(hits);
-    shown["per_second"] =
-        json!({ "admitted": admitted, "refused": refused, "shadow_refused": shadow_refused });
-    shown
+    let (domain, per_second) = (rule.domain.to_string(), Rates { admitted, refused, shadow_refused });
+    RuleInForce {
+        domain,
+        rule: name.to_string(),
+        summary: RuleSummary::from(&**rule),
+        hits: *hits,
+        per_second,
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Domains {
+    domains: Vec<NamedLimits>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct NamedLimits {
+    name: String,
+    /// One for each name, up to 100, the metered first.
+    limits: Vec<NamedLimit>,
+    /// How many names the domain's limits have.
+    named: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+struct NamedLimit {
+    #[serde(flatten)]
+    summary: LimitSummary,
+    /// A boost can give one client another amount of it.
+    is_boostable: bool,
+}
+
+/// The console makes a boost's form from this, and its choice of usage.
+pub async fn domains(Call { admin, query, .. }: Call<OnlyDomain>) -> Answer<Domains> {
+    let rules = admin.limiter.rules();
+    in_background(move || {
+        let is_wanted = |domain: &&Domain| query.domain.as_deref().is_none_or(|name| *name == *domain.name);
+        let domains = rules.domains().iter().filter(is_wanted).map(|domain| named_limits(&rules, domain));
+        reply(Domains { domains: domains.collect() })
+    })
+    .await
+}
+
+fn named_limits(rules: &RuleSet, domain: &Domain) -> NamedLimits {
+    let mut named = rules.named_limits(domain);
+    // If some must be left out, they are those that can be neither billed nor boosted.
+    named.sort_by_key(|it| (!it.limit.metered, !it.is_boostable));
+    let limits = named.iter().take(MAX_LIMITS);
+    let limits = limits.map(|it| NamedLimit { summary: it.limit.into(), is_boostable: it.is_boostable });
+    NamedLimits { name: domain.name.to_string(), limits: limits.collect(), named: named.len() }
 }

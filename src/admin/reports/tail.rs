@@ -1,51 +1,82 @@
 //! A sample of live calls, a page at a time.
 
-use std::sync::Arc;
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use axum::Json;
-use axum::extract::State;
-use http::{StatusCode, Uri};
-use serde_json::{Value, json};
-
-use super::answer;
+use super::{Report, report, truncated};
+use crate::admin::call::{Answer, Call};
+use crate::admin::input::invalid;
 use crate::admin::problem::Problem;
-use crate::admin::query::parameters;
-use crate::admin::state::Admin;
-use crate::admin::time;
-use crate::limiter::TapFilter;
+use crate::limiter::{CallDescriptor, TapFilter};
 use crate::overrides::InvalidField;
 
 const MAX_FILTER_BYTES: usize = 1024;
 
-pub async fn page(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    let [domain, rule, client, after] = parameters(&uri, ["domain", "rule", "client", "after"])?;
+#[derive(Serialize, Deserialize, IntoParams, clap::Args)]
+pub struct TailQuery {
+    /// Only calls to this domain
+    #[arg(long, short)]
+    domain: Option<String>,
+    /// Only calls that meet this rule, such as shop.client
+    #[arg(long, short)]
+    rule: Option<String>,
+    /// Only calls with this value of the domain's client_key, or of any key if the domain has none
+    #[arg(long, short)]
+    client: Option<String>,
+    /// The `next` of the page before
+    #[arg(skip)]
+    pub after: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Tail {
+    pub calls: Vec<SampledCall>,
+    /// The calls that passed the filter, of which `calls` has at most 20 a second from each node.
+    pub seen: u64,
+    pub next: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SampledCall {
+    pub at: Timestamp,
+    pub node: String,
+    pub domain: String,
+    /// `admitted`, `refused`, `shadow_refused` or `failed`.
+    pub verdict: String,
+    pub error: Option<String>,
+    /// An operator's block refused it, so no limit was checked.
+    pub is_blocked: bool,
+    pub descriptors: Vec<CallDescriptor>,
+}
+
+pub async fn page(Call { admin, query, .. }: Call<TailQuery>) -> Answer<Report<Tail>> {
+    let TailQuery { domain, rule, client, after } = query;
     for (name, text) in [("domain", &domain), ("rule", &rule), ("client", &client)] {
         if text.as_ref().is_some_and(|text| text.len() > MAX_FILTER_BYTES) {
-            return Err(
-                InvalidField::new(name, format!("`{name}` has more than {MAX_FILTER_BYTES} bytes")).into()
-            );
+            let message = format!("`{name}` has more than {MAX_FILTER_BYTES} bytes");
+            return Err(InvalidField::new(name, message).into());
         }
     }
-    let after = after.map(|text| text.parse()).transpose();
-    let after = after.map_err(|_| InvalidField::new("after", "`after` must be the `next` of a page"))?;
+    let after = after.map(|text| text.parse()).transpose().map_err(|_| invalid("after"))?;
     let tail = admin.fleet.tail(TapFilter { domain, rule, client }, after).await;
-    let (coverage, page) =
-        tail.map_err(|error| Problem::new(StatusCode::TOO_MANY_REQUESTS, error.to_string()))?;
+    let (coverage, page) = tail.map_err(|error| Problem::new(StatusCode::TOO_MANY_REQUESTS, error))?;
 
     let mut calls = Vec::new();
     for batch in &page.batches {
-        calls.extend(batch.sample.calls.iter().map(|call| (&batch.node, call)));
+        calls.extend(batch.sample.calls.iter().map(|call| (batch.node.clone(), call.clone())));
     }
     calls.sort_by_key(|(_, call)| call.at);
-    let calls = calls.into_iter().map(|(node, call)| {
-        let mut shown = json!(call);
-        shown["at"] = time::to_the_millisecond(call.at).into();
-        shown["node"] = json!(node);
-        shown
+    let calls = calls.into_iter().map(|(node, call)| SampledCall {
+        at: truncated(call.at, 1000),
+        node,
+        domain: call.domain,
+        verdict: call.verdict,
+        error: call.error,
+        is_blocked: call.is_blocked,
+        descriptors: call.descriptors,
     });
     let seen = page.batches.iter().fold(0, |sum: u64, batch| sum.saturating_add(batch.sample.seen));
-    Ok(answer(
-        coverage,
-        json!({ "calls": calls.collect::<Vec<_>>(), "seen": seen, "next": page.next.to_string() }),
-    ))
+    Ok(report(coverage, Tail { calls: calls.collect(), seen, next: page.next.to_string() }))
 }

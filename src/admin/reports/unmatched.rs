@@ -4,14 +4,12 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::State;
-use http::Uri;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use super::{answer, scope};
-use crate::admin::problem::{Problem, in_background};
-use crate::admin::query::{page_size, parameters};
+use super::{Report, report};
+use crate::admin::call::{Answer, Call, in_background};
+use crate::admin::input::PageSize;
 use crate::admin::state::Admin;
 use crate::fleet::Scope;
 use crate::limiter::{MissKind, Unmatched};
@@ -24,17 +22,52 @@ const MAX_KEY_LISTS: usize = 2000;
 /// The first rule of each list of keys, by domain.
 type Candidates = HashMap<Arc<str>, HashMap<String, (Arc<Rule>, Arc<str>)>>;
 
-pub async fn list(State(admin): State<Arc<Admin>>, uri: Uri) -> Result<Json<Value>, Problem> {
-    let [asked, limit] = parameters(&uri, ["scope", "limit"])?;
-    let size = page_size(limit)?;
-    let (coverage, summary) = admin.fleet.figures(scope(asked, Scope::Fleet)?).await;
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+pub struct UnmatchedQuery {
+    /// Whose figures to give. By default the fleet's.
+    scope: Option<Scope>,
+    limit: PageSize,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Misses {
+    pub unmatched: Vec<MissedKeys>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct MissedKeys {
+    pub kind: MissKind,
+    pub domain: String,
+    /// Joined by commas.
+    pub keys: Option<String>,
+    pub count: u64,
+    pub idle_seconds: u64,
+    pub nearest: Option<Nearest>,
+}
+
+/// The likeliest rule, or for an unknown domain the likeliest domain.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Nearest {
+    pub domain: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+}
+
+pub async fn list(Call { admin, query, .. }: Call<UnmatchedQuery>) -> Answer<Report<Misses>> {
+    let size = query.limit.get()?;
+    let (coverage, summary) = admin.fleet.figures(query.scope.unwrap_or(Scope::Fleet)).await;
     in_background(move || {
         let mut rows = summary.unmatched;
         // Values that match nothing are often meant, so they come after the sure mistakes.
         rows.sort_by_key(|row| (row.kind() == MissKind::Values, Reverse(row.count)));
         let candidates = if rows.is_empty() { Candidates::new() } else { candidates(&admin) };
-        let shown: Vec<_> = rows.iter().take(size).map(|row| show(&admin, &candidates, row)).collect();
-        answer(coverage, json!({ "unmatched": shown }))
+        let unmatched = rows.into_iter().take(size).map(|row| show(&admin, &candidates, row)).collect();
+        report(coverage, Misses { unmatched })
     })
     .await
 }
@@ -51,28 +84,21 @@ fn candidates(admin: &Admin) -> Candidates {
     candidates
 }
 
-fn show(admin: &Admin, candidates: &Candidates, row: &Unmatched) -> Value {
-    let (kind, nearest) = match row.kind() {
-        MissKind::Domain => ("domain", nearest_domain(admin, &row.domain)),
-        MissKind::Keys => ("keys", nearest_rule(candidates, row)),
-        MissKind::Values => ("values", nearest_rule(candidates, row)),
+fn show(admin: &Admin, candidates: &Candidates, row: Unmatched) -> MissedKeys {
+    let (nearest, keys) = match row.kind() {
+        MissKind::Domain => (nearest_domain(admin, &row.domain), None),
+        MissKind::Keys | MissKind::Values => (nearest_rule(candidates, &row), Some(row.keys.clone())),
     };
-    json!({
-        "kind": kind,
-        "domain": row.domain,
-        "keys": Some(&row.keys).filter(|_| row.kind() != MissKind::Domain),
-        "count": row.count,
-        "idle_seconds": row.idle_seconds,
-        "nearest": nearest,
-    })
+    let Unmatched { count, idle_seconds, .. } = row;
+    MissedKeys { kind: row.kind(), domain: row.domain, keys, count, idle_seconds, nearest }
 }
 
-fn nearest_domain(admin: &Admin, domain: &str) -> Option<Value> {
+fn nearest_domain(admin: &Admin, domain: &str) -> Option<Nearest> {
     let nearest = admin.limiter.rules().explain_unknown_domain(domain).miss?.nearest.into_iter().next()?;
-    Some(json!({ "domain": nearest.name }))
+    Some(Nearest { domain: nearest.name, rule: None, path: None, location: None })
 }
 
-fn nearest_rule(candidates: &Candidates, row: &Unmatched) -> Option<Value> {
+fn nearest_rule(candidates: &Candidates, row: &Unmatched) -> Option<Nearest> {
     // Sorting the keys first finds the rule that has them in another order.
     let sorted = |keys: &str| {
         let mut keys: Vec<_> = keys.split(',').map(str::to_lowercase).collect();
@@ -84,5 +110,6 @@ fn nearest_rule(candidates: &Candidates, row: &Unmatched) -> Option<Value> {
         (strsim::levenshtein(&sorted(keys), &sent), **keys != row.keys, rule.index)
     })?;
     let RuleSummary { path, location, .. } = RuleSummary::from(&**rule);
-    Some(json!({ "domain": &*rule.domain, "rule": &**name, "path": path, "location": location }))
+    let (domain, rule) = (rule.domain.to_string(), Some(name.to_string()));
+    Some(Nearest { domain, rule, path: Some(path), location: Some(location) })
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use http::header::AUTHORIZATION;
 use http::{Method, Request, Response};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 use ureq::Agent;
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{Connector, TcpConnector};
 
 use super::tls::TlsConnector;
-use crate::admin::{AdminSettings, WARNING_HEADER};
+use crate::admin::{AdminSettings, Problem, WARNING_HEADER};
 use crate::cli::http_client;
 use crate::failure::Failure;
 use crate::settings::{Reader, admin};
@@ -23,12 +23,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The service answered with an error status.
 #[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Rejected {
-    message: String,
-    /// The field or parameter that the service objects to.
-    pub field: Option<String>,
-}
+#[error("{0}")]
+pub struct Rejected(String);
 
 pub struct Client {
     agent: Agent,
@@ -71,7 +67,7 @@ impl Client {
     }
 
     /// Like `send`, for an answer in JSON.
-    pub fn json(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Value, Failure> {
+    pub fn json<R: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Result<R, Failure> {
         let text = self.send(method, path, body)?;
         Ok(serde_json::from_str(&text)
             .map_err(|_| format!("{} is not Weir's admin listener", self.address))?)
@@ -88,15 +84,11 @@ impl Client {
         if answer.status().is_success() {
             return Ok(answer.into_body());
         }
-        let problem: Value = serde_json::from_str(answer.body()).unwrap_or_default();
-        let message = match (problem["field"].as_str(), problem["detail"].as_str()) {
-            (Some(field), Some(detail)) => format!("{field}: {detail}"),
-            (None, Some(detail)) => detail.to_owned(),
-            (_, None) => {
-                format!("{} answered {}; is it Weir's admin listener?", self.address, answer.status())
-            }
-        };
-        Err(Box::new(Rejected { message, field: problem["field"].as_str().map(str::to_owned) }))
+        Err(Box::new(Rejected(match serde_json::from_str(answer.body()) {
+            Ok(Problem { field: Some(field), detail, .. }) => format!("{field}: {detail}"),
+            Ok(Problem { detail, .. }) => detail,
+            Err(_) => format!("{} answered {}; is it Weir's admin listener?", self.address, answer.status()),
+        })))
     }
 
     fn explain(&self, error: &ureq::Error) -> String {
@@ -129,7 +121,7 @@ impl Client {
     }
 }
 
-/// Percent-encodes `text` for a path segment or a query value.
+/// Percent-encodes `text` for a path segment.
 pub fn encode(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use self::entry::{AuditEntry, AuditFilter, Author, Change};
+pub use self::entry::{AuditEntry, AuditFilter, Author, Change, LimitChange};
 use self::file::AuditFile;
 use self::replica::Replica;
 use self::ring::Ring;

@@ -82,9 +82,9 @@ async fn a_dead_node_lapses_and_one_of_the_first_release_is_counted_apart() {
         clock.set((START + second) * SECOND);
         stays.step().await;
         let (coverage, nodes) = stays.fleet.nodes(Scope::Fleet).await;
-        seen.push((nodes.records.len(), nodes.unreported, coverage.warnings.len()));
+        seen.push((nodes.records.len(), coverage.warnings.len()));
     }
-    assert_eq!(seen, [(2, 0, 0), (1, 0, 0), (1, 0, 0), (1, 1, 1)]);
+    assert_eq!(seen, [(2, 0), (1, 0), (1, 0), (1, 1)]);
     assert_eq!(redis.call(&["HLEN", "w1{fleet1:summaries}"]).integer(), 1);
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use self::sampling::Sampling;
-pub use self::tap::{Sample, Tap, TapFilter};
+pub use self::tap::{CallDescriptor, Sample, Tap, TapFilter};
 pub use self::unmatched::{MissKind, Unmatched, UnmatchedTable};
 use super::active::ActiveRules;
 use super::outcome::{Outcome, RequestError, Verdict};

@@ -24,7 +24,21 @@ const IDLE_LIFETIME: Micros = 3600 * SECOND;
 /// In a full table, rows give way to new ones after this long.
 const IDLE_LIFETIME_WHEN_FULL: Micros = 10 * SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Enumeration)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    prost::Enumeration,
+    serde::Serialize,
+    serde::Deserialize,
+    utoipa::ToSchema,
+)]
+#[serde(rename_all = "lowercase")]
 pub enum MissKind {
     /// The rules have no such domain.
     Domain = 0,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{engine, request};
-use crate::admin::body::parse_value;
+use crate::admin::kinds::parse_value;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::{Clock, rfc3339};
 use crate::limiter::{DescriptorStatus, Limiter, LimiterSettings, SentLimit, UsageRequest};

@@ -1,7 +1,7 @@
 //! What an operator's override does to a request, and what it leaves to the rule.
 
 use super::{engine, request};
-use crate::admin::body::parse_value;
+use crate::admin::kinds::parse_value;
 use crate::clock::Clock;
 use crate::limiter::{Limiter, LimiterSettings, SentLimit};
 use crate::overrides::Override;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{engine, request};
-use crate::admin::body::parse_value;
+use crate::admin::kinds::parse_value;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::Clock;
 use crate::limiter::{Limiter, LimiterSettings, SentLimit};

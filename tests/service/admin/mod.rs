@@ -5,6 +5,7 @@ mod api;
 mod audit;
 mod command;
 mod console;
+mod description;
 mod figures;
 mod fleet;
 mod tokens;

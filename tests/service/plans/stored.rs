@@ -1,15 +1,13 @@
-//! Assignments, boosts and blocks across nodes, restarts, backups and releases.
-
-use std::process::Command;
+//! Assignments, boosts and blocks across nodes, restarts and backups.
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{RULES, clients_on, left, ok, send, setup};
+use super::{clients_on, left, ok, send, setup};
 use crate::support::cluster::Cluster;
 use crate::support::process::wait_until;
 use crate::support::redis::Redis;
-use crate::support::weir::{Setup, Weir};
+use crate::support::weir::Weir;
 
 fn set_each_kind(weir: &Weir) {
     ok(weir, "POST", "/v1/clients", &clients_on("pro", 1200));
@@ -100,64 +98,4 @@ fn a_backup_with_each_kind_has_format_1() {
     let weir = setup().start();
     ok(&weir, "POST", "/v1/import", backup);
     assert_eq!(export(&weir), backup);
-    assert_eq!(
-        send(&weir, "GET", "/v1/export?only_overrides=true", "").body,
-        "{\"format\":1,\"overrides\":[\n]}\n"
-    );
-}
-
-/// A node of version 0.1.0, on the rules without the keys that it does not know.
-fn released() -> Setup {
-    let program =
-        std::env::var("WEIR_TEST_RELEASED").expect("WEIR_TEST_RELEASED must be the path of Weir 0.1.0");
-    let rules = RULES[..RULES.find("plans:").unwrap()].replace("plan_key: plan\n", "");
-    Weir::setup().command(Command::new(program)).rules(&rules)
-}
-
-#[test]
-#[ignore = "needs the binary of version 0.1.0 in WEIR_TEST_RELEASED"]
-fn a_released_node_runs_beside_a_new_one_and_overrides_pass_between_them() {
-    let redis = Redis::start();
-    let (old, new) = (released().redis(&redis).start(), setup().redis(&redis).start());
-    set_each_kind(&new);
-    ok(&old, "PUT", "/v1/limits/from-old", r#"{"rate": 30}"#);
-    wait_until("each has the other's override", || (left(&old, "c2"), left(&new, "from-old")) == (90, 30));
-    ok(&old, "DELETE", "/v1/limits/c2", "");
-    ok(&new, "PUT", "/v1/limits/from-old", r#"{"rate": 31, "reason": "a new field"}"#);
-    wait_until("each has the other's change", || (left(&new, "c2"), left(&old, "from-old")) == (50, 31));
-
-    ok(&new, "PUT", "/v1/clients/c4", r#"{"plan": "pro", "billing_day": 17}"#);
-    assert!([&old, &new].iter().all(|node| node.client().admits("saas", &["org=c4"])));
-    assert_eq!(
-        (left(&old, "c4"), left(&new, "c4")),
-        (0, 48),
-        "one bucket, under the rule's amount and the plan's"
-    );
-    for node in [&old, &new] {
-        wait_until("it counts both nodes", || ok(node, "GET", "/v1/status", "")["nodes"] == 2);
-        let log = node.process.log();
-        let is_complaint =
-            |line: &&str| line.contains("level=error") || line.contains("cannot") || line.contains("lost");
-        assert_eq!(log.lines().find(is_complaint), None);
-    }
-
-    let refusal = send(&old, "POST", "/v1/import", &export(&new));
-    assert!(refusal.status == 400 && refusal.body.contains("`blocks` is unknown"), "{refusal:?}");
-    ok(&old, "POST", "/v1/import", &send(&new, "GET", "/v1/export?only_overrides=true", "").body);
-    assert_eq!(ok(&new, "POST", "/v1/import?replace=true", &export(&old))["changed"], 0);
-}
-
-#[test]
-#[ignore = "needs the binary of version 0.1.0 in WEIR_TEST_RELEASED"]
-fn going_back_to_the_release_and_forward_again_loses_nothing_of_the_state_files() {
-    let folder = TempDir::new().unwrap();
-    let start = |setup: Setup| setup.env("WEIR_STATE_FILE", folder.path().join("state").display()).start();
-    set_each_kind(&start(setup()));
-    let old = start(released());
-    assert_eq!(left(&old, "c2"), 90);
-    ok(&old, "PUT", "/v1/limits/from-old", r#"{"rate": 30}"#);
-    assert!(!old.process.log().contains("cannot"));
-    drop(old);
-    let new = start(setup());
-    assert!(has_each_kind(&new) && left(&new, "from-old") == 30);
 }

@@ -4,7 +4,7 @@ import { h } from '../core/dom.js';
 import { ago, counted, exact, joined, rounded } from '../core/format.js';
 import { watch } from '../core/live.js';
 import { watchStatus } from '../core/session.js';
-import { badge, card, code, footer, heading, loaded, meter, titled } from '../parts/page.js';
+import { badge, card, code, heading, loaded, meter, titled } from '../parts/page.js';
 import { table } from '../parts/table.js';
 
 const KEPT_IN = { redis: 'Redis, for every node', state_file: 'The state file', memory: 'Memory only' };
@@ -19,10 +19,7 @@ export function nodesPage() {
       title: 'Nodes',
       below: [`This console is served by Weir ${status.version}. `, h('a', { href: 'openapi.json' }, 'Its API')],
     }),
-    card({ id: 'nodes', title: found.answer ? title : 'Nodes' }, loaded(found, ({ nodes, unreported }) => [
-      nodeTable(nodes),
-      unreported > 0 && footer(`${counted(unreported, 'more node')} with a heartbeat and no figures, as of an older release.`),
-    ])),
+    card({ id: 'nodes', title: found.answer ? title : 'Nodes' }, loaded(found, ({ nodes }) => nodeTable(nodes))),
     h('div.columns.is-even', h('div', storeCard(status.store)), h('div', collectionsCard(status))),
   ];
 }

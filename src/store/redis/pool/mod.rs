@@ -44,6 +44,7 @@ pub use self::connection::LateReply;
 pub use self::deployment::Deployment;
 use self::deployment::Discovered;
 use self::fault::FaultKind;
+pub use self::health::ShardHealth;
 pub use self::script::Script;
 use self::shard::Shard;
 use self::shard_map::ShardMap;

@@ -1,0 +1,77 @@
+//! What a handler takes and what it gives.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use serde::Serialize;
+
+use super::access::Caller;
+use super::problem::Problem;
+use super::state::Admin;
+use crate::fleet::Change;
+
+/// The response header that carries one warning. It can be repeated.
+pub const WARNING_HEADER: &str = "weir-warning";
+
+/// A request that has passed the guard, with its query read as `Q`.
+pub struct Call<Q> {
+    pub admin: Arc<Admin>,
+    pub caller: Caller,
+    /// The path's parameters, by their names in the route.
+    pub path: HashMap<String, String>,
+    pub query: Q,
+    pub body: Bytes,
+}
+
+impl<Q> Call<Q> {
+    /// Records a change that has been made, in the audit log and in the log.
+    pub fn audit(&self, change: Change) -> impl Future<Output = ()> {
+        self.admin.fleet.record(&self.caller.author, change)
+    }
+}
+
+/// A success whose body is a `T`. With `()` it has none.
+pub struct Reply<T>(pub(super) Response, PhantomData<fn() -> T>);
+
+pub type Answer<T> = Result<Reply<T>, Problem>;
+
+pub fn reply<T: Serialize>(body: T) -> Reply<T> {
+    Reply(Json(body).into_response(), PhantomData)
+}
+
+pub fn no_content() -> Reply<()> {
+    Reply(StatusCode::NO_CONTENT.into_response(), PhantomData)
+}
+
+impl<T> Reply<T> {
+    /// A body that the handler has written itself.
+    pub fn file(content_type: &'static str, body: Vec<u8>) -> Self {
+        Self(([(CONTENT_TYPE, content_type)], body).into_response(), PhantomData)
+    }
+
+    /// Adds warnings, such as of something that a change will not do.
+    pub fn warn(self, warnings: impl IntoIterator<Item = String>) -> Self {
+        let headers = warnings.into_iter().map(|text| (WARNING_HEADER, fit_for_header(&text)));
+        Self((AppendHeaders(headers), self.0).into_response(), PhantomData)
+    }
+}
+
+/// A warning can quote an operator's text, so all but printable ASCII is escaped.
+fn fit_for_header(text: &str) -> String {
+    let escaped =
+        |c: char| if matches!(c, ' '..='~') { c.to_string() } else { c.escape_default().to_string() };
+    text.chars().map(escaped).collect()
+}
+
+/// Keeps long work off the control thread, which also answers the health check.
+pub async fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Problem> {
+    tokio::task::spawn_blocking(work).await.map_err(Problem::internal)
+}
