@@ -19,11 +19,15 @@ mod clock;
 #[cfg(feature = "server")]
 mod duration;
 #[cfg(feature = "server")]
+mod envoy_config;
+#[cfg(feature = "server")]
 mod events;
 #[cfg(feature = "server")]
 mod failure;
 #[cfg(feature = "server")]
 mod fleet;
+#[cfg(feature = "server")]
+mod input;
 #[cfg(any(all(test, feature = "server"), feature = "internals"))]
 #[doc(hidden)]
 pub mod internals;
@@ -40,6 +44,8 @@ mod rules;
 mod server;
 #[cfg(feature = "server")]
 mod settings;
+#[cfg(feature = "server")]
+mod simulate;
 #[cfg(feature = "server")]
 mod source;
 #[cfg(feature = "server")]

@@ -133,7 +133,7 @@ fn read(path: &Path, admin: Option<Token>) -> Result<Vec<Token>, TokenFileError>
 
 /// The tokens of a file after `admin`, or the first mistake with the number of its line.
 fn parse(bytes: &[u8], admin: Option<Token>) -> Result<Vec<Token>, (usize, Mistake)> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let text = crate::input::text(bytes);
     let mut tokens = Vec::from_iter(admin);
     for (number, line) in (1..).zip(text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'))) {
         let Some(token) = parse_line(line).map_err(|mistake| (number, mistake))? else { continue };
@@ -149,8 +149,6 @@ fn parse(bytes: &[u8], admin: Option<Token>) -> Result<Vec<Token>, (usize, Mista
 
 /// `None` for a line that is blank or a comment. A comment may also follow the token.
 fn parse_line(line: &str) -> Result<Option<Token>, Mistake> {
-    // Files that were joined have a byte order mark on later lines too, and DOS ends a file with a control character.
-    let line = line.trim_matches(['\u{feff}', '\u{1a}']);
     let words = line.split_whitespace().enumerate();
     let words = words.take_while(|(index, word)| *index == 2 || !word.starts_with('#'));
     let words: Vec<&str> = words.map(|(_, word)| word).collect();

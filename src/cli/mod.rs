@@ -17,7 +17,6 @@ mod penalties;
 mod pools;
 mod serve;
 mod simulate;
-mod simulation;
 mod streams;
 mod tail;
 mod test;
@@ -25,7 +24,6 @@ mod top;
 mod unknown_arguments;
 mod unmatched;
 mod usage;
-mod xml;
 
 use std::process::ExitCode;
 

@@ -52,6 +52,7 @@ pub use set::RuleSet;
 pub use side_entries::{Side, SideEntries, TICKET_KEY};
 pub use spec::MAX_DEPTH;
 pub use validate::Loader;
+pub use wording::counted;
 pub use words::{Word, default_algorithm};
 
 /// The reader of rule files, for the other YAML that commands read. It keeps line numbers, and its errors name the fix.

@@ -25,10 +25,7 @@ pub struct PemFile {
 impl PemFile {
     pub fn read(path: &Path) -> Result<Self, FileError> {
         match fs::read(path) {
-            Ok(text) => {
-                let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec();
-                Ok(Self { path: path.to_owned(), text })
-            }
+            Ok(bytes) => Ok(Self { path: path.to_owned(), text: crate::input::text(&bytes).into_bytes() }),
             Err(error) => Err(FileError { path: path.to_owned(), cause: error.to_string() }),
         }
     }

@@ -96,9 +96,8 @@ pub fn read_assignments(
     Ok(tables)
 }
 
-/// The text is UTF-8 unless a byte order mark says that it is UTF-16.
 fn read(bytes: &[u8], rules: &RuleSet, domain: &Domain, names: &ColumnNames) -> Result<Rows, InvalidField> {
-    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+    let text = crate::input::text(bytes);
     if text.contains('\0') {
         let cause =
             "this is not text; it may be a spreadsheet's own format, or UTF-16 without a byte order mark";

@@ -20,8 +20,8 @@ use crate::admin::kinds::boosts::BoostFields;
 use crate::admin::kinds::overrides::OverrideFields;
 use crate::admin::subject::ByClient;
 use crate::admin::values::{ListQuery, Page, View};
-use crate::cli::streams::{input_name, read_input};
 use crate::failure::Failure;
+use crate::input;
 use crate::overrides::{Assignment, Block, Boost, Kind, Override, json_text};
 
 #[derive(clap::Args)]
@@ -106,7 +106,8 @@ impl Session {
 
     /// Sends a file, or standard input for `-`, to a route that imports.
     pub fn import(&self, path: &str, file: &Path) -> Result<String, Failure> {
-        let bytes = read_input(file).map_err(|error| format!("cannot read {}: {error}", input_name(file)))?;
+        let bytes = input::read(file, usize::MAX)
+            .map_err(|error| format!("cannot read {}: {error}", input::name(file)))?;
         self.change(Method::POST, path, bytes, imported)
     }
 }

@@ -127,7 +127,7 @@ pub fn read(path: &Path) -> Result<String, MapperError> {
     if metadata.len() > MAX_FILE_BYTES {
         return Err(MapperError::TooLarge);
     }
-    Ok(encoding_rs::UTF_8.decode(&fs::read(path)?).0.into_owned())
+    Ok(crate::input::text(&fs::read(path)?))
 }
 
 pub fn parse(text: &str) -> Result<Parsed, MapperError> {

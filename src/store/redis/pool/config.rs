@@ -129,11 +129,8 @@ impl Auth {
         match self {
             Self::None => Ok(None),
             Self::Fixed(login) => Ok(Some(login.clone())),
-            Self::File(path) => match std::fs::read_to_string(path) {
-                Ok(text) => {
-                    let line = text.trim_start_matches('\u{feff}').lines().next();
-                    Ok(line.filter(|line| !line.is_empty()).map(Login::parse))
-                }
+            Self::File(path) => match std::fs::read(path).map(|bytes| crate::input::text(&bytes)) {
+                Ok(text) => Ok(text.lines().next().filter(|line| !line.is_empty()).map(Login::parse)),
                 Err(source) => Err(PasswordFileError { path: path.clone(), source }),
             },
         }
