@@ -7,7 +7,7 @@ ARG PROFILE=release
 ENV CARGO_INCREMENTAL=0
 WORKDIR /weir
 
-# OpenSSL checks certificates. The runtime image has the library, and the build needs its headers.
+# OpenSSL does all TLS. The runtime image has the library, and the build needs its headers.
 RUN test -e /usr/include/openssl/x509.h || { \
       apt-get update -qq && apt-get install -qq -y --no-install-recommends libssl-dev pkg-config; }
 

@@ -17,6 +17,8 @@ pub mod client;
 #[cfg(feature = "server")]
 mod clock;
 #[cfg(feature = "server")]
+mod dialer;
+#[cfg(feature = "server")]
 mod duration;
 #[cfg(feature = "server")]
 mod envoy_config;
@@ -26,6 +28,8 @@ mod events;
 mod failure;
 #[cfg(feature = "server")]
 mod fleet;
+#[cfg(feature = "server")]
+mod http_client;
 #[cfg(feature = "server")]
 mod input;
 #[cfg(any(all(test, feature = "server"), feature = "internals"))]

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use tonic::metadata::MetadataValue;
-use tonic::transport::Endpoint;
 
 use super::streams::print;
+use crate::dialer::GrpcTarget;
 use crate::failure::{Failure, root_cause};
 use crate::proto::envoy::extensions::common::ratelimit::v3::{RateLimitDescriptor, rate_limit_descriptor};
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
@@ -18,7 +18,6 @@ use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitRes
 use crate::proto::{CHECK_METADATA, LOOK_METADATA, NEVER_FITS_METADATA};
 use crate::rules::{TICKET_KEY, Unit, descriptor};
 use crate::server::proto_json;
-use crate::tls::grpc::Dialer;
 use crate::tls::{ClientTls, Identity, SettingNames};
 
 /// Ask a running service, as Envoy would
@@ -108,7 +107,7 @@ fn request(args: &Args) -> Result<RateLimitRequest, Failure> {
 
 async fn send(args: &Args, request: RateLimitRequest) -> Result<tonic::Response<RateLimitResponse>, Failure> {
     let unreachable = |error: &dyn Error| format!("cannot reach {}: {}", args.address, root_cause(error));
-    let channel = dialer(args)?.connect().await.map_err(|error| unreachable(&error))?;
+    let channel = target(args)?.connect().await.map_err(|error| unreachable(&error))?;
     let is_report =
         request.descriptors.iter().flat_map(|it| &it.entries).any(|entry| entry.key == TICKET_KEY);
     let mut request = tonic::Request::new(request);
@@ -125,32 +124,15 @@ async fn send(args: &Args, request: RateLimitRequest) -> Result<tonic::Response<
     }
 }
 
-fn dialer(args: &Args) -> Result<Dialer, Failure> {
-    let uri = match &args.address {
-        address if args.cacert.is_some() && address.starts_with("https://") => {
-            address.replacen("https", "http", 1)
-        }
-        address if address.starts_with("unix:") || address.contains("://") => address.clone(),
-        address => format!("http://{address}"),
-    };
-    let endpoint = Endpoint::from_shared(uri).map_err(|_| format!("{} is not an address", args.address))?;
-    let endpoint = endpoint.connect_timeout(args.timeout);
-    if args.cacert.is_none() {
-        return Ok(Dialer::plain(endpoint));
-    }
-    if args.address.starts_with("unix:") {
-        return Err("TLS cannot be used on a Unix socket".into());
-    }
+fn target(args: &Args) -> Result<GrpcTarget, Failure> {
     let identity = args.cert.clone().zip(args.key.clone());
-    let identity = identity.map(|(certificate, key)| Identity { certificate, key });
-    let tls = ClientTls {
-        authority: args.cacert.as_ref(),
-        trusts_system: false,
-        identity: identity.as_ref(),
-        checks_name: true,
-        settings: SettingNames { authority: "--cacert", server_name: "--server-name" },
-    };
-    Dialer::secure(endpoint, &tls, args.server_name.as_deref())
+    let settings = SettingNames { authority: "--cacert", server_name: "--server-name" };
+    let tls = (args.cacert.is_some() || args.address.starts_with("https://")).then(|| ClientTls {
+        identity: identity.map(|(certificate, key)| Identity { certificate, key }),
+        server_name: args.server_name.clone(),
+        ..ClientTls::trusting(args.cacert.clone(), settings)
+    });
+    GrpcTarget::new(&args.address, tls, args.timeout)
 }
 
 /// `never_fitting` has the positions of the descriptors for which no wait would help.

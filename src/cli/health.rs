@@ -3,14 +3,17 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use http::StatusCode;
+use bytes::Bytes;
+use http::{Request, StatusCode};
 
-use super::http_client;
 use super::streams::print;
+use crate::failure::Failure;
+use crate::http_client::{HttpClient, HttpLimits};
 use crate::settings::{Reader, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_ANSWER_BYTES: u64 = 4096;
+const LIMITS: HttpLimits =
+    HttpLimits { connect_timeout: TIMEOUT, timeout: TIMEOUT, max_reply_bytes: 4096, max_idle_connections: 0 };
 
 /// Ask a running service whether it is ready for traffic
 ///
@@ -49,10 +52,9 @@ struct Answer {
     body: String,
 }
 
-fn probe(address: &str, path: &str) -> Result<Answer, ureq::Error> {
-    let agent = http_client::agent(TIMEOUT, TIMEOUT);
-    let mut response = agent.get(format!("http://{address}{path}")).call()?;
+fn probe(address: &str, path: &str) -> Result<Answer, Failure> {
+    let request = Request::get(format!("http://{address}{path}")).body(Bytes::new())?;
+    let (head, body) = HttpClient::new(None, LIMITS).send_blocking(request)?.into_parts();
     // The status is the verdict. The body only explains it, so one that cannot be read is left out.
-    let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_string();
-    Ok(Answer { status: response.status(), body: body.unwrap_or_default() })
+    Ok(Answer { status: head.status, body: String::from_utf8_lossy(&body.unwrap_or_default()).into_owned() })
 }

@@ -9,7 +9,6 @@ mod check;
 mod clients;
 mod explain;
 mod health;
-mod http_client;
 mod init;
 mod limits;
 mod nodes;

@@ -8,32 +8,37 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{StatusCode, Uri};
-use parking_lot::Mutex;
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{Request, StatusCode, Uri};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::signature::Secrets;
 use crate::algorithm::SECOND;
 use crate::clock::Clock;
+use crate::http_client::{HttpClient, HttpError, HttpLimits};
 use crate::telemetry::Metrics;
+use crate::tls::{ClientTls, SettingNames};
 
 /// The most events that wait for an attempt. Further ones are dropped.
 const MAX_PENDING: usize = 10_000;
 const MAX_PARALLEL_ATTEMPTS: usize = 8;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
+const LIMITS: HttpLimits = HttpLimits {
+    connect_timeout: Duration::from_secs(5),
+    timeout: Duration::from_secs(15),
+    // A reply's body is read only so that its connection can serve again.
+    max_reply_bytes: 64 << 10,
+    max_idle_connections: MAX_PARALLEL_ATTEMPTS,
+};
+const TLS_SETTINGS: SettingNames =
+    SettingNames { authority: "SSL_CERT_FILE", server_name: "WEIR_WEBHOOK_URL" };
 /// The seconds between an event's attempts, which add up to about a day.
 const RETRY_DELAYS: [u64; 12] = [1, 2, 5, 30, 120, 300, 1800, 3600, 7200, 14_400, 28_800, 28_800];
 /// The longest `Retry-After` that is obeyed.
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
-/// A reply's body is read only so that its connection can serve again.
-const MAX_REPLY_BYTES: u64 = 64 * 1024;
 
 #[derive(Clone, Debug)]
 pub struct WebhookSettings {
@@ -67,36 +72,35 @@ impl fmt::Debug for WebhookUrl {
 
 #[derive(Debug, thiserror::Error)]
 enum AttemptError {
-    #[error("it answered {status}")]
-    Rejected { status: StatusCode, retry_after: Option<Duration> },
+    #[error("it answered {0}")]
+    Rejected(StatusCode),
     #[error("{0}")]
-    Unreachable(#[from] ureq::Error),
-    #[error("the attempt was interrupted")]
-    Interrupted,
+    Unreachable(#[from] HttpError),
+    #[error("{0}")]
+    Malformed(#[from] http::Error),
 }
 
 pub struct Webhook {
     settings: WebhookSettings,
-    agent: Agent,
+    client: HttpClient,
     metrics: Arc<Metrics>,
     /// One task for each event that is not yet delivered or given up.
     deliveries: TaskTracker,
     attempts: Semaphore,
-    /// No attempt begins before this instant, which the receiver sets with `Retry-After`.
-    paused_until: Mutex<Instant>,
     is_failing: AtomicBool,
     stopping: CancellationToken,
 }
 
 impl Webhook {
     pub fn new(settings: WebhookSettings, metrics: Arc<Metrics>) -> Arc<Self> {
+        let tls =
+            (settings.url.0.scheme_str() == Some("https")).then(|| ClientTls::trusting(None, TLS_SETTINGS));
         Arc::new(Self {
-            agent: agent(&settings.url),
+            client: HttpClient::new(tls, LIMITS),
             settings,
             metrics,
             deliveries: TaskTracker::new(),
             attempts: Semaphore::new(MAX_PARALLEL_ATTEMPTS),
-            paused_until: Mutex::new(Instant::now()),
             is_failing: AtomicBool::new(false),
             stopping: CancellationToken::new(),
         })
@@ -111,7 +115,7 @@ impl Webhook {
         counters.webhook_pending.inc();
         let webhook = Arc::clone(self);
         self.deliveries.spawn(async move {
-            webhook.try_until_delivered(id.into(), body.into()).await;
+            webhook.try_until_delivered(&id, &body).await;
             webhook.metrics.events.webhook_pending.dec();
         });
     }
@@ -124,16 +128,16 @@ impl Webhook {
         self.deliveries.len()
     }
 
-    async fn try_until_delivered(self: &Arc<Self>, id: Arc<str>, body: Arc<str>) {
+    async fn try_until_delivered(&self, id: &str, body: &str) {
         let counters = &self.metrics.events;
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
             let is_last_chance = self.stopping.is_cancelled();
-            let Err(error) = self.attempt(&id, &body).await else { return };
+            let Err(error) = self.attempt(id, body).await else { return };
             if is_last_chance {
                 return counters.shutdown.inc();
             }
-            let is_unwanted = matches!(error, AttemptError::Rejected { status: StatusCode::GONE, .. });
+            let is_unwanted = matches!(error, AttemptError::Rejected(StatusCode::GONE));
             let Some(delay) = delays.next().filter(|_| !is_unwanted) else {
                 return counters.undelivered.inc();
             };
@@ -142,16 +146,10 @@ impl Webhook {
         }
     }
 
-    async fn attempt(self: &Arc<Self>, id: &Arc<str>, body: &Arc<str>) -> Result<(), AttemptError> {
+    async fn attempt(&self, id: &str, body: &str) -> Result<(), AttemptError> {
         let _permit = self.attempts.acquire().await;
-        let paused_until = *self.paused_until.lock();
-        self.stopping.run_until_cancelled(sleep_until(paused_until)).await;
-        let (webhook, id, body) = (Arc::clone(self), Arc::clone(id), Arc::clone(body));
-        let result = tokio::task::spawn_blocking(move || webhook.post(&id, &body)).await;
-        let result = result.unwrap_or(Err(AttemptError::Interrupted));
-        if let Err(AttemptError::Rejected { retry_after: Some(wait), .. }) = result {
-            *self.paused_until.lock() = Instant::now() + wait.min(MAX_PAUSE);
-        }
+        self.stopping.run_until_cancelled(self.client.obey_retry_after(MAX_PAUSE)).await;
+        let result = self.post(id, body).await;
         self.record(result.as_ref().err());
         result
     }
@@ -170,45 +168,16 @@ impl Webhook {
         }
     }
 
-    /// One POST, which blocks.
-    fn post(&self, id: &str, body: &str) -> Result<(), AttemptError> {
+    async fn post(&self, id: &str, body: &str) -> Result<(), AttemptError> {
         let timestamp = Clock::default().now() / SECOND;
-        let mut request = (self.agent.post(&self.settings.url.0))
+        let mut request = Request::post(&self.settings.url.0)
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp);
         if let Some(secrets) = &self.settings.secrets {
             request = request.header("webhook-signature", secrets.sign(id, timestamp, body));
         }
-        let (head, mut reply) = request.send(body)?.into_parts();
-        let _ = reply.with_config().limit(MAX_REPLY_BYTES).read_to_vec();
-        if head.status.is_success() {
-            return Ok(());
-        }
-        let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(AttemptError::Rejected { status: head.status, retry_after: seconds.map(Duration::from_secs) })
+        let status = self.client.send(request.body(Bytes::from(body.to_owned()))?).await?.status();
+        if status.is_success() { Ok(()) } else { Err(AttemptError::Rejected(status)) }
     }
-}
-
-/// A client that connects straight to the receiver and follows no redirect, so events go to that address alone.
-fn agent(url: &WebhookUrl) -> Agent {
-    let authorities = match url.0.scheme_str() {
-        Some("https") => rustls_native_certs::load_native_certs().certs,
-        _ => Vec::new(),
-    };
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::from(authorities.iter().map(|der| Certificate::from_der(der).to_owned())))
-        .unversioned_rustls_crypto_provider(crate::tls::provider())
-        .build();
-    Agent::config_builder()
-        .tls_config(tls)
-        .proxy(None)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .max_idle_connections_per_host(MAX_PARALLEL_ATTEMPTS)
-        .timeout_connect(Some(CONNECT_TIMEOUT))
-        .timeout_global(Some(ATTEMPT_TIMEOUT))
-        .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
-        .build()
-        .new_agent()
 }

@@ -6,13 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
+use tokio_openssl::SslStream;
 
 use crate::throttle::Throttle;
-use crate::tls::{self, FileError, PemFile};
+use crate::tls::{PemFile, SetupError, TlsServer};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -41,11 +39,11 @@ impl TlsPort {
         }
     }
 
-    /// The protocol that the handshake offers.
+    /// The protocol that the handshake offers, after its length.
     fn alpn(self) -> &'static [u8] {
         match self {
-            Self::Grpc => b"h2",
-            Self::Admin => b"http/1.1",
+            Self::Grpc => b"\x02h2",
+            Self::Admin => b"\x08http/1.1",
         }
     }
 }
@@ -53,13 +51,13 @@ impl TlsPort {
 pub struct Acceptor {
     port: TlsPort,
     settings: TlsSettings,
-    config: ArcSwap<ServerConfig>,
+    config: ArcSwap<TlsServer>,
     warnings: Throttle,
 }
 
 impl Acceptor {
     /// Loads the files, and spawns the task that reloads them.
-    pub fn start(port: TlsPort, settings: TlsSettings) -> Result<Arc<Self>, FileError> {
+    pub fn start(port: TlsPort, settings: TlsSettings) -> Result<Arc<Self>, SetupError> {
         let files = Files::read(&settings)?;
         let config = ArcSwap::from_pointee(files.config(port, &settings)?);
         let acceptor = Arc::new(Self { port, settings, config, warnings: Throttle::default() });
@@ -67,15 +65,14 @@ impl Acceptor {
         Ok(acceptor)
     }
 
-    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> Option<TlsStream<S>> {
-        let accepted = TlsAcceptor::from(self.config.load_full()).accept(stream).await;
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> Option<SslStream<S>> {
+        let accepted = self.config.load_full().accept(stream).await;
         // A port probe hangs up without a word, and is no fault.
         if let Err(error) = &accepted
             && !matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
             && self.warnings.allows()
         {
-            let cause = tls::explain(&format!("{error:?}")).unwrap_or_else(|| error.to_string());
-            tracing::warn!("refused a TLS connection on the {} port: {cause}", self.port.name());
+            tracing::warn!("refused a TLS connection on the {} port: {error}", self.port.name());
         }
         accepted.ok()
     }
@@ -116,7 +113,7 @@ struct Files {
 }
 
 impl Files {
-    fn read(settings: &TlsSettings) -> Result<Self, FileError> {
+    fn read(settings: &TlsSettings) -> Result<Self, SetupError> {
         Ok(Self {
             certificate: PemFile::read(&settings.certificate)?,
             key: PemFile::read(&settings.key)?,
@@ -124,11 +121,8 @@ impl Files {
         })
     }
 
-    fn config(&self, port: TlsPort, settings: &TlsSettings) -> Result<ServerConfig, FileError> {
-        let client_name = settings.client_name.as_deref();
-        let mut config =
-            tls::server_config(&self.certificate, &self.key, self.client_ca.as_ref(), client_name)?;
-        config.alpn_protocols = vec![port.alpn().to_vec()];
-        Ok(config)
+    fn config(&self, port: TlsPort, settings: &TlsSettings) -> Result<TlsServer, SetupError> {
+        let client_name = settings.client_name.clone();
+        TlsServer::new(&self.certificate, &self.key, self.client_ca.as_ref(), client_name, port.alpn())
     }
 }

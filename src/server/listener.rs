@@ -21,7 +21,7 @@ const BACKLOG: i32 = 4096;
 /// Without a pause the accept loop would spin for as long as file descriptors are lacking.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 /// Enough for an HTTP method and the beginning of its path.
-const PEEKED_BYTES: usize = 32;
+pub const PEEKED_BYTES: usize = 32;
 /// Keepalives find a peer that vanished, which would keep its permit for a whole connection age.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(15));

@@ -1,28 +1,39 @@
 //! The client's side of TLS.
 
+use std::io;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, ProtocolVersion, SignatureScheme};
+use openssl::ssl::{Ssl, SslContext};
+use openssl::stack::StackRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_openssl::SslStream;
 
-use super::identity::{self, Identity};
-use super::pem::PemFile;
+use super::pem::{PemFile, SetupError};
 use super::trust::{Peer, Trust};
-use super::{names, signature};
-use crate::failure::Failure;
+use super::{handshake, names};
 
 /// What a client trusts and presents.
-pub struct ClientTls<'a> {
+#[derive(Clone, Debug)]
+pub struct ClientTls {
     /// A file of authorities to trust.
-    pub authority: Option<&'a PathBuf>,
+    pub authority: Option<PathBuf>,
     /// Whether the system's authorities are trusted too.
     pub trusts_system: bool,
-    pub identity: Option<&'a Identity>,
-    /// Whether the server's certificate must be for the name that was dialled. Its chain is always checked.
+    pub identity: Option<Identity>,
+    /// The name to ask the server for, if not the host that is dialled.
+    pub server_name: Option<String>,
+    /// Whether the server's certificate must be for that name. Its chain is always checked.
     pub checks_name: bool,
     pub settings: SettingNames,
+}
+
+/// The files of a certificate and of its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
 }
 
 /// The settings that a message about a refused certificate points to.
@@ -33,74 +44,59 @@ pub struct SettingNames {
     pub server_name: &'static str,
 }
 
-impl ClientTls<'_> {
+impl ClientTls {
+    /// Trusts the authorities in the file, or without one those of the system, and presents no certificate.
+    pub fn trusting(authority: Option<PathBuf>, settings: SettingNames) -> Self {
+        let trusts_system = authority.is_none();
+        Self { authority, trusts_system, identity: None, server_name: None, checks_name: true, settings }
+    }
+
     /// Reads the files afresh, and so blocks.
-    pub fn config(&self) -> Result<ClientConfig, Failure> {
-        let authorities = self.authority.map(|path| PemFile::read(path)?.authorities()).transpose()?;
+    pub fn load(&self) -> Result<TlsClient, SetupError> {
+        let authorities =
+            self.authority.as_ref().map(|path| PemFile::read(path)?.authorities()).transpose()?;
         let trust = Trust::new(Peer::Server, authorities.unwrap_or_default(), self.settings.authority)?;
-        let verifier = ServerVerifier {
-            trust: if self.trusts_system { trust.and_the_system() } else { trust },
-            checks_name: self.checks_name,
-            name_setting: self.settings.server_name,
-        };
-        let builder = ClientConfig::builder_with_provider(signature::provider())
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let Some(files) = self.identity else { return Ok(builder.with_no_client_auth()) };
-        let identity = identity::load(&PemFile::read(&files.certificate)?, &PemFile::read(&files.key)?)?;
-        Ok(builder.with_client_cert_resolver(identity))
-    }
-}
-
-#[derive(Debug)]
-struct ServerVerifier {
-    trust: Trust,
-    checks_name: bool,
-    name_setting: &'static str,
-}
-
-impl ServerCertVerifier for ServerVerifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        _now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let leaf = self.trust.verify(leaf, intermediates)?;
-        let name = name.to_str();
-        if self.checks_name && !names::covers(&leaf, &name) {
-            let problem = format!(
-                "is not valid for name {name} (NotValidForName): {}. Issue it for that name, or set {}",
-                names::describe(&leaf),
-                self.name_setting
-            );
-            return Err(self.trust.reject(problem).into());
+        let trust = Arc::new(if self.trusts_system { trust.and_the_system() } else { trust });
+        let mut context = handshake::context()?;
+        if let Some(Identity { certificate, key }) = &self.identity {
+            handshake::present(&mut context, &PemFile::read(certificate)?, &PemFile::read(key)?)?;
         }
-        Ok(ServerCertVerified::assertion())
+        Ok(TlsClient { context: context.build(), trust, tls: self.clone() })
     }
+}
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        signature::verify(ProtocolVersion::TLSv1_2, message, certificate, signed)
-    }
+/// A [`ClientTls`] whose files have been read.
+pub struct TlsClient {
+    context: SslContext,
+    trust: Arc<Trust>,
+    tls: ClientTls,
+}
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        signature::verify(ProtocolVersion::TLSv1_3, message, certificate, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        signature::schemes()
+impl TlsClient {
+    /// Opens TLS on a connection to `host`, and offers `protocol` by ALPN.
+    pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+        self,
+        host: &str,
+        protocol: Option<&str>,
+        stream: S,
+    ) -> io::Result<SslStream<S>> {
+        let Self { context, trust, tls } = self;
+        let name = tls.server_name.unwrap_or_else(|| host.trim_matches(['[', ']']).to_owned());
+        let mut ssl = Ssl::new(&context)?;
+        ssl.set_connect_state();
+        // SNI takes no address.
+        if name.parse::<IpAddr>().is_err() {
+            ssl.set_hostname(name.trim_end_matches('.'))?;
+        }
+        protocol.map(|protocol| ssl.set_alpn_protos(&handshake::alpn(protocol))).transpose()?;
+        let judge = move |chain: &StackRef<_>| match trust.verify(chain)? {
+            leaf if !tls.checks_name || names::covers(leaf, &name) => Ok(()),
+            leaf => Err(trust.reject(&format!(
+                "is not valid for name {name} (NotValidForName): {}. Issue it for that name, or set {}",
+                names::describe(leaf),
+                tls.settings.server_name
+            ))),
+        };
+        handshake::shake_hands(ssl, stream, Some(judge)).await
     }
 }

@@ -1,96 +1,60 @@
 //! The server's side of TLS.
 
+use std::io;
 use std::sync::Arc;
 
-use rustls::client::danger::HandshakeSignatureValid;
-use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{
-    DigitallySignedStruct, DistinguishedName, Error, ProtocolVersion, ServerConfig, SignatureScheme,
-};
+use openssl::ssl::{AlpnError, Ssl, SslContext, select_next_proto};
+use openssl::stack::StackRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_openssl::SslStream;
 
-use super::pem::{FileError, PemFile};
+use super::pem::{PemFile, SetupError};
 use super::trust::{Peer, Trust};
-use super::{identity, names, signature};
+use super::{handshake, names};
 
-/// The configuration of a listener. With `client_ca`, every client must show a certificate from that
-/// authority, and with `client_name` too, one for that name.
-pub fn server_config(
-    certificate: &PemFile,
-    key: &PemFile,
-    client_ca: Option<&PemFile>,
-    client_name: Option<&str>,
-) -> Result<ServerConfig, FileError> {
-    let builder = ServerConfig::builder_with_provider(signature::provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| key.error(error))?;
-    let builder = match client_ca {
-        Some(file) => builder.with_client_cert_verifier(Arc::new(ClientVerifier::new(file, client_name)?)),
-        None => builder.with_no_client_auth(),
-    };
-    Ok(builder.with_cert_resolver(identity::load(certificate, key)?))
+pub struct TlsServer {
+    context: SslContext,
+    client_trust: Option<Arc<Trust>>,
+    client_name: Option<String>,
 }
 
-#[derive(Debug)]
-struct ClientVerifier {
-    trust: Trust,
-    /// The authorities' names, by which a client chooses among its certificates.
-    subjects: Vec<DistinguishedName>,
-    name: Option<String>,
-}
-
-impl ClientVerifier {
-    fn new(file: &PemFile, name: Option<&str>) -> Result<Self, FileError> {
-        let authorities = file.authorities()?;
-        let subjects = authorities.iter().filter_map(|authority| authority.subject_name().to_der().ok());
-        let subjects = subjects.map(DistinguishedName::from).collect();
-        let trust = Trust::new(Peer::Client, authorities, "GRPC_CLIENT_TLS_CACERT")
-            .map_err(|error| file.error(error))?;
-        Ok(Self { trust, subjects, name: name.map(str::to_owned) })
-    }
-}
-
-impl ClientCertVerifier for ClientVerifier {
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &self.subjects
-    }
-
-    fn verify_client_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _now: UnixTime,
-    ) -> Result<ClientCertVerified, Error> {
-        let leaf = self.trust.verify(leaf, intermediates)?;
-        if let Some(name) = self.name.as_ref().filter(|name| !names::covers(&leaf, name)) {
-            let problem = format!(
-                "is not for {name}: {}. Issue it for that name, or change GRPC_CLIENT_TLS_SAN",
-                names::describe(&leaf)
-            );
-            return Err(self.trust.reject(problem).into());
+impl TlsServer {
+    /// With `client_ca`, every client must show a certificate from that authority, and with `client_name` too, one for
+    /// that name. A client that uses ALPN must offer the one protocol in `alpn`, which is in that extension's form.
+    pub fn new(
+        certificate: &PemFile,
+        key: &PemFile,
+        client_ca: Option<&PemFile>,
+        client_name: Option<String>,
+        alpn: &'static [u8],
+    ) -> Result<Self, SetupError> {
+        let mut context = handshake::context()?;
+        handshake::present(&mut context, certificate, key)?;
+        context.set_alpn_select_callback(|_, offered| {
+            select_next_proto(alpn, offered).ok_or(AlpnError::ALERT_FATAL)
+        });
+        let mut client_trust = None;
+        if let Some(authorities) = client_ca.map(PemFile::authorities).transpose()? {
+            // A client chooses among its certificates by these names.
+            authorities.iter().try_for_each(|authority| context.add_client_ca(authority))?;
+            client_trust = Some(Arc::new(Trust::new(Peer::Client, authorities, "GRPC_CLIENT_TLS_CACERT")?));
         }
-        Ok(ClientCertVerified::assertion())
+        Ok(Self { context: context.build(), client_trust, client_name })
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        signature::verify(ProtocolVersion::TLSv1_2, message, certificate, signed)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        signature::verify(ProtocolVersion::TLSv1_3, message, certificate, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        signature::schemes()
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> io::Result<SslStream<S>> {
+        let mut ssl = Ssl::new(&self.context)?;
+        ssl.set_accept_state();
+        let name = self.client_name.clone();
+        let judge = self.client_trust.clone().map(|trust| {
+            move |chain: &StackRef<_>| match (trust.verify(chain)?, &name) {
+                (leaf, Some(name)) if !names::covers(leaf, name) => Err(trust.reject(&format!(
+                    "is not for {name}: {}. Issue it for that name, or change GRPC_CLIENT_TLS_SAN",
+                    names::describe(leaf)
+                ))),
+                _ => Ok(()),
+            }
+        });
+        handshake::shake_hands(ssl, stream, judge).await
     }
 }

@@ -1,17 +1,17 @@
 //! Each kind of certificate, in each direction. The service tests repeat the common kinds with real peers.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
 use openssl::pkey::PKey;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::signature::PrivateKey;
 use super::*;
 use crate::testing::certificate_kinds::{Issued, Recipe, ec_key, rsa_key};
 
@@ -19,22 +19,24 @@ fn pem(path: &str) -> PemFile {
     PemFile::read(Path::new(path)).unwrap()
 }
 
-fn server(own: &Issued, client_authority: Option<&str>) -> ServerConfig {
+fn server(own: &Issued, client_authority: Option<&str>) -> TlsServer {
     let client_ca = client_authority.map(pem);
-    server_config(&pem(&own.files.certificate), &pem(&own.files.key), client_ca.as_ref(), None).unwrap()
+    TlsServer::new(&pem(&own.files.certificate), &pem(&own.files.key), client_ca.as_ref(), None, b"\x02h2")
+        .unwrap()
 }
 
-fn client(authority: &str, own: Option<&Issued>, checks_name: bool) -> ClientConfig {
+fn client(authority: &str, own: Option<&Issued>, checks_name: bool) -> TlsClient {
     let identity = own
         .map(|own| Identity { certificate: (&own.files.certificate).into(), key: (&own.files.key).into() });
     let tls = ClientTls {
-        authority: Some(&PathBuf::from(authority)),
+        authority: Some(authority.into()),
         trusts_system: false,
-        identity: identity.as_ref(),
+        identity,
+        server_name: None,
         checks_name,
         settings: SettingNames { authority: "CACERT", server_name: "SAN" },
     };
-    tls.config().unwrap()
+    tls.load().unwrap()
 }
 
 /// What each side says of a handshake, if it fails there.
@@ -43,14 +45,10 @@ struct Complaints {
     server: Option<String>,
 }
 
-async fn handshake(client: ClientConfig, server: ServerConfig) -> Complaints {
+async fn handshake(client: TlsClient, server: TlsServer) -> Complaints {
     let (near, far) = tokio::io::duplex(1 << 16);
-    let name = ServerName::try_from("localhost").unwrap();
-    let (client, server) = tokio::join!(
-        TlsConnector::from(Arc::new(client)).connect(name, near),
-        TlsAcceptor::from(Arc::new(server)).accept(far),
-    );
-    let words = |error: std::io::Error| explain(&format!("{error:?}")).unwrap_or(error.to_string());
+    let (client, server) = tokio::join!(client.connect("localhost", Some("h2"), near), server.accept(far));
+    let words = |error: std::io::Error| error.to_string();
     Complaints { client: client.err().map(words), server: server.err().map(words) }
 }
 
@@ -160,21 +158,58 @@ async fn a_wrong_name_is_refused_with_the_names_that_there_are() {
     }
 }
 
+/// OpenSSL will not present a certificate with another's key, so rustls plays the impostor.
 #[tokio::test]
+#[expect(deprecated, reason = "ring is the only provider in the build")]
 async fn a_trusted_certificate_is_no_use_without_its_key() {
     let root = Recipe::authority().self_signed();
-    let trusted = &root.files.certificate;
-    let other_key = Arc::new(PrivateKey::new(ec_key(Nid::X9_62_PRIME256V1)).unwrap());
+    let (trusted, own) = (&root.files.certificate, Recipe::default().signed_by(&root));
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let other_key = PrivateKeyDer::from_pem_file(&own.files.key).unwrap();
+    let other_key = provider.key_provider.load_private_key(other_key).unwrap();
+    let certificate = CertificateDer::from_pem_file(trusted).unwrap();
     let copied: Arc<SingleCertAndKey> =
-        Arc::new(CertifiedKey::new(pem(trusted).certificates().unwrap(), other_key).into());
+        Arc::new(CertifiedKey::new(vec![certificate.clone()], other_key).into());
+    let mut roots = RootCertStore::empty();
+    roots.add(certificate).unwrap();
     for version in rustls::ALL_VERSIONS {
-        let builder = ServerConfig::builder_with_provider(signature::provider());
-        let builder = builder.with_protocol_versions(&[version]).unwrap();
-        let posing = builder.with_no_client_auth().with_cert_resolver(copied.clone());
-        let refusal = handshake(client(trusted, None, true), posing).await.client;
-        assert!(refusal.unwrap().contains("BadSignature"));
+        let builder =
+            ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version]);
+        let posing = builder.unwrap().with_no_client_auth().with_cert_resolver(copied.clone());
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let posing = TlsAcceptor::from(Arc::new(posing)).accept(far);
+        let (refusal, _) = tokio::join!(client(trusted, None, true).connect("localhost", None, near), posing);
+        assert_eq!(refusal.unwrap_err().to_string(), "bad signature");
+
+        let builder =
+            ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version]);
+        let posing =
+            builder.unwrap().with_root_certificates(roots.clone()).with_client_cert_resolver(copied.clone());
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let posing = TlsConnector::from(Arc::new(posing)).connect("localhost".try_into().unwrap(), near);
+        let server = server(&own, Some(trusted));
+        let (refusal, _) = tokio::join!(server.accept(far), posing);
+        assert_eq!(refusal.unwrap_err().to_string(), "bad signature");
     }
-    let mut posing = client(trusted, None, true);
-    posing.client_auth_cert_resolver = copied;
-    assert!(handshake(posing, server(&root, Some(trusted))).await.server.unwrap().contains("BadSignature"));
+}
+
+#[tokio::test]
+async fn the_common_faults_of_a_handshake_are_explained() {
+    let own = Recipe::authority().self_signed();
+    let trusted = &own.files.certificate;
+    let anonymous = handshake(client(trusted, None, true), server(&own, Some(trusted))).await;
+    assert_eq!(anonymous.server.unwrap(), "the client showed no certificate");
+
+    let stranger = Recipe::authority().self_signed();
+    let distrusted = handshake(client(trusted, None, true), server(&stranger, None)).await;
+    assert!(distrusted.server.unwrap().starts_with("the other side refused Weir's certificate"));
+
+    let (server, (near, far)) = (server(&own, None), tokio::io::duplex(1 << 16));
+    let offering_http1 = client(trusted, None, true).connect("localhost", Some("http/1.1"), near);
+    let (refusal, _) = tokio::join!(server.accept(far), offering_http1);
+    assert!(refusal.unwrap_err().to_string().contains("gRPC needs h2"));
+
+    let plain = tokio::io::join(&b"-ERR unknown command\r\n"[..], tokio::io::sink());
+    let refusal = client(trusted, None, true).connect("localhost", None, plain).await.err().unwrap();
+    assert!(refusal.to_string().starts_with("the other side does not speak TLS"), "{refusal}");
 }

@@ -3,19 +3,17 @@
 use std::sync::LazyLock;
 
 use openssl::error::ErrorStack;
-use openssl::stack::Stack;
+use openssl::stack::StackRef;
 use openssl::x509::store::{X509Store, X509StoreBuilder};
 use openssl::x509::verify::{X509VerifyFlags, X509VerifyParam};
-use openssl::x509::{X509, X509Ref, X509StoreContext, X509VerifyResult};
+use openssl::x509::{X509, X509ExtendedKeyUsage, X509Ref, X509StoreContext, X509VerifyResult};
 use openssl_sys as codes;
-use rustls::pki_types::CertificateDer;
-
-use super::explain::Rejected;
 
 /// OpenSSL's level 1 refuses what Go does: signatures with MD5 or SHA-1, and RSA keys under 1,024 bits.
 const SECURITY_LEVEL: i32 = 1;
 
-/// Read at the first need, since parsing them takes a while. Those that cannot be parsed are left out.
+/// Read at the first need, since parsing them takes a while. Those that cannot be parsed are left out. OpenSSL's
+/// default paths would miss a file of `SSL_CERT_DIR` that has no hashed link, which Go reads.
 static SYSTEM: LazyLock<Option<X509Store>> = LazyLock::new(|| {
     let certificates = rustls_native_certs::load_native_certs().certs;
     store_of(certificates.iter().filter_map(|der| X509::from_der(der).ok())).ok()
@@ -49,25 +47,20 @@ impl Trust {
         Self { trusts_system: true, ..self }
     }
 
-    /// Gives the parsed leaf if its chain is good. The leaf's names are left to the caller.
-    pub fn verify(&self, leaf: &CertificateDer, intermediates: &[CertificateDer]) -> Result<X509, Rejected> {
-        let damaged = |_| self.reject("cannot be parsed".to_owned());
-        let leaf = X509::from_der(leaf).map_err(damaged)?;
-        let mut others = Stack::new().map_err(damaged)?;
-        for der in intermediates {
-            X509::from_der(der).and_then(|certificate| others.push(certificate)).map_err(damaged)?;
-        }
-
+    /// Gives the leaf, which comes first, if the chain is good, and else the cause and the fix. The leaf's names are left
+    /// to the caller.
+    pub fn verify<'a>(&self, chain: &'a StackRef<X509>) -> Result<&'a X509Ref, String> {
+        let leaf = chain.get(0).ok_or_else(|| self.reject("is missing"))?;
         let system = self.trusts_system.then_some(&SYSTEM).into_iter().flat_map(|store| store.iter());
         let mut problem = None;
         for store in self.stores.iter().chain(system) {
-            match self.check(store, &leaf, &others).map_err(damaged)? {
+            match self.check(store, leaf, chain).map_err(|_| self.reject("cannot be parsed"))? {
                 Verdict::Good => return Ok(leaf),
                 Verdict::NotFromThisAuthority => {}
                 Verdict::Bad(found) => problem = problem.or(Some(found)),
             }
         }
-        Err(self.reject(problem.unwrap_or_else(|| {
+        Err(self.reject(&problem.unwrap_or_else(|| {
             format!(
                 "comes from an authority that Weir does not trust (UnknownIssuer): put that authority's \
                  certificate, or the certificate itself if it is self-signed, in {}",
@@ -76,12 +69,17 @@ impl Trust {
         })))
     }
 
-    pub fn reject(&self, problem: String) -> Rejected {
+    pub fn reject(&self, problem: &str) -> String {
         let peer = if self.peer == Peer::Server { "server" } else { "client" };
-        Rejected(format!("the {peer}'s certificate {problem}"))
+        format!("the {peer}'s certificate {problem}")
     }
 
-    fn check(&self, store: &X509Store, leaf: &X509Ref, others: &Stack<X509>) -> Result<Verdict, ErrorStack> {
+    fn check(
+        &self,
+        store: &X509Store,
+        leaf: &X509Ref,
+        others: &StackRef<X509>,
+    ) -> Result<Verdict, ErrorStack> {
         X509StoreContext::new()?.init(store, leaf, others, |context| {
             if !context.verify_cert()? {
                 return Ok(verdict_on(context.error(), context.current_cert(), context.error_depth()));
@@ -102,20 +100,13 @@ impl Trust {
     /// Go's rule for extended key usage. OpenSSL's own check of purpose would also demand a plain key usage
     /// that many working certificates lack.
     fn allows_peer(&self, certificate: &X509Ref) -> bool {
-        let Ok(der) = certificate.to_der() else { return false };
-        let Ok((_, parsed)) = x509_parser::parse_x509_certificate(&der) else { return false };
-        match parsed.extended_key_usage() {
-            Ok(None) => true,
-            Ok(Some(usage)) if self.peer == Peer::Server => usage.value.any || usage.value.server_auth,
-            Ok(Some(usage)) => usage.value.any || usage.value.client_auth,
-            Err(_) => false,
-        }
-    }
-}
-
-impl std::fmt::Debug for Trust {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Trust").field("setting", &self.setting).finish_non_exhaustive()
+        let role = match self.peer {
+            Peer::Server => X509ExtendedKeyUsage::SSL_SERVER,
+            Peer::Client => X509ExtendedKeyUsage::SSL_CLIENT,
+        };
+        certificate
+            .extended_key_usage()
+            .is_none_or(|usage| usage.intersects(role | X509ExtendedKeyUsage::ANYEKU))
     }
 }
 

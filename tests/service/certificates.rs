@@ -61,6 +61,17 @@ fn to_redis_by_the_systems_authorities() {
 }
 
 #[test]
+fn to_redis_under_a_trusted_intermediate() {
+    let (root, port) = (Recipe::authority().self_signed(), free_port());
+    let intermediate = Recipe::authority().signed_by(&root);
+    let issued = Recipe::default().signed_by(&intermediate);
+    let own = &issued.files;
+    let _redis = Redis::start_tls(port, &own.certificate, &own.key, &root.files.certificate);
+    let setup = on_tls_redis(&format!("localhost:{port}"), own, &intermediate.files.certificate);
+    assert_limits(&setup.start(), "user=ann");
+}
+
+#[test]
 fn to_a_sentinel_and_its_leader() {
     with_each_kind(|leaf, authority, _| {
         let (leader_port, port) = (free_port(), free_port());

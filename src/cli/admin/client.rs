@@ -3,23 +3,25 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, EXPECT};
 use http::{Method, Request, Response};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use ureq::Agent;
-use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::{Connector, TcpConnector};
 
-use super::tls::TlsConnector;
 use crate::admin::{AdminSettings, Problem, WARNING_HEADER};
-use crate::cli::http_client;
 use crate::failure::Failure;
+use crate::http_client::{HttpClient, HttpError, HttpLimits};
 use crate::settings::{Reader, admin};
+use crate::tls::{ClientTls, SettingNames};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// The time for one whole call, which is enough for the largest import.
-const CALL_TIMEOUT: Duration = Duration::from_secs(300);
+const LIMITS: HttpLimits = HttpLimits {
+    connect_timeout: Duration::from_secs(5),
+    // Enough for the largest import, and for any export.
+    timeout: Duration::from_secs(300),
+    max_reply_bytes: usize::MAX,
+    max_idle_connections: 0,
+};
+const TLS_SETTINGS: SettingNames = SettingNames { authority: "--cacert", server_name: "--address" };
 
 /// The service answered with an error status.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +29,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Rejected(String);
 
 pub struct Client {
-    agent: Agent,
+    http: HttpClient,
     is_tls: bool,
     address: String,
     token: Option<String>,
@@ -56,14 +58,9 @@ impl Client {
             Some((scheme @ ("http" | "https"), rest)) => (scheme == "https", rest.to_owned()),
             Some(_) => return Err("--address must be HOST:PORT, or begin with http:// or https://".into()),
         };
-        let config = http_client::config(CONNECT_TIMEOUT, CALL_TIMEOUT);
-        let agent = if is_tls {
-            let connector = ().chain(TcpConnector::default()).chain(TlsConnector::new(authority.as_ref())?);
-            Agent::with_parts(config, connector, DefaultResolver::default())
-        } else {
-            config.new_agent()
-        };
-        Ok(Self { agent, is_tls, address, token })
+        let tls = is_tls.then(|| ClientTls::trusting(authority, TLS_SETTINGS));
+        tls.as_ref().map(ClientTls::load).transpose()?;
+        Ok(Self { http: HttpClient::new(tls, LIMITS), is_tls, address, token })
     }
 
     /// Like `send`, for an answer in JSON.
@@ -75,9 +72,7 @@ impl Client {
 
     /// Sends one request, prints the answer's warnings, and returns its body.
     pub fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<String, Failure> {
-        let answer = self.exchange(method, path, body);
-        let answer =
-            answer.map_err(|error| format!("cannot reach {}: {}", self.address, self.explain(&error)))?;
+        let answer = self.exchange(method, path, body)?;
         for warning in answer.headers().get_all(WARNING_HEADER) {
             eprintln!("warning: {}", warning.to_str().unwrap_or_default());
         }
@@ -91,33 +86,32 @@ impl Client {
         })))
     }
 
-    fn explain(&self, error: &ureq::Error) -> String {
-        use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
-        let has_hung_up = matches!(error, ureq::Error::Io(cause) if matches!(cause.kind(), ConnectionReset | UnexpectedEof));
-        match (has_hung_up, self.is_tls) {
-            (true, true) => format!("{error}; if the listener has no TLS, begin --address with http://"),
-            (true, false) => format!("{error}; if the listener has TLS, begin --address with https://"),
-            _ => crate::tls::explain(&format!("{error:?}")).unwrap_or_else(|| error.to_string()),
-        }
+    fn unreachable(&self, error: HttpError) -> String {
+        let hint = match (error.has_hung_up, self.is_tls) {
+            (true, true) => "; if the listener has no TLS, begin --address with http://",
+            (true, false) => "; if the listener has TLS, begin --address with https://",
+            (false, _) => "",
+        };
+        format!("cannot reach {}: {error}{hint}", self.address)
     }
 
-    fn exchange(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<String>, ureq::Error> {
+    fn exchange(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<String>, Failure> {
         let scheme = if self.is_tls { "https" } else { "http" };
         let mut request = Request::builder().method(method).uri(format!("{scheme}://{}{path}", self.address));
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
-        let response = if body.is_empty() {
-            self.agent.run(request.body(())?)
-        } else {
+        if !body.is_empty() {
             // The service rejects a wrong token without reading the body. Asking first gets that answer
             // through, where sending a large body would only break the connection.
-            self.agent.run(request.header(http::header::EXPECT, "100-continue").body(body)?)
-        };
-        let (head, mut body) = response?.into_parts();
-        // An export can be far larger than the client's default limit.
-        let text = body.with_config().limit(u64::MAX).lossy_utf8(true).read_to_string()?;
-        Ok(Response::from_parts(head, text))
+            request = request.header(EXPECT, "100-continue");
+        }
+        let request =
+            request.body(body.into()).map_err(|error| format!("cannot reach {}: {error}", self.address))?;
+        let (head, body) =
+            self.http.send_blocking(request).map_err(|error| self.unreachable(error))?.into_parts();
+        let body = body.map_err(|error| self.unreachable(error))?;
+        Ok(Response::from_parts(head, String::from_utf8_lossy(&body).into_owned()))
     }
 }
 

@@ -3,7 +3,6 @@
 pub mod client;
 mod session;
 pub mod text;
-mod tls;
 pub mod values;
 
 pub use self::session::{CommonArgs, ConnectionArgs, Session, run, with_query};

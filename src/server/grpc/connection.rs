@@ -1,12 +1,13 @@
 //! One gRPC connection, from its handshake to its end.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +15,7 @@ use super::routes::Routes;
 use crate::server::Acceptor;
 use crate::server::Lifetime;
 use crate::server::http2::{Http2Socket, Rejections};
-use crate::server::listener::Stream;
+use crate::server::listener::{PEEKED_BYTES, Stream};
 use crate::server::protocol::{Expected, ProtocolCheck};
 
 /// The timeout for a peer's first byte, and again for the rest of a TLS handshake.
@@ -66,8 +67,9 @@ impl Connections {
         let Some(tls) = &self.tls else { return self.speak_http2(stream).await };
         let opening = async {
             let mut stream = tls.accept(stream).await?;
-            let first_bytes = stream.fill_buf().await.ok()?;
-            self.passes(Expected::Grpc, first_bytes).then_some(stream)
+            let mut first_bytes = [0; PEEKED_BYTES];
+            Pin::new(&mut stream).peek(&mut first_bytes).await.ok()?;
+            self.passes(Expected::Grpc, &first_bytes).then_some(stream)
         };
         if let Ok(Some(stream)) = timeout(HANDSHAKE_TIMEOUT, opening).await {
             self.speak_http2(stream).await;

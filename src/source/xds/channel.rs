@@ -3,12 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
-use tonic::transport::{Channel, Endpoint};
-
+use crate::dialer::GrpcTarget;
 use crate::failure::Failure;
-use crate::tls::grpc::Dialer;
 use crate::tls::{ClientTls, Identity, SettingNames};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,36 +31,23 @@ pub struct TlsFiles {
 }
 
 impl Server {
-    /// Reads the TLS files afresh, so that each connection picks up rotated certificates.
-    pub(super) async fn connect(&self) -> Result<Channel, Failure> {
-        let server = self.clone();
-        let dialer = spawn_blocking(move || server.dialer()).await??;
-        let connected = timeout(CONNECT_TIMEOUT, dialer.connect()).await;
-        Ok(connected.map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))??)
-    }
-
-    pub(super) fn dialer(&self) -> Result<Dialer, Failure> {
-        let scheme = if self.target.starts_with("unix:") { "" } else { "http://" };
-        let endpoint = Endpoint::from_shared(format!("{scheme}{}", self.target))?
-            .tcp_keepalive(Some(TCP_PROBE_INTERVAL))
-            .tcp_keepalive_interval(Some(TCP_PROBE_INTERVAL))
-            .tcp_keepalive_retries(Some(TCP_PROBES))
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_while_idle(true);
-        let Some(files) = &self.tls else { return Ok(Dialer::plain(endpoint)) };
-        if scheme.is_empty() {
-            return Err("TLS cannot be used on a Unix socket".into());
-        }
-        let tls = ClientTls {
-            authority: files.authority.as_ref(),
+    /// Fails for TLS files that cannot be used.
+    pub(super) fn grpc_target(&self) -> Result<GrpcTarget, Failure> {
+        let tls = self.tls.clone().map(|TlsFiles { authority, identity, server_name }| ClientTls {
+            authority,
             trusts_system: true,
-            identity: files.identity.as_ref(),
+            identity,
+            server_name,
             checks_name: true,
             settings: SettingNames {
                 authority: "CONFIG_GRPC_XDS_SERVER_TLS_CACERT",
                 server_name: "CONFIG_GRPC_XDS_SERVER_TLS_SAN",
             },
-        };
-        Dialer::secure(endpoint, &tls, files.server_name.as_deref())
+        });
+        let mut target = GrpcTarget::new(&self.target, tls, CONNECT_TIMEOUT)?;
+        target.probe_tcp(TCP_PROBE_INTERVAL, TCP_PROBES);
+        target.endpoint =
+            target.endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_while_idle(true);
+        Ok(target)
     }
 }

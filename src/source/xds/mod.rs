@@ -20,6 +20,7 @@ pub use self::channel::{Server, TlsFiles};
 pub use self::settings::XdsSettings;
 use self::stream::{Client, Progress};
 use super::sink::Sink;
+use crate::dialer::GrpcTarget;
 use crate::failure::root_cause;
 use crate::rules::{LoadError, LoadOptions};
 
@@ -36,12 +37,12 @@ pub async fn start(
     sink: Arc<dyn Sink>,
 ) -> Result<(), LoadError> {
     let unusable = |cause: String| LoadError::new("xDS", cause);
-    settings.server.dialer().map_err(|error| unusable(error.to_string()))?;
+    let target = settings.server.grpc_target().map_err(|error| unusable(error.to_string()))?;
     let hangups = signal(SignalKind::hangup()).map_err(|error| unusable(error.to_string()))?;
 
     let (progress, mut seen) = watch::channel(Progress::Starting);
     let options = Arc::new(options);
-    tokio::spawn(follow(Client { settings, options, sink, progress }, hangups));
+    tokio::spawn(follow(Client { settings, options, sink, progress }, target, hangups));
 
     let _ = timeout(FIRST_RULES_TIMEOUT, seen.wait_for(|progress| *progress != Progress::Starting)).await;
     if *seen.borrow() == Progress::Loaded {
@@ -59,21 +60,21 @@ pub async fn start(
 }
 
 /// Keeps a stream open for as long as the runtime lives. SIGHUP opens a new one at once.
-async fn follow(client: Client, mut hangups: Signal) {
+async fn follow(client: Client, target: GrpcTarget, mut hangups: Signal) {
     let mut unanswered_streams = 0;
     loop {
         tokio::select! {
-            () = attempt(&client, &mut unanswered_streams) => {}
+            () = attempt(&client, &target, &mut unanswered_streams) => {}
             Some(()) = hangups.recv() => {}
         }
     }
 }
 
 /// One connection, and the pause after it.
-async fn attempt(client: &Client, unanswered_streams: &mut u32) {
+async fn attempt(client: &Client, target: &GrpcTarget, unanswered_streams: &mut u32) {
     let XdsSettings { server, backoff, .. } = &client.settings;
-    let (what, cause, pause) = match server.connect().await {
-        Err(error) => ("cannot reach", root_cause(&*error), backoff.after_failed_connect()),
+    let (what, cause, pause) = match target.connect().await {
+        Err(error) => ("cannot reach", root_cause(&error), backoff.after_failed_connect()),
         Ok(channel) => {
             let ended = client.subscribe(channel).await;
             *unanswered_streams = if ended.answered { 0 } else { unanswered_streams.saturating_add(1) };

@@ -18,9 +18,7 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic_prost::ProstCodec;
 
-use super::connector::Connector;
-use super::http_client::CollectorHttpClient;
-use super::outage_log::OutageLog;
+use super::transport::{HttpTransport, OutageLog, Transport};
 use crate::failure::{Failure, root_cause};
 use crate::telemetry::settings::Collector;
 
@@ -30,21 +28,11 @@ pub struct MetricsClient {
     outages: Arc<OutageLog>,
 }
 
-enum Transport {
-    Grpc(Channel),
-    Http(Box<CollectorHttpClient>),
-}
-
 impl MetricsClient {
     /// Fails only for certificates that cannot be used. It connects when it first sends.
     pub fn new(collector: &Collector) -> Result<Self, Failure> {
-        let connector = Connector::new(collector)?;
         let outages = OutageLog::new("metrics", collector);
-        let transport = if collector.grpc {
-            Transport::Grpc(connector.into_channel())
-        } else {
-            Transport::Http(Box::new(CollectorHttpClient::new(connector, collector, outages.clone())))
-        };
+        let transport = Transport::new(collector, &outages)?;
         Ok(Self { collector: collector.clone(), transport, outages })
     }
 
@@ -79,7 +67,7 @@ impl MetricsClient {
 
     async fn send_by_http(
         &self,
-        client: &CollectorHttpClient,
+        client: &HttpTransport,
         message: ExportMetricsServiceRequest,
     ) -> Result<(), Failure> {
         let mut request = Request::post(&self.collector.url).header(CONTENT_TYPE, "application/x-protobuf");

@@ -2,11 +2,9 @@
 //! and compresses. Metrics share its connections but not its exporter, which takes only what the SDK's
 //! own instruments counted.
 
-mod connector;
-mod http_client;
 mod metrics_client;
-mod outage_log;
 mod span_exporter;
+mod transport;
 
 pub use metrics_client::MetricsClient;
 pub use span_exporter::CollectorExporter;

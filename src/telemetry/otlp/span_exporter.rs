@@ -9,9 +9,7 @@ use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use tokio::runtime::Handle;
 use tonic::metadata::MetadataMap;
 
-use super::connector::Connector;
-use super::http_client::CollectorHttpClient;
-use super::outage_log::OutageLog;
+use super::transport::{OutageLog, Transport};
 use crate::failure::Failure;
 use crate::telemetry::settings::Collector;
 
@@ -26,23 +24,25 @@ pub struct CollectorExporter {
 impl CollectorExporter {
     /// Fails only for certificates that cannot be used. It connects when it first sends.
     pub fn new(collector: &Collector, resource: &Resource) -> Result<Self, Failure> {
-        let connector = Connector::new(collector)?;
         let outages = OutageLog::new("traces", collector);
-        let mut exporter = if collector.grpc {
-            let builder = opentelemetry_otlp::SpanExporter::builder()
-                .with_tonic()
-                .with_channel(connector.into_channel())
-                .with_metadata(MetadataMap::from_headers(collector.headers.clone()))
-                .with_timeout(collector.timeout);
-            if collector.gzip { builder.with_compression(Compression::Gzip) } else { builder }.build()?
-        } else {
-            let builder = opentelemetry_otlp::SpanExporter::builder()
-                .with_http()
-                .with_protocol(Protocol::HttpBinary)
-                .with_endpoint(collector.url.to_string())
-                .with_http_client(CollectorHttpClient::new(connector, collector, outages.clone()))
-                .with_timeout(collector.timeout);
-            if collector.gzip { builder.with_compression(Compression::Gzip) } else { builder }.build()?
+        let mut exporter = match Transport::new(collector, &outages)? {
+            Transport::Grpc(channel) => {
+                let builder = opentelemetry_otlp::SpanExporter::builder()
+                    .with_tonic()
+                    .with_channel(channel)
+                    .with_metadata(MetadataMap::from_headers(collector.headers.clone()))
+                    .with_timeout(collector.timeout);
+                if collector.gzip { builder.with_compression(Compression::Gzip) } else { builder }.build()?
+            }
+            Transport::Http(client) => {
+                let builder = opentelemetry_otlp::SpanExporter::builder()
+                    .with_http()
+                    .with_protocol(Protocol::HttpBinary)
+                    .with_endpoint(collector.url.to_string())
+                    .with_http_client(*client)
+                    .with_timeout(collector.timeout);
+                if collector.gzip { builder.with_compression(Compression::Gzip) } else { builder }.build()?
+            }
         };
         exporter.set_resource(resource);
         Ok(Self { exporter: Arc::new(exporter), outages, runtime: Handle::current() })

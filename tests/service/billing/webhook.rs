@@ -4,8 +4,11 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
+use openssl::nid::Nid;
+
 use super::receiver::{Receiver, secret};
 use super::{DOMAIN, RULES, charge, refund};
+use crate::support::certificate_kinds::{Recipe, ec_key};
 use crate::support::certificates::Authority;
 use crate::support::in_parallel;
 use crate::support::process::wait_until;
@@ -134,6 +137,31 @@ fn https_needs_a_trusted_certificate() {
         (delivery.verified()["type"].as_str(), delivery.header("authorization")),
         (Some("limit.warning"), "Basic bWU6czNjcmV0")
     );
+}
+
+#[test]
+fn https_takes_and_refuses_the_same_certificates_as_the_rest() {
+    let root = Recipe::authority().self_signed();
+    let intermediate = Recipe::authority().signed_by(&root);
+    let with_key = |key| Recipe { key, ..Recipe::default() }.signed_by(&root);
+    for (served, trusted, refusal) in [
+        (&root, &root, None),
+        (&Recipe::default().signed_by(&intermediate), &intermediate, None),
+        (&with_key(ec_key(Nid::SECP521R1)), &root, None),
+        (&Recipe::version_1().signed_by(&root), &root, Some("it has no subject alternative name")),
+        (&Recipe { days: [-2, -1], ..Recipe::default() }.signed_by(&root), &root, Some("renew it")),
+        (&Recipe::authority().self_signed(), &root, Some("if it is self-signed, in SSL_CERT_FILE")),
+    ] {
+        let receiver = Receiver::start(Some(&served.files));
+        let setup =
+            posting_to(0).env("WEIR_WEBHOOK_URL", format!("https://me:p%40ss@localhost:{}", receiver.port));
+        let weir = setup.env("SSL_CERT_FILE", &trusted.files.certificate).start();
+        assert!(charge(&weir.client(), "org=a", 90));
+        match refusal {
+            None => assert_eq!(receiver.wait_for(1)[0].header("authorization"), "Basic bWU6cEBzcw=="),
+            Some(refusal) => weir.process.wait_for_log(refusal),
+        }
+    }
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn exports_over_mutual_tls_to_a_trusted_collector_only() {
         weir.client().call("test", &["user=alice"]);
         weir
     };
-    trusting(&stranger).process.wait_for_log("invalid peer certificate");
+    trusting(&stranger).process.wait_for_log("if it is self-signed, in OTEL_EXPORTER_OTLP_CERTIFICATE");
     assert!(collector.span(|_| true).is_none());
     let _weir = trusting(&authority);
     wait_for("a span with no parent", || collector.span(|span| span.parent.is_empty()));

@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::failure::Failure;
-use crate::tls::{ClientTls, Identity, SettingNames};
+use crate::tls::{ClientTls, Identity, SettingNames, SetupError, TlsClient};
 
 #[derive(Clone, Debug)]
 pub struct RedisSettings {
@@ -171,17 +170,18 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
-    pub(super) fn read(&self) -> Result<rustls::ClientConfig, Failure> {
+    pub(super) fn read(&self) -> Result<TlsClient, SetupError> {
         let tls = ClientTls {
-            authority: self.authority.as_ref(),
+            authority: self.authority.clone(),
             trusts_system: true,
-            identity: self.identity.as_ref(),
+            identity: self.identity.clone(),
+            server_name: None,
             checks_name: !self.skip_hostname_verification,
             settings: SettingNames {
                 authority: "REDIS_TLS_CACERT",
                 server_name: "REDIS_TLS_SKIP_HOSTNAME_VERIFICATION=true",
             },
         };
-        tls.config()
+        tls.load()
     }
 }

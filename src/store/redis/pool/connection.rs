@@ -13,8 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::config::Login;
 use super::error_reply::ErrorReplyKind;
-use super::fault::Fault;
+use super::fault::{Fault, FaultKind};
 use super::timeout;
+use super::tunnel::Tunnel;
 
 /// A value, or the text of an error reply.
 pub type Reply = Result<Value, String>;
@@ -45,6 +46,17 @@ struct Closure {
 }
 
 impl Closure {
+    /// Runs the tunnel until the handle is dropped. Its end reaches fred as a closed socket, after the replies that came
+    /// before it. Only a fault of TLS would lose its cause that way.
+    fn watch(self: &Arc<Self>, tunnel: Tunnel) -> AbortOnDropHandle<()> {
+        let closure = Arc::clone(self);
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Err(fault @ Fault { kind: FaultKind::Tls, .. }) = tunnel.run().await.map_err(Fault::from) {
+                closure.close(fault);
+            }
+        }))
+    }
+
     fn close(&self, fault: Fault) {
         self.hang_up.cancel();
         self.end_calls(fault);
@@ -58,7 +70,7 @@ impl Closure {
 
 impl Connection {
     /// Connects in the background. The first call shows whether that worked.
-    pub fn start(config: Config, first_login: Option<Login>) -> Self {
+    pub fn start(config: Config, first_login: Option<Login>, tunnel: Option<Tunnel>) -> Self {
         let options = ConnectionConfig {
             // With more attempts, fred replays the commands that were in flight.
             max_command_attempts: 1,
@@ -74,6 +86,7 @@ impl Connection {
         tokio::spawn({
             let closure = Arc::clone(&closure);
             async move {
+                let _tunnel = tunnel.map(|tunnel| closure.watch(tunnel));
                 match closure.hang_up.run_until_cancelled(router).await {
                     Some(Ok(Err(error))) => closure.close(error.into()),
                     _ => closure.close(Fault::closed()),

@@ -1,5 +1,6 @@
 //! Why a server cannot be used.
 
+use std::io;
 use std::sync::Arc;
 
 use fred::error::{Error, ErrorKind};
@@ -88,6 +89,19 @@ impl Fault {
     }
 }
 
+/// An error of the connection beneath TLS, or of TLS itself.
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        let text = error.to_string();
+        match (error.kind(), tls::explain(&text)) {
+            (_, Some(cause)) => FaultKind::Tls.because(format!("TLS failed: {cause}")),
+            (io::ErrorKind::InvalidData, None) => FaultKind::Tls.because(format!("TLS failed: {text}")),
+            (io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset, None) => Self::closed(),
+            (_, None) => FaultKind::Unreachable.because(text),
+        }
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let details = error.details();
@@ -96,19 +110,8 @@ impl From<Error> for Fault {
                 "it does not speak the Redis protocol (memcached cannot check several limits \
                  atomically, and a TLS port needs REDIS_TLS=true)",
             ),
-            ErrorKind::Tls => FaultKind::Tls.because(format!("TLS failed: {details}")),
-            // fred keeps only the Debug text of an I/O error, and rustls reports through InvalidData.
-            ErrorKind::IO => match details.strip_prefix("Custom { kind: InvalidData, error: ") {
-                Some(error) => {
-                    let cause =
-                        tls::explain(error).unwrap_or_else(|| error.trim_end_matches(" }").to_owned());
-                    FaultKind::Tls.because(format!("TLS failed: {cause}"))
-                }
-                None if details.contains("tls handshake eof") || details.contains("close_notify") => {
-                    Self::closed()
-                }
-                None => FaultKind::Unreachable.because(details.split('"').nth(1).unwrap_or(details)),
-            },
+            // fred keeps only the Debug text of an I/O error.
+            ErrorKind::IO => FaultKind::Unreachable.because(details.split('"').nth(1).unwrap_or(details)),
             ErrorKind::Canceled => Self::closed(),
             _ => Self::from_reply(details),
         }

@@ -11,6 +11,7 @@ use super::config::{Auth, Endpoint, ServerConfig, TlsFiles};
 use super::connection::Connection;
 use super::fault::{Fault, FaultKind};
 use super::timeout;
+use super::tunnel::Tunnel;
 
 /// How long the check of whether a silent port takes connections at all may last.
 const DIAGNOSIS_TIMEOUT: Duration = Duration::from_millis(250);
@@ -48,10 +49,6 @@ pub async fn open(address: &Endpoint, config: &ServerConfig, role: Role) -> Resu
 }
 
 async fn log_in(address: &Endpoint, config: &ServerConfig, role: Role) -> Result<Connection, Fault> {
-    let server = match address {
-        Endpoint::Tcp { host, port } => FredServer::new_centralized(host.as_str(), *port),
-        Endpoint::Unix(path) => FredServer::Unix { path: path.clone() },
-    };
     let auth = if role == Role::Data { &config.auth } else { &config.sentinel_auth }.clone();
     let files = config.tls.clone();
     let secrets = tokio::task::spawn_blocking(move || {
@@ -60,16 +57,23 @@ async fn log_in(address: &Endpoint, config: &ServerConfig, role: Role) -> Result
         Ok::<_, Fault>((login, tls.map_err(|cause| FaultKind::Tls.because(cause.to_string()))?))
     });
     let (login, tls) = secrets.await.map_err(|error| FaultKind::Unreachable.because(error.to_string()))??;
+    let (server, tunnel) = match (address, tls) {
+        (Endpoint::Tcp { host, port }, Some(tls)) => {
+            let tunnel = Tunnel::open(tls, host, *port).await?;
+            (FredServer::Unix { path: tunnel.entrance.clone() }, Some(tunnel))
+        }
+        (Endpoint::Tcp { host, port }, None) => (FredServer::new_centralized(host.as_str(), *port), None),
+        (Endpoint::Unix(path), _) => (FredServer::Unix { path: path.clone() }, None),
+    };
     let fred_config = Config {
         server,
         version: RespVersion::RESP2,
         username: login.as_ref().and_then(|login| login.user.clone()),
         password: login.as_ref().map(|login| login.password.clone()),
         database: (role == Role::Data && config.database != 0).then_some(config.database),
-        tls: tls.map(Into::into),
         ..Config::default()
     };
-    let connection = Connection::start(fred_config, login);
+    let connection = Connection::start(fred_config, login, tunnel);
     connection.ping().await?;
     Ok(connection)
 }

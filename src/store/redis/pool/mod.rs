@@ -28,6 +28,7 @@ mod shard_map;
 mod tests;
 mod timeout;
 mod trial;
+mod tunnel;
 
 use std::sync::Arc;
 use std::time::Duration;
