@@ -73,7 +73,7 @@ fn write<K: Resource>(all: &Collections, domain: Option<&str>, text: &mut String
     require_loaded(K::collection(all))?;
     text.extend([",\"", K::PLURAL, "\":["]);
     for (index, (target, value)) in K::collection(all).values(domain, None).enumerate() {
-        let view = View { place: Place::of::<K>(&target), fields: value.fields(), unknown_plan: false };
+        let view = View { place: Place::of::<K>(&target), fields: value.fields() };
         text.extend([if index == 0 { "\n" } else { ",\n" }, &json_text(&view)]);
     }
     text.push_str("\n]");
@@ -82,6 +82,7 @@ fn write<K: Resource>(all: &Collections, domain: Option<&str>, text: &mut String
 
 #[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
 #[serde(default)]
+#[into_params(parameter_in = Query)]
 pub struct RestoreQuery {
     /// Also delete what the backup's lists do not have, in every domain unless one is named
     #[arg(long)]

@@ -4,14 +4,14 @@ use std::any::{TypeId, type_name};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use axum::Extension;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::routing::{MethodFilter, MethodRouter, on};
+use axum::{Extension, Router};
 use bytes::Bytes;
 use http::Uri;
 use serde::de::DeserializeOwned;
-use utoipa::openapi::path::{OperationBuilder, Parameter, ParameterIn};
+use utoipa::openapi::path::{OperationBuilder, Parameter};
 use utoipa::openapi::request_body::RequestBody;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Header, HttpMethod, Ref, RefOr, Required, Response, Schema};
@@ -64,8 +64,8 @@ type Schemas = Vec<(String, RefOr<Schema>)>;
 type Describe = fn(&mut Schemas) -> Ref;
 
 pub struct Route {
-    pub path: String,
-    pub handler: MethodRouter<Arc<Admin>>,
+    path: String,
+    handler: MethodRouter<Arc<Admin>>,
     method: HttpMethod,
     id: String,
     about: String,
@@ -84,10 +84,18 @@ where
     F: Future<Output = Answer<R>> + Send + 'static,
 {
     type PathValues = Result<Path<HashMap<String, String>>, PathRejection>;
-    let serve = move |State(admin), Extension(caller), path: PathValues, uri: Uri, body: Bytes| async move {
+    type Known = Extension<Arc<[String]>>;
+    let serve = move |State(admin),
+                      Extension(caller),
+                      known: Known,
+                      path: PathValues,
+                      uri: Uri,
+                      body: Bytes| async move {
         let message = "the path must be UTF-8; in a descriptor, `\\xFF` is a raw byte";
         let Path(path) = path.map_err(|_| InvalidField::new("path", message))?;
-        handler(Call { admin, caller, path, query: input::query(&uri)?, body }).await.map(|reply| reply.0)
+        handler(Call { admin, caller, path, query: input::query(&uri, &known)?, body })
+            .await
+            .map(|reply| reply.0)
     };
     let filter = match method {
         HttpMethod::Put => MethodFilter::PUT,
@@ -101,7 +109,7 @@ where
         method,
         id: id.to_owned(),
         about: String::new(),
-        parameters: Q::into_params(|| Some(ParameterIn::Query)),
+        parameters: Q::into_params(|| None),
         body: None,
         reply: (TypeId::of::<R>() != TypeId::of::<()>()).then_some(describe::<R>),
         has_csv: false,
@@ -123,10 +131,15 @@ impl Route {
         Self { has_csv: true, ..self }
     }
 
-    /// Leaves out a parameter that the handler refuses on this route.
+    /// This route lacks one parameter of its query's struct.
     pub fn without(mut self, parameter: &str) -> Self {
         self.parameters.retain(|it| it.name != parameter);
         self
+    }
+
+    pub fn add_to(self, router: Router<Arc<Admin>>) -> Router<Arc<Admin>> {
+        let known: Arc<[String]> = self.parameters.into_iter().map(|it| it.name).collect();
+        router.route(&self.path, self.handler.route_layer(Extension(known)))
     }
 
     fn operation(self, path: &str, schemas: &mut Schemas) -> OperationBuilder {
@@ -134,7 +147,7 @@ impl Route {
         parameters.retain(|it| path.contains(&format!("{{{}}}", it.name)));
         parameters.extend(self.parameters);
         if self.method != HttpMethod::Get {
-            parameters.extend(Reason::into_params(|| Some(ParameterIn::Query)));
+            parameters.extend(Reason::into_params(|| None));
         }
         let mut csv =
             self.has_csv.then(|| ("text/csv".to_owned(), Content::new(Some(String::schema())).into()));

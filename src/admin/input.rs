@@ -52,20 +52,14 @@ fn parameters(uri: &Uri) -> BTreeMap<String, String> {
     form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect()
 }
 
-/// A parameter that `Q` lacks is an error, since it is probably a typing mistake. The guard reads `reason`.
-pub fn query<Q: DeserializeOwned + IntoParams>(uri: &Uri) -> Result<Q, InvalidField> {
-    let (given, known) = (parameters(uri), Q::into_params(|| None));
-    if let Some(name) =
-        given.keys().find(|name| *name != "reason" && known.iter().all(|it| it.name != **name))
-    {
-        return Err(no_such_parameter(name));
+/// A parameter that is not `known` is an error, since it is probably a typing mistake. The guard reads `reason`.
+pub fn query<Q: DeserializeOwned>(uri: &Uri, known: &[String]) -> Result<Q, InvalidField> {
+    let given = parameters(uri);
+    if let Some(name) = given.keys().find(|name| *name != "reason" && !known.contains(name)) {
+        return Err(InvalidField::new(name, format!("this route has no parameter `{name}`")));
     }
     let text = serde_urlencoded::to_string(given).unwrap_or_default();
     read(serde_urlencoded::Deserializer::new(form_urlencoded::parse(text.as_bytes())))
-}
-
-pub fn no_such_parameter(name: &str) -> InvalidField {
-    InvalidField::new(name, format!("this route has no parameter `{name}`"))
 }
 
 /// The fields that an object can have, and those that it must.
@@ -80,7 +74,11 @@ impl Form {
         let mut known = Vec::from_iter(more.iter().map(ToString::to_string));
         let mut required = known.clone();
         if let RefOr::T(Schema::Object(object)) = T::schema() {
-            known.extend(object.properties.into_keys());
+            let is_read_only =
+                |field: &_| matches!(field, RefOr::T(Schema::Object(it)) if it.read_only.is_some());
+            known.extend(
+                object.properties.into_iter().filter(|(_, it)| !is_read_only(it)).map(|(name, _)| name),
+            );
             required.extend(object.required);
         }
         Self { known, required }
@@ -124,6 +122,7 @@ pub fn body<T: DeserializeOwned + PartialSchema>(bytes: &[u8]) -> Result<T, Inva
 pub struct NoQuery {}
 
 #[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[into_params(parameter_in = Query)]
 pub struct OnlyDomain {
     /// Only those of this domain
     #[arg(long, short)]
@@ -161,6 +160,7 @@ pub fn entries(descriptor: &str) -> Result<Vec<Entry>, InvalidField> {
 }
 
 #[derive(Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct Reason {
     /// Why the change is made, for the audit log.
     #[param(max_length = 500)]

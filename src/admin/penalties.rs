@@ -16,6 +16,7 @@ use crate::rules::{Entry, descriptor};
 
 #[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
 #[serde(default)]
+#[into_params(parameter_in = Query)]
 pub struct PenaltyQuery {
     /// Only those of this domain
     #[arg(long, short)]

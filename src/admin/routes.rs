@@ -25,7 +25,7 @@ impl Admin {
     /// The routes read a request's body only after the access check, and wait `body_timeout` for it.
     pub fn routes(self, tokens: Option<Arc<Tokens>>, body_timeout: Duration) -> Router {
         let guard = Guard::new(Access::new(tokens, Arc::clone(&self.metrics)), body_timeout);
-        let api = all().into_iter().fold(Router::new(), |router, it| router.route(&it.path, it.handler));
+        let api = all().into_iter().fold(Router::new(), |router, it| it.add_to(router));
         api.route(description::PATH, get(async || Json(description::of(all()))))
             .merge(console::routes())
             .fallback(async || Problem::not_found("there is no such route; see /openapi.json"))

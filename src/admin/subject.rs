@@ -35,6 +35,7 @@ pub trait Naming: DeserializeOwned + IntoParams + Send + Sync + 'static {
 
 /// For a path with a `{client}`.
 #[derive(Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct ByClient {
     /// Needed if several domains have a `client_key`.
     pub domain: Option<String>,

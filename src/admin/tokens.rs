@@ -10,7 +10,11 @@ use serde::Serialize;
 use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
+use crate::throttle::Throttle;
+
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the log says that the file still does not load.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_TOKENS: usize = 1000;
 const MAX_NAME_BYTES: usize = 64;
 /// The name of the token in `WEIR_ADMIN_TOKEN`.
@@ -98,22 +102,21 @@ impl Tokens {
 
     /// A file that does not load leaves the last good tokens in force.
     async fn follow(self: Arc<Self>, path: PathBuf, admin: Option<Token>) {
-        let mut last_error = String::new();
+        let mut errors = Throttle::every(REMINDER_INTERVAL);
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let (path, admin) = (path.clone(), admin.clone());
             let Ok(outcome) = tokio::task::spawn_blocking(move || read(&path, admin)).await else { return };
             match outcome {
                 Ok(tokens) => {
-                    last_error.clear();
+                    errors = Throttle::every(REMINDER_INTERVAL);
                     if **self.0.load() != tokens {
                         tracing::warn!(count = tokens.len(), "reloaded the admin tokens");
                         self.0.store(Arc::new(tokens));
                     }
                 }
-                Err(error) if error.to_string() != last_error => {
-                    last_error = error.to_string();
-                    tracing::error!("the last good admin tokens stay in force: {error}");
+                Err(error) if errors.allows() => {
+                    tracing::error!("the last good admin tokens stay in force: {error}")
                 }
                 Err(_) => {}
             }

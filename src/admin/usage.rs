@@ -24,6 +24,7 @@ const MAX_NAMED: usize = 20;
 
 #[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
 #[serde(default)]
+#[into_params(parameter_in = Query)]
 pub struct UsageQuery {
     /// Needed if several domains have metered limits
     #[arg(long, short)]

@@ -10,7 +10,7 @@ use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 use super::call::{Answer, Call, in_background, no_content, reply};
 use super::description::reference;
-use super::input::{self, PageSize, end_page, invalid};
+use super::input::{PageSize, end_page, invalid};
 use super::kinds::{Put, Resource, parse_value};
 use super::problem::Problem;
 use super::subject::{Naming, Subject, known_domain};
@@ -51,9 +51,6 @@ pub struct View<Fields> {
     pub place: Place,
     #[serde(flatten)]
     pub fields: Fields,
-    /// The value names a plan that the rules do not have, so the default applies.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub unknown_plan: bool,
 }
 
 /// A page of values. Its one list has the name `K::PLURAL`.
@@ -76,6 +73,7 @@ impl<K: Resource> PartialSchema for Page<K> {
 
 #[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
 #[serde(default)]
+#[into_params(parameter_in = Query)]
 pub struct ListQuery {
     /// Only those of this domain
     #[arg(long, short)]
@@ -94,10 +92,10 @@ pub struct ListQuery {
 }
 
 fn view<K: Resource>(rules: &RuleSet, target: &Target, value: &K) -> View<K::Fields> {
-    let domain = rules.domain(target.domain().as_bytes());
-    let is_known = |plan: &str| domain.is_some_and(|domain| domain.knows_plan(plan.as_bytes()));
-    let unknown_plan = value.plan().is_some_and(|plan| !is_known(plan));
-    View { place: Place::of::<K>(target), fields: value.fields(), unknown_plan }
+    View {
+        place: Place::of::<K>(target),
+        fields: value.fields_under(rules.domain(target.domain().as_bytes())),
+    }
 }
 
 /// The value, with the client or the descriptor by which the request named it.
@@ -172,9 +170,6 @@ pub fn may_be_stored(result: &Result<(), WriteError>) -> bool {
 
 pub async fn list<K: Resource>(Call { admin, query, .. }: Call<ListQuery>) -> Answer<Page<K>> {
     let ListQuery { domain, plan, contains, after, limit } = query;
-    if plan.is_some() && !K::HAS_PLAN {
-        return Err(input::no_such_parameter("plan").into());
-    }
     let (after, size) = (after.as_deref().map(read_cursor).transpose()?, limit.get()?);
     in_background(move || {
         let is_wanted = |(target, value): &(Target, K)| {

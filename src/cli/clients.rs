@@ -93,5 +93,5 @@ fn set(session: &Session, path: &str, terms: Terms) -> Result<String, Failure> {
     if plan.is_none() && billing_day.is_none() {
         return session.delete(path);
     }
-    session.put_value::<Assignment>(path, AssignmentFields { plan, billing_day, reason: None })
+    session.put_value::<Assignment>(path, AssignmentFields { plan, billing_day, ..Default::default() })
 }

@@ -118,7 +118,7 @@ pub fn run(args: Args) -> ExitCode {
 fn buckets(report: &Buckets) -> String {
     let explanation = &report.explanation;
     let source = match (&report.r#override, &explanation.rule) {
-        (Some(fields), _) => format!("an override: {}", Override::in_words(fields, false)),
+        (Some(fields), _) => format!("an override: {}", Override::in_words(fields)),
         (None, Some(rule)) => format!("the rule at {}", rule.location.cell()),
         (None, None) => format!("no rule: {}", explanation.miss.as_ref().map_or("", |it| &it.reason).cell()),
     };
@@ -126,10 +126,10 @@ fn buckets(report: &Buckets) -> String {
     let titles = ["NAME", "LIMIT", "ALGORITHM", "LEFT", "USED", "FRESH IN", "FROM"];
     let lines = [
         Some(format!("{} in {} has {source}", report.descriptor.cell(), report.domain.cell())),
-        report.block.as_ref().map(|block| format!("{blocked_by}: {}", Block::in_words(block, false))),
+        report.block.as_ref().map(|block| format!("{blocked_by}: {}", Block::in_words(block))),
         explanation.plan.as_ref().map(plan),
         report.assignment.as_ref().and_then(|it| it.billing_day).map(|day| format!("Billing day: {day}")),
-        report.boost.as_ref().map(|boost| format!("Boost: {}", Boost::in_words(boost, false))),
+        report.boost.as_ref().map(|boost| format!("Boost: {}", Boost::in_words(boost))),
         Some(table(titles, report.buckets.iter().map(bucket_row), "No limit applies.")),
     ];
     joined(lines, "\n")

@@ -27,6 +27,7 @@ const MAX_UNKNOWN_PLANS: usize = 20;
 
 #[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
 #[serde(default)]
+#[into_params(parameter_in = Query)]
 pub struct ImportQuery {
     /// Needed only if several domains have a client_key
     #[arg(long, short)]

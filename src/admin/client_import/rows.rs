@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::columns::Columns;
 use crate::overrides::Target;
-use crate::rules::{BillingDay, DEFAULT_PLAN, Domain, RuleSet, check_plan_name};
+use crate::rules::{BillingDay, DEFAULT_PLAN, Domain, Entry, RuleSet, check_plan_name};
 
 /// A file with more different plans than this has the wrong column.
 const MAX_PLANS: usize = 10_000;
@@ -80,6 +80,9 @@ impl<'a> Reader<'a> {
         }
         let target =
             Target::client(&self.domain.name, client).map_err(|error| RowError::new(offset, error))?;
+        let key = self.domain.client_key.clone().unwrap_or_default();
+        let entry = Entry { key: key.into(), value: client.to_owned().into() };
+        self.domain.check_addresses(&[entry], false).map_err(|fix| RowError::new(offset, fix))?;
         let plan = (!plan.is_empty()).then(|| self.plan(offset, plan)).transpose()?;
         let billing_day = columns.billing_day.map(|index| billing_day(offset, cell(index))).transpose()?;
         self.read.rows.push(Row { target, plan, billing_day, offset });

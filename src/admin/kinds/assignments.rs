@@ -18,6 +18,10 @@ pub struct AssignmentFields {
     /// The client's calendar months start on this day, from 1 to 31, or on a month's last.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub billing_day: Option<BillingDay>,
+    /// The rules do not have the plan, so the default applies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schema(read_only)]
+    pub unknown_plan: bool,
     /// Why the change is made, for the audit log.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only)]
@@ -38,8 +42,13 @@ impl Resource for Assignment {
         AssignmentFields {
             plan: self.plan().map(str::to_owned),
             billing_day: self.billing_day(),
-            reason: None,
+            ..Default::default()
         }
+    }
+
+    fn fields_under(&self, domain: Option<&Domain>) -> AssignmentFields {
+        let is_known = |plan: &str| domain.is_some_and(|domain| domain.knows_plan(plan.as_bytes()));
+        AssignmentFields { unknown_plan: self.plan().is_some_and(|plan| !is_known(plan)), ..self.fields() }
     }
 
     fn read(

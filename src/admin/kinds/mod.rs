@@ -37,6 +37,11 @@ pub trait Resource: Kind {
 
     fn fields(&self) -> Self::Fields;
 
+    /// The fields, with a note of anything that they name and the rules' domain lacks.
+    fn fields_under(&self, _: Option<&Domain>) -> Self::Fields {
+        self.fields()
+    }
+
     /// Reads a value. `domain` is `None` for a backup's domain that the rules do not have.
     fn read(
         fields: Self::Fields,

@@ -16,6 +16,7 @@ use crate::rules::descriptor;
 
 #[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
 #[serde(default)]
+#[into_params(parameter_in = Query)]
 pub struct AuditQuery {
     /// Only changes to this value of a domain's client_key
     #[arg(long, short)]

@@ -10,6 +10,7 @@ use crate::fleet::{Client, RuleClients, Scope, Summary};
 use crate::rules::RuleSet;
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct RankingQuery {
     /// Whose figures to give. By default the node's for /v1/refused, and the fleet's for /v1/busiest.
     pub scope: Option<Scope>,

@@ -13,6 +13,7 @@ use crate::fleet::{Counts, HOUR, Scope, Span};
 use crate::overrides::InvalidField;
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct HistoryQuery {
     /// Whose figures to give. By default the fleet's.
     pub scope: Option<Scope>,
@@ -50,9 +51,6 @@ pub struct History {
 }
 
 pub async fn traffic(Call { admin, query, .. }: Call<HistoryQuery>) -> Answer<Report<History>> {
-    if query.limit.is_some() {
-        return Err(input::no_such_parameter("limit").into());
-    }
     let now = admin.fleet.now();
     let ((since, until), rule) = (query.times(now)?, query.rule);
     let span = Span::covering(since, until, now / SECOND, rule.is_some());

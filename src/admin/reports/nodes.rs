@@ -18,6 +18,7 @@ use crate::rules::Plan;
 use crate::store::redis::ShardHealth;
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct NodesQuery {
     /// Whose figures to give. By default the fleet's for /v1/nodes, and the node's for /v1/status.
     scope: Option<Scope>,

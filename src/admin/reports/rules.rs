@@ -21,6 +21,7 @@ const MAX_LIMITS: usize = 100;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
+#[into_params(parameter_in = Query)]
 pub struct RulesQuery {
     /// Whose figures to give. By default the node's.
     scope: Option<Scope>,

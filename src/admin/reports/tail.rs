@@ -15,6 +15,7 @@ use crate::overrides::InvalidField;
 const MAX_FILTER_BYTES: usize = 1024;
 
 #[derive(Serialize, Deserialize, IntoParams, clap::Args)]
+#[into_params(parameter_in = Query)]
 pub struct TailQuery {
     /// Only calls to this domain
     #[arg(long, short)]

@@ -24,6 +24,7 @@ type Candidates = HashMap<Arc<str>, HashMap<String, (Arc<Rule>, Arc<str>)>>;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
+#[into_params(parameter_in = Query)]
 pub struct UnmatchedQuery {
     /// Whose figures to give. By default the fleet's.
     scope: Option<Scope>,

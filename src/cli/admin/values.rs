@@ -74,7 +74,7 @@ pub trait InWords: Resource {
     /// A table of the values ends after this many.
     const MAX_ROWS: usize = usize::MAX;
 
-    fn in_words(fields: &Self::Fields, unknown_plan: bool) -> String;
+    fn in_words(fields: &Self::Fields) -> String;
 
     fn table(values: &[View<Self::Fields>]) -> String;
 }
@@ -113,13 +113,13 @@ impl Session {
 }
 
 fn named<K: InWords>(view: &View<K::Fields>) -> String {
-    format!("{}: {}", view.place.name().cell(), K::in_words(&view.fields, view.unknown_plan))
+    format!("{}: {}", view.place.name().cell(), K::in_words(&view.fields))
 }
 
 /// An old or a new value of the audit log or of a dry run, whatever its kind.
 pub fn in_words(kind: &str, value: &Value) -> String {
     fn read<K: InWords>(value: &Value) -> Option<String> {
-        K::Fields::deserialize(value).ok().map(|fields| K::in_words(&fields, false))
+        K::Fields::deserialize(value).ok().map(|fields| K::in_words(&fields))
     }
     let words = match kind {
         _ if value.is_null() => Some("none".to_owned()),
@@ -139,12 +139,12 @@ fn with_end(value: String, expires_at: &Option<Timestamp>, reason: &Option<Strin
 }
 
 impl InWords for Override {
-    fn in_words(fields: &OverrideFields, _: bool) -> String {
+    fn in_words(fields: &OverrideFields) -> String {
         with_end(override_limits(fields), &fields.expires_at, &None)
     }
 
     fn table(values: &[View<OverrideFields>]) -> String {
-        let rows = values.iter().map(|View { place, fields, .. }| {
+        let rows = values.iter().map(|View { place, fields }| {
             row![place.domain, place.descriptor, override_limits(fields), fields.expires_at]
         });
         table(["DOMAIN", "DESCRIPTOR", "LIMIT", "UNTIL"], rows, "There are no overrides.")
@@ -202,31 +202,31 @@ impl InWords for Assignment {
     /// There can be millions of clients, and nobody reads a table of them all.
     const MAX_ROWS: usize = 10_000;
 
-    fn in_words(fields: &AssignmentFields, unknown_plan: bool) -> String {
+    fn in_words(fields: &AssignmentFields) -> String {
         let day = fields.billing_day.map(|day| format!("billing day {day}"));
-        joined([labelled("plan ", &plan(fields, unknown_plan)), day], ", ")
+        joined([labelled("plan ", &plan(fields)), day], ", ")
     }
 
     fn table(values: &[View<AssignmentFields>]) -> String {
-        let rows = values.iter().map(|View { place, fields, unknown_plan }| {
+        let rows = values.iter().map(|View { place, fields }| {
             let day = fields.billing_day.map(|day| day.to_string());
-            row![place.domain, place.client, plan(fields, *unknown_plan), day]
+            row![place.domain, place.client, plan(fields), day]
         });
         table(["DOMAIN", "CLIENT", "PLAN", "BILLING DAY"], rows, "There are no assignments.")
     }
 }
 
-fn plan(fields: &AssignmentFields, is_unknown: bool) -> Option<String> {
-    fields.plan.clone().map(|plan| plan + if is_unknown { " (not in the rules)" } else { "" })
+fn plan(fields: &AssignmentFields) -> Option<String> {
+    fields.plan.clone().map(|plan| plan + if fields.unknown_plan { " (not in the rules)" } else { "" })
 }
 
 impl InWords for Boost {
-    fn in_words(fields: &BoostFields, _: bool) -> String {
+    fn in_words(fields: &BoostFields) -> String {
         with_end(keys(&fields.limits), &fields.expires_at, &fields.reason)
     }
 
     fn table(values: &[View<BoostFields>]) -> String {
-        let rows = values.iter().map(|View { place, fields, .. }| {
+        let rows = values.iter().map(|View { place, fields }| {
             row![place.domain, place.client, keys(&fields.limits), fields.expires_at, fields.reason]
         });
         table(["DOMAIN", "CLIENT", "AMOUNTS", "UNTIL", "REASON"], rows, "There are no boosts.")
@@ -234,12 +234,12 @@ impl InWords for Boost {
 }
 
 impl InWords for Block {
-    fn in_words(fields: &BlockFields, _: bool) -> String {
+    fn in_words(fields: &BlockFields) -> String {
         with_end("blocked".to_owned(), &fields.expires_at, &fields.reason)
     }
 
     fn table(values: &[View<BlockFields>]) -> String {
-        let rows = values.iter().map(|View { place, fields, .. }| {
+        let rows = values.iter().map(|View { place, fields }| {
             row![place.domain, place.descriptor, fields.expires_at, fields.reason]
         });
         table(["DOMAIN", "DESCRIPTOR", "UNTIL", "REASON"], rows, "There are no blocks.")

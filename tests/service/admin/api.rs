@@ -81,6 +81,9 @@ fn mistakes_get_a_problem_document_and_change_nothing() {
         ("PUT", "/v1/domains/test/limits/ann", &good, 400, Some("descriptor")),
         ("POST", path, &good, 405, None),
         ("GET", "/v1/limits?limit=0", "", 400, Some("limit")),
+        ("GET", "/v1/limits?plan=pro", "", 400, Some("plan")),
+        ("GET", "/v1/history?limit=1", "", 400, Some("limit")),
+        ("PUT", "/v1/clients/ann?domain=test", r#"{"unknown_plan": true}"#, 400, Some("unknown_plan")),
         ("GET", "/v1/limits?after=x", "", 400, Some("after")),
         ("GET", "/v2", "", 404, None),
         (

@@ -112,7 +112,7 @@ impl Checker {
                 }
                 "writeOnly" => false,
                 // These do not bear on types or nesting.
-                "description" | "default" | "format" | "propertyNames" | "pattern" => true,
+                "description" | "default" | "readOnly" | "format" | "propertyNames" | "pattern" => true,
                 other if other.starts_with("min") || other.starts_with("max") => true,
                 other => panic!("the checker does not know `{other}`"),
             };
@@ -327,7 +327,7 @@ fn every_operation_answers_as_described() {
     let out_of_reach =
         ["Identity.name", "Recorded.by", "Usage.next", "Usage.lost", "Adaptation.signal", "Move.signal"];
     let mut unseen = checker.unseen();
-    unseen.retain(|it| !out_of_reach.contains(&it.as_str()) && !it.ends_with("View.unknown_plan"));
+    unseen.retain(|it| !out_of_reach.contains(&it.as_str()));
     assert_eq!(unseen, [""; 0]);
 }
 

@@ -226,6 +226,8 @@ fn a_change_for_an_address_that_no_request_has_is_refused_with_the_one_to_write(
         let accepted = send(method, &format!("{route}2001:db8::%2F64"), body);
         assert!(accepted.status == 200 && !format!("{accepted:?}").contains("literal"), "{accepted:?}");
     }
+    let refusal = send("POST", "/v1/clients", "client,plan\n2001:db8::7,pro");
+    assert!(refusal.status == 400 && refusal.body.contains("counted as 2001:db8::/64"), "{refusal:?}");
     assert_eq!(send("PUT", "/v1/blocks/::ffff:203.0.113.9", "{}").status, 200);
     assert_eq!(["2001:db8::7", "203.0.113.9", "2001:db8:0:1::7"].map(from), [429, 429, 200]);
 }
