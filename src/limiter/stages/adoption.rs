@@ -82,7 +82,9 @@ impl Adoption {
             let (misses_left, pause) = match counters.search(&pattern, |key| self.is_counter(key)).await {
                 Ok(Search::Found) => (Some(NO_END), Some(SEARCH_INTERVAL)),
                 Ok(Search::Absent) => (Some(0), None),
-                Ok(Search::Incomplete) => (Some(self.misses_left.load(Relaxed).min(MAX_MISSES)), None),
+                Ok(Search::Incomplete) | Err(StoreError::MayHaveRun(MayHaveRun::ErrorReply(_))) => {
+                    (Some(self.misses_left.load(Relaxed).min(MAX_MISSES)), None)
+                }
                 Err(_) => (None, Some(RETRY_INTERVAL)),
             };
             if let Some(left) = misses_left
@@ -151,24 +153,23 @@ impl Adoption {
     }
 
     fn note(&self, read: Result<u64, StoreError>) {
-        let _ = self.misses_left.fetch_update(Relaxed, Relaxed, |left| match &read {
+        // An ACL that hides these keys will refuse every read.
+        let is_denied = read.as_ref().is_err_and(|error| error.to_string().contains("NOPERM"));
+        let counted = self.misses_left.fetch_update(Relaxed, Relaxed, |left| match &read {
             _ if left == NO_END => None,
             Ok(0) => left.checked_sub(1),
             Ok(_) => Some(MAX_MISSES),
-            // An ACL that hides these keys will refuse every read.
-            Err(StoreError::MayHaveRun(MayHaveRun::ErrorReply(_))) => Some(0),
-            Err(_) => None,
+            Err(_) => is_denied.then_some(0),
         });
-        if let Err(error) = read {
-            self.metrics.unread_adopted_counters.inc();
-            // An outage has its own line in the log.
-            if !matches!(error, StoreError::NotSent(_)) && self.warnings.allows() {
-                tracing::warn!(
-                    %error,
-                    "a counter of envoyproxy/ratelimit cannot be read, and counts as zero; \
-                     if this Redis never had any, set WEIR_ADOPT_COUNTERS=false"
-                );
-            }
+        let Err(error) = read else { return };
+        self.metrics.unread_adopted_counters.inc();
+        // While it is not known that there are counters, an outage is no reason to speak of them.
+        if (is_denied || counted == Err(NO_END)) && self.warnings.allows() {
+            tracing::warn!(
+                %error,
+                "a counter of envoyproxy/ratelimit cannot be read, and counts as zero; \
+                 if this Redis has none, set WEIR_ADOPT_COUNTERS=false"
+            );
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::algorithm::{Algorithm, BucketParams, Micros, SECOND};
 use crate::clock::Clock;
 use crate::limiter::applied::{AppliedLimit, CheckOutcome, checks_at, may_charge};
 use crate::limiter::deadlines::Deadlines;
-use crate::rules::FailurePolicy;
+use crate::rules::{Charge, FailurePolicy};
 use crate::store::{
     BucketId, BucketStatus, Check, Effect, Guard, MemoryStore, PenaltyStatus, Sibling, Transaction,
 };
@@ -91,7 +91,7 @@ impl Outage {
                     self.apply_locally(check);
                 }
             } else if window <= SECOND && status.fresh_in <= SECOND {
-                // Such a bucket is fresh again before an outage has been noticed, and what was seen of it has lapsed.
+                // Such a bucket is fresh again within a second, so it is not worth a write.
             } else if status.remaining() < check.cost.max(1) || (window >= LONG_WINDOW && is_local()) {
                 self.learn_bucket(check, status);
             } else if self.memory.weight() > 0 {
@@ -111,7 +111,9 @@ impl Outage {
             _ if status.fits => status.more_in,
             _ => status.retry_in.unwrap_or(0).min(status.fresh_in),
         };
-        self.memory.put(id, [status.used, now, holds_for], now + status.fresh_in, now);
+        // A flood of new names must push out neither those who are refused nor the local buckets.
+        let has_room = check.cost.max(1) <= status.remaining();
+        self.memory.put(id, [status.used, now, holds_for], now + status.fresh_in, has_room, now);
     }
 
     fn last_seen(&self, bucket: BucketId, now: Micros) -> Option<LastSeen> {
@@ -126,7 +128,7 @@ impl Outage {
         match status.running_penalty() {
             Some(PenaltyStatus { until, breaches, .. }) => {
                 let ends_at = now + (until - status.time);
-                self.memory.put(id, [until, breaches, ends_at], ends_at, now);
+                self.memory.put(id, [until, breaches, ends_at], ends_at, false, now);
             }
             None => self.memory.forget(&id),
         }
@@ -196,7 +198,7 @@ impl Outage {
         }
         let checks = Vec::from_iter(checks_at(limits, &local).iter().map(|check| self.share_of(check)));
         for (index, share) in local.iter().zip(&checks) {
-            self.raise_to_last_seen(share, limits[*index].check.params.size, now);
+            self.raise_to_last_seen(share, &limits[*index], now);
         }
         let max_wait = deadlines.max_wait_from_now();
         let transaction =
@@ -206,17 +208,24 @@ impl Outage {
         }
     }
 
-    /// Makes this node's `share` of a bucket at least as full as the whole, of `size`, was when last seen.
-    fn raise_to_last_seen(&self, share: &Check, size: u64, now: Micros) {
+    /// Makes this node's `share` of a limit's bucket at least as full as the whole was when last seen.
+    fn raise_to_last_seen(&self, share: &Check, whole: &AppliedLimit, now: Micros) {
         let Some(seen) = self.last_seen(share.bucket, now) else { return };
-        let wanted =
-            (u128::from(seen.used_at(now)) * u128::from(share.params.size)).div_ceil(size.max(1).into());
-        let charge = |amount| {
-            let check = Check { share: None, ..share.debt(amount) };
+        let wanted = u128::from(seen.used_at(now)) * u128::from(share.params.size);
+        let wanted = wanted.div_ceil(whole.check.params.size.max(1).into()) as u64;
+        let charge = |bucket, amount| {
+            let check = Check { bucket, share: None, ..share.debt(amount) };
             self.memory.apply(&Transaction::unattended(&[check]), now).pop().map_or(0, |status| status.used)
         };
         let _one_at_a_time = self.raising.lock();
-        charge((wanted as u64).saturating_sub(charge(0)));
+        let missing = wanted.saturating_sub(charge(share.bucket, 0));
+        if missing > 0 {
+            charge(share.bucket, missing);
+            // Usage that no own cost explains would pass for checks that still expect their reports.
+            if whole.limit.charge == Charge::Auto {
+                charge(share.bucket.sibling(Sibling::OwnCosts), missing);
+            }
+        }
     }
 
     fn share_of(&self, check: &Check) -> Check {

@@ -124,7 +124,7 @@ async fn terms_that_are_not_known_yet_give_no_penalty_event_or_billing_window() 
 descriptors:
 - key: client
   rate_limits:
-  - {name: hourly, unit: year, requests_per_unit: 2, warn_at: 0.1, penalty: {for: 1h}}
+  - {name: yearly, unit: year, requests_per_unit: 2, warn_at: 0.1, penalty: {for: 1h}}
   - {name: monthly, unit: month, calendar: true, requests_per_unit: 100, metered: true}";
     let redis = Redis::start();
     let node = node(rules, &redis, 1, &Clock::default()).await;
@@ -136,10 +136,39 @@ descriptors:
     node.engine.tables.mark_unread();
     assert_eq!(node.lets_through("client=a", 5).await, 2);
     publisher.finish().await;
-    let [hourly, monthly] = stored().await[..] else { panic!() };
-    assert_eq!((hourly.running_penalty(), monthly.used, redis.keys().len()), (None, 0, 1));
+    let [yearly, monthly] = stored().await[..] else { panic!() };
+    assert_eq!((yearly.running_penalty(), monthly.used, redis.keys().len()), (None, 0, 1));
 
     node.engine.tables.mark_read();
     node.lets_through("client=a", 1).await;
     assert!(stored().await[0].running_penalty().is_some());
+}
+
+#[tokio::test]
+async fn a_refused_cost_takes_nothing_from_a_local_bucket_that_starts_from_what_was_seen() {
+    let rules = "defaults: {on_store_failure: local}
+descriptors: [{key: k, rate_limit: {unit: year, requests_per_unit: 10}}]";
+    let mut redis = Redis::start();
+    let node = node(rules, &redis, 1, &Clock::default()).await;
+    node.ask(&request("k=v").costing(2)).await;
+    redis.kill();
+    for (cost, expected) in [(5, "OK 3"), (5, "OVER -"), (3, "OK 0")] {
+        assert_eq!(node.ask(&request("k=v").costing(cost)).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_new_names_pushes_out_no_lock_out() {
+    let rules = "descriptors:
+- {key: login, rate_limit: {unit: day, requests_per_unit: 0, penalty: {for: 1h}, on_store_failure: error}}
+- {key: k, rate_limit: {name: n, unit: year, requests_per_unit: 100, metered: true}}";
+    let mut redis = Redis::start();
+    let engine = engine(rules, LimiterSettings { memory_buckets: 10, ..settings() }, &Clock::default());
+    let node = Limiter::on_redis(engine, connect(&redis.address()).await, None);
+    node.ask(&request("login=a")).await;
+    for name in 0..100 {
+        node.ask(&request(&format!("k={name}"))).await;
+    }
+    redis.kill();
+    assert_eq!((node.ask(&request("login=a")).await.as_str(), node.engine.memory.weight()), ("OVER -", 10));
 }

@@ -125,10 +125,11 @@ impl MemoryStore {
         statuses
     }
 
-    /// Keeps three numbers until `expires_at`. They share the table's bound and its eviction with the buckets.
-    pub fn put(&self, id: BucketId, numbers: Packed, expires_at: Micros, now: Micros) {
+    /// Keeps three numbers until `expires_at`. They share the table's bound and its eviction with the buckets. What
+    /// `is_expendable` is evicted before anything else, and of that, the lowest second number first.
+    pub fn put(&self, id: BucketId, numbers: Packed, expires_at: Micros, is_expendable: bool, now: Micros) {
         let mut shard = self.shards[self.home(&id)].lock();
-        if shard.put(id, numbers, expires_at) {
+        if shard.put(id, numbers, expires_at, is_expendable) {
             self.weight.fetch_add(1, Relaxed);
             drop(shard);
             self.make_room(now);

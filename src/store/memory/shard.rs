@@ -3,7 +3,6 @@
 use hashbrown::HashMap;
 
 use super::slot::{Rank, Slot, Slots, UsedShare};
-use super::snapshot::SavedBucket;
 use crate::algorithm::{
     Algorithm, Bucket, BucketParams, Counter, Micros, Packed, Penalty, SECOND, SlidingLog,
 };
@@ -21,6 +20,24 @@ const LASTING_FROM: Micros = 3600 * SECOND;
 pub struct Candidate {
     id: BucketId,
     pub rank: Rank,
+}
+
+/// A bucket in the `.counts` file.
+#[derive(prost::Message)]
+pub struct SavedBucket {
+    #[prost(bytes = "vec", tag = "1")]
+    pub id: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    pub expires_at: Micros,
+    /// How much of its limit is used, in 64ths.
+    #[prost(uint32, tag = "3")]
+    pub share: u32,
+    /// The three numbers of a counter or a penalty.
+    #[prost(uint64, repeated, tag = "4")]
+    pub numbers: Vec<u64>,
+    /// For each entry of a sliding log, when it leaves and its units.
+    #[prost(uint64, repeated, tag = "5")]
+    pub log: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -107,9 +124,14 @@ impl Shard {
     }
 
     /// Says whether the id is new.
-    pub fn put(&mut self, id: BucketId, numbers: Packed, expires_at: Micros) -> bool {
+    pub fn put(&mut self, id: BucketId, numbers: Packed, expires_at: Micros, is_expendable: bool) -> bool {
         let before = self.slots.len();
-        self.slots.put(Slot::new(id, expires_at, UsedShare::ALL, numbers));
+        self.slots.put(Slot::new(
+            id,
+            expires_at,
+            if is_expendable { UsedShare(0) } else { UsedShare::ALL },
+            numbers,
+        ));
         self.slots.len() > before
     }
 

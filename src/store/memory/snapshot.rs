@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use prost::Message;
 
 use super::MemoryStore;
+use super::shard::SavedBucket;
 use super::usage::{ListId, Record, UsageTable};
 use crate::algorithm::{Micros, SECOND};
 use crate::store::BucketId;
@@ -35,23 +36,6 @@ struct Chunk {
     buckets: Vec<SavedBucket>,
     #[prost(message, optional, tag = "2")]
     page: Option<SavedPage>,
-}
-
-#[derive(Message)]
-pub struct SavedBucket {
-    #[prost(bytes = "vec", tag = "1")]
-    pub id: Vec<u8>,
-    #[prost(uint64, tag = "2")]
-    pub expires_at: Micros,
-    /// How much of its limit is used, in 64ths.
-    #[prost(uint32, tag = "3")]
-    pub share: u32,
-    /// The three numbers of a counter or a penalty.
-    #[prost(uint64, repeated, tag = "4")]
-    pub numbers: Vec<u64>,
-    /// For each entry of a sliding log, when it leaves and its units.
-    #[prost(uint64, repeated, tag = "5")]
-    pub log: Vec<u64>,
 }
 
 /// Some of the records of one list.

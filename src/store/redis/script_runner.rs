@@ -35,7 +35,7 @@ impl ScriptRunner {
     /// `max_jitter` is the longest that the key of a window may outlive it.
     pub fn new(pool: Arc<Pool>, keys: Keys, max_jitter: Duration, metrics: Arc<Metrics>) -> Self {
         let reader = ReplyReader { clock: pool.clock(), metrics };
-        let foreign_counters = ForeignCounters::new(Arc::clone(&pool));
+        let foreign_counters = ForeignCounters::new(Arc::clone(&pool), &keys);
         Self {
             foreign_counters,
             usage: UsageLists::new(Arc::clone(&pool), keys.clone()),

@@ -7,12 +7,8 @@
 //! To be found again, each new record is added to the *list* of its [`Series`] and [`Window`]. A list is stored in
 //! pages, and beside the buckets that it is about, so there is one for each hash tag. `read` walks them all.
 
-mod cursor;
-mod meter;
 mod read;
-mod window;
+mod records;
 
-pub use self::cursor::UsageCursor;
-pub use self::meter::{Meter, Series, recorded_after};
-pub use self::read::{PAGE_SIZE, RecordPage, UsagePage, UsageQuery, UsageRow, Wanted};
-pub use self::window::{Period, Window};
+pub use self::read::{UsageCursor, UsagePage, UsageQuery, UsageRow};
+pub use self::records::{Meter, PAGE_SIZE, Period, RecordPage, Series, Wanted, Window, recorded_after};

@@ -1,21 +1,19 @@
 //! Reads a report of usage from either store, a few pages at a time.
 
+use std::fmt;
 use std::pin::pin;
+use std::str::FromStr;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
-use super::cursor::{Position, UsageCursor};
-use super::meter::Series;
-use super::window::{Period, Window};
+use super::records::{Period, RecordPage, Series, Wanted, Window};
 use crate::algorithm::{Algorithm, BucketParams, SECOND};
 use crate::store::memory::UsageTable;
 use crate::store::redis::UsageLists;
 use crate::store::{BucketId, Check, Store, StoreError, Tag, Transaction};
 
-/// The records in one page of a list. Part of the stored format.
-pub const PAGE_SIZE: usize = 128;
 /// How many calls are in flight at once, which hides the distance to Redis and delays requests little.
 const CALLS_AT_ONCE: usize = 8;
 
@@ -50,19 +48,45 @@ pub struct UsagePage {
     pub next: Option<UsageCursor>,
 }
 
-/// What is read of a list.
-#[derive(Clone, Copy)]
-pub enum Wanted {
-    Page(u32),
-    Record(BucketId),
+/// One page of one list. A report reads pages in this type's order, and a record never moves, so no row comes twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    /// The number of a part of the store: a hash tag in Redis, or a shard of the embedded table.
+    part: u32,
+    window: Window,
+    page: u32,
 }
 
-/// One stored page, or one record of it.
-#[derive(Default)]
-pub struct RecordPage {
-    /// Each record's descriptor and count.
-    pub records: Vec<(String, u64)>,
-    pub lost: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UsageCursor {
+    /// The instant that the first page was about, so that a report which runs across a window's end stays in one period.
+    at: u64,
+    position: Position,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it must be the `next` of an earlier answer")]
+pub struct InvalidCursor;
+
+impl fmt::Display for UsageCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Position { part, window, page } = self.position;
+        write!(f, "{}.{part}.{window}.{page}", self.at)
+    }
+}
+
+impl FromStr for UsageCursor {
+    type Err = InvalidCursor;
+
+    fn from_str(text: &str) -> Result<Self, InvalidCursor> {
+        let parse = || {
+            let [at, part, window, page] = Vec::from_iter(text.split('.')).try_into().ok()?;
+            let position =
+                Position { part: part.parse().ok()?, window: window.parse().ok()?, page: page.parse().ok()? };
+            Some(Self { at: at.parse().ok()?, position })
+        };
+        parse().ok_or(InvalidCursor)
+    }
 }
 
 /// A part of the store that has lists of its own.

@@ -130,12 +130,13 @@ fn a_fleet_that_has_none_reads_none_unless_it_is_told_to() {
 
 #[test]
 fn a_node_that_starts_before_redis_finds_the_counters_among_many_keys() {
-    let redis = Redis::start();
+    let mut redis = Redis::start();
     redis.call(&["EVAL", "for n = 1, 20000 do redis.call('SET', 'other:' .. n, n) end", "0"]);
     redis.call(&["SET", &key("plan_free_user_bob", YEAR), "10"]);
-    redis.freeze();
-    let weir = setup().redis(&redis).env("LOG_LEVEL", "info").env("REDIS_TIMEOUT", "200ms").start();
-    redis.thaw();
+    redis.call(&["SAVE"]);
+    redis.kill();
+    let weir = setup().redis(&redis).env("LOG_LEVEL", "info").start();
+    redis.restart();
     weir.process.wait_for_log("Redis has counters of envoyproxy/ratelimit");
     let answer = || weir.client().send(request("shop", &["plan=free,user=bob"])).map(|it| it.overall_code());
     crate::support::process::wait_until("the worker has Redis too", || answer().is_ok());

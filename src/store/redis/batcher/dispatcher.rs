@@ -14,7 +14,6 @@ use super::congestion::{Congestion, Sample};
 use super::flight::{self, CompletedCall, Flight};
 use super::job::{Caller, Job, OwnedTransaction, Urgency};
 use super::queue::{Pick, Queue};
-use super::settings::BatcherSettings;
 use super::transport::{CallFailure, GroupReply, TransactionResult, Transport};
 use super::usual_timeout::UsualTimeout;
 use crate::store::{MayHaveRun, NotSent, Pressure, StoreError, Tag};
@@ -28,6 +27,15 @@ const REFUND_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// The tags of dozens of sharded domains. Past it, the clocks are learnt anew.
 const MAX_CLOCKS: usize = 1 << 14;
+
+/// What the operator can set of the batcher. The rest it learns from the round trips.
+#[derive(Clone, Copy, Debug)]
+pub struct BatcherSettings {
+    /// How many checks may wait in a lane's queue.
+    pub max_waiting: usize,
+    /// The least time between two writes to one primary, which makes larger groups at a light load.
+    pub batch_wait: Duration,
+}
 
 /// What all lanes of a batcher share.
 pub struct LaneContext<T> {

@@ -18,7 +18,6 @@ mod job;
 mod lane;
 mod queue;
 mod round_trips;
-mod settings;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -31,10 +30,10 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use self::dispatcher::BatcherSettings;
 use self::dispatcher::LaneContext;
 use self::job::Job;
 use self::lane::Lane;
-pub use self::settings::BatcherSettings;
 pub use self::transport::{CallFailure, GroupReply, ScriptCall, TransactionResult, Transport};
 use crate::store::{PendingAnswer, Pressure, Tag, Transaction};
 use crate::telemetry::Metrics;

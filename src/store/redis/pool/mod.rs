@@ -10,12 +10,10 @@ mod cluster;
 mod config;
 mod connection;
 mod deployment;
-mod discovery;
 mod error_reply;
 mod fault;
 mod health;
 mod layout;
-mod leader;
 mod login;
 mod probe;
 mod publisher;
@@ -46,6 +44,7 @@ pub use self::deployment::Deployment;
 use self::deployment::Discovered;
 use self::fault::FaultKind;
 pub use self::health::ShardHealth;
+use self::publisher::LayoutPublisher;
 pub use self::script::Script;
 use self::shard::Shard;
 use self::shard_map::ShardMap;
@@ -100,7 +99,7 @@ pub struct Pool {
 impl Pool {
     /// Makes one bounded attempt on each shard, and keeps trying those that fail in the background.
     pub async fn connect(deployment: &Deployment) -> Result<Arc<Self>, Unusable> {
-        let discovery = AbortOnDropHandle::new(tokio::spawn(discovery::run(deployment.clone())));
+        let discovery = AbortOnDropHandle::new(tokio::spawn(discover(deployment.clone())));
         let mut layouts = deployment.layout().subscribe();
         let first_outcome = layouts.wait_for(|layout| !matches!(layout, Discovered::Pending));
         let discovered = first_outcome.await.map_or(Discovered::Pending, |found| found.clone());
@@ -298,5 +297,18 @@ impl Pool {
                 self.owner(call.routing_key())
             }
         }
+    }
+}
+
+/// Keeps a deployment's layout current. Every thread runs this. One does the work, and another takes over if that one ends.
+async fn discover(deployment: Deployment) {
+    let _turn = deployment.discovery_turn().await;
+    let publisher = LayoutPublisher::new(deployment.clone());
+    match &deployment.config().topology {
+        Topology::Single(_) => {}
+        Topology::Sentinel { master, sentinels } => {
+            sentinel::follow(&deployment, master, sentinels, publisher).await
+        }
+        Topology::Cluster { seeds } => cluster::follow(&deployment, seeds, publisher).await,
     }
 }
