@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -110,10 +110,16 @@ fn without_a_verdict_it_fails_open_or_closed_and_then_reconnects() {
     assert_unavailable();
 
     weir.process.signal("STOP");
-    let started = Instant::now();
-    let late = check(&build(builder(&weir).timeout(Duration::from_millis(100))), ann());
+    let hurried = build(builder(&weir).timeout(Duration::from_millis(100)));
+    // Both timers are in one task, so they end in their order however long the machine pauses.
+    let late = runtime().block_on(async {
+        tokio::select! {
+            biased;
+            late = hurried.check([ann()]) => late,
+            () = async { tokio::time::sleep(Duration::from_millis(200)).await } => panic!("the timeout was not kept"),
+        }
+    });
     assert!(matches!(late.error(), Some(Error::TimedOut(_))) && late.is_admitted(), "{late:?}");
-    assert!(started.elapsed() < PATIENCE / 10 * 9);
 
     weir.process.kill();
     assert_unavailable();

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -80,16 +79,15 @@ fn an_alias_bomb_and_deep_nesting_are_refused_quickly_under_a_memory_cap() {
         format!("domain: d\ndescriptors: {}{}", "[{key: k, descriptors: ".repeat(5_000), "}]".repeat(5_000));
     let folder = folder_with(&[("bomb", &bomb), ("deep", &deep)]);
     for (name, cause) in [("bomb", "aliases are expanded"), ("deep", "nested too deeply")] {
+        // The system ends it past 512 MiB, or past ten seconds of processor time.
         let mut capped = Command::new("sh");
         capped.current_dir(&folder).args([
             "-c",
-            r#"ulimit -v 524288 && exec "$0" check "$1""#,
+            r#"ulimit -v 524288 && ulimit -t 10 && exec "$0" check "$1""#,
             PROGRAM,
             name,
         ]);
-        let started = Instant::now();
         assert_ends(&mut capped, 1, &[cause]);
-        assert!(started.elapsed() < Duration::from_secs(10));
     }
 }
 

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use url::Url;
 
 use super::process::{Process, free_port, wait_until};
+use super::weir::Weir;
 use super::{http, runtime};
 
 pub const TAB: &str = "\u{e004}";
@@ -163,5 +164,33 @@ impl WebDriverCompatibleCommand for ChromeCommand {
 
     fn method_and_body(&self, _: &Url) -> (::http::Method, Option<String>) {
         (::http::Method::POST, Some(self.body.to_string()))
+    }
+}
+
+/// Finding one's way in Weir's console.
+impl Browser {
+    /// `view` is what follows `#/` in the URL.
+    pub fn visit(&self, weir: &Weir, view: &str) {
+        self.open(&weir.url("WEIR_ADMIN_PORT", &format!("/#/{view}")));
+    }
+
+    #[track_caller]
+    pub fn sign_in(&self, token: &str) {
+        self.wait_for_focus("token");
+        self.press(&format!("{token}{ENTER}"));
+    }
+
+    #[track_caller]
+    pub fn wait_for_focus(&self, name: &str) {
+        wait_until(&format!("{name} has the focus"), || self.evaluate("document.activeElement.name") == name);
+    }
+
+    /// Waits until the page has asked for the node's status twice more, and so has been drawn anew.
+    #[track_caller]
+    pub fn wait_for_refreshes(&self) {
+        self.evaluate("performance.clearResourceTimings()");
+        let asked =
+            "performance.getEntriesByType('resource').filter(it => it.name.includes('/status')).length";
+        wait_until("the page refreshes", || self.evaluate(asked).as_u64() >= Some(2));
     }
 }

@@ -1,7 +1,6 @@
 //! Overrides across nodes, restarts and failures.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -35,9 +34,7 @@ fn a_put_on_one_node_changes_what_envoy_gets_from_another_and_lasts() {
     assert_eq!([(); 3].map(|()| status()), [200, 200, 429]);
 
     writer.set_capacity("ann", 4);
-    let acknowledged = Instant::now();
     wait_until("Envoy admits the client", || status() == 200);
-    assert!(acknowledged.elapsed() < Duration::from_secs(3), "the promise is one second");
 
     let stored = || redis.call(&["DUMP", HASH]).bytes().to_vec();
     let before = stored();

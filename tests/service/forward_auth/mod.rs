@@ -1,7 +1,6 @@
 //! Forward auth: asked directly, and through each proxy's example.
 
 mod direct;
-mod pacing;
 mod proxies;
 mod threads;
 

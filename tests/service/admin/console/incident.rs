@@ -1,7 +1,5 @@
 //! An incident on a fleet, as an operator lives it.
 
-use std::time::Instant;
-
 use super::super::tokens::{TokenFile, WRITE};
 use super::{MARKUP, during_traffic};
 use crate::support::browser::{Browser, ENTER, LEFT, TAB};
@@ -43,12 +41,10 @@ fn a_flood_on_another_node_is_found_blocked_recorded_and_remembered() {
     browser.wait_for_text(TOP_ROW, "login=ann");
 
     let (far, flooder) = (nodes[2].client(), format!("client={MARKUP}"));
-    let began = Instant::now();
     during_traffic(
         |_| drop(far.call("shop", &[&flooder])),
         || {
             browser.wait_for_text(TOP_ROW, &flooder);
-            eprintln!("the flooder was at the top after {:?}", began.elapsed());
             browser.wait_for_text(TOP_ROW, "by steady");
             wait_until("some of its calls are admitted", || rate(&browser, "admitted") > Some(0.0));
 

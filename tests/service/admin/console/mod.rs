@@ -3,7 +3,6 @@
 mod forms;
 mod incident;
 mod pages;
-mod picture;
 mod routes;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,7 +13,6 @@ use serde_json::json;
 
 use crate::support::browser::{BACKSPACE, Browser, ENTER};
 use crate::support::process::wait_until;
-use crate::support::weir::Weir;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
@@ -63,22 +61,6 @@ fn during_traffic(call: impl Fn(u32) + Sync, watch: impl FnOnce()) {
 
 /// What the tests do with the console's own pages and forms.
 impl Browser {
-    /// `view` is what follows `#/` in the URL.
-    fn visit(&self, weir: &Weir, view: &str) {
-        self.open(&weir.url("WEIR_ADMIN_PORT", &format!("/#/{view}")));
-    }
-
-    #[track_caller]
-    fn sign_in(&self, token: &str) {
-        self.wait_for_focus("token");
-        self.press(&format!("{token}{ENTER}"));
-    }
-
-    #[track_caller]
-    fn wait_for_focus(&self, name: &str) {
-        wait_until(&format!("{name} has the focus"), || self.evaluate("document.activeElement.name") == name);
-    }
-
     fn count(&self, selector: &str) -> u64 {
         self.evaluate(&format!("document.querySelectorAll({}).length", json!(selector))).as_u64().unwrap()
     }
@@ -118,15 +100,6 @@ impl Browser {
         self.press(ENTER);
         self.wait_for_count("dialog[open] [aria-busy]", 0);
         assert_eq!(self.count("dialog[open]"), 0, "the form stays open: {}", self.text("dialog .error"));
-    }
-
-    /// Waits until the page has asked for the node's status twice more, and so has been drawn anew.
-    #[track_caller]
-    fn wait_for_refreshes(&self) {
-        self.evaluate("performance.clearResourceTimings()");
-        let asked =
-            "performance.getEntriesByType('resource').filter(it => it.name.includes('/status')).length";
-        wait_until("the page refreshes", || self.evaluate(asked).as_u64() >= Some(2));
     }
 
     #[track_caller]

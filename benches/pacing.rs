@@ -1,4 +1,10 @@
 //! Paced clients on the real clock, through a real nginx. `src/client/pace/tests.rs` has the same on a simulated one.
+//! It takes 90 s, and prints the figures for the manual.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a run fails by panicking")]
+
+#[path = "../tests/support/mod.rs"]
+pub mod support;
 
 use std::time::{Duration, Instant};
 
@@ -11,11 +17,14 @@ use tower::util::option_layer;
 use tower::{Layer, ServiceExt};
 use weir_ratelimit::client::PaceLayer;
 
-use super::{ORG, limiting};
-use crate::support::proxy::{Kind, Proxy};
-use crate::support::runtime;
-use crate::support::weir::Weir;
+use self::support::proxy::{Kind, Proxy};
+use self::support::runtime;
+use self::support::weir::Weir;
 
+const RULES: &str = "domain: api
+requests: [[{ key: org, header: x-org-id }]]
+descriptors: [{ key: org, rate_limit: { unit: second, requests_per_unit: 100 } }]
+";
 const SETTLED: Duration = Duration::from_secs(10);
 const MEASURED: Duration = Duration::from_secs(20);
 
@@ -36,10 +45,8 @@ async fn flood(url: &str, is_paced: bool) -> [f64; 2] {
     counts
 }
 
-#[test]
-#[ignore = "takes 90 s, and prints the figures for the manual"]
-fn twenty_paced_clients_beside_those_that_retry_at_once() {
-    let weir = Weir::start(&limiting(ORG, "unit: second, requests_per_unit: 100"));
+fn main() {
+    let weir = Weir::start(RULES);
     let proxy = Proxy::start(Kind::Nginx, &weir);
     let url = proxy.url("/");
     let report = |name: &str, clients: &[[f64; 2]]| {
