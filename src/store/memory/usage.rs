@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
@@ -14,13 +15,14 @@ use crate::store::open_bucket::{OpenBucket, State};
 use crate::store::usage::{Meter, PAGE_SIZE, Period, RecordPage, Series, Wanted, Window, recorded_after};
 use crate::store::{BucketId, Transaction};
 use crate::telemetry::Metrics;
+use crate::throttle::Throttle;
 
 /// A record weighs one, and one more for each such length of its descriptor.
 const BYTES_PER_WEIGHT: usize = 128;
 const LIST_WEIGHT: usize = 4;
 /// A full table still takes empty lists up to this weight, so that a report can say that it lacks records.
 const ROOM_FOR_EMPTY_LISTS: usize = 100_000;
-const WARNING_INTERVAL: Micros = 60 * SECOND;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub type ListId = (Series, Window);
 
@@ -48,7 +50,7 @@ pub struct UsageTable {
     pub(super) has_changed: AtomicBool,
     /// Set when a record finds no room, and cleared when the log has said so.
     has_overflowed: AtomicBool,
-    warned_at: AtomicU64,
+    warnings: Throttle,
     metrics: Arc<Metrics>,
 }
 
@@ -88,7 +90,7 @@ impl UsageTable {
             weight: AtomicUsize::new(0),
             has_changed: AtomicBool::new(false),
             has_overflowed: AtomicBool::new(false),
-            warned_at: AtomicU64::new(0),
+            warnings: Throttle::every(WARNING_INTERVAL),
             metrics,
         }
     }
@@ -194,9 +196,8 @@ impl UsageTable {
 
     /// Drops the lists whose time is over, and warns if the table has been full.
     pub async fn sweep(&self, now: Micros) {
-        if now >= self.warned_at.load(Relaxed) + WARNING_INTERVAL && self.has_overflowed.swap(false, Relaxed)
-        {
-            self.warned_at.store(now, Relaxed);
+        if self.has_overflowed.load(Relaxed) && self.warnings.allows() {
+            self.has_overflowed.store(false, Relaxed);
             tracing::warn!(
                 "the table of usage is full, so new clients are not recorded; raise WEIR_MEMORY_BUCKETS or lower \
                  WEIR_USAGE_RETENTION"

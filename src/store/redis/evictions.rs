@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::pool::Pool;
 use crate::telemetry::Metrics;
+use crate::throttle::Throttle;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// The least time between two warnings about one server.
@@ -30,13 +29,18 @@ struct Watcher {
     servers: HashMap<String, Server>,
 }
 
-#[derive(Default)]
 struct Server {
     /// The server's own count at the latest look that it answered.
     total: Option<u64>,
     /// Evictions that no warning has told of yet.
     unreported: u64,
-    warned_at: Option<Instant>,
+    warnings: Throttle,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self { total: None, unreported: 0, warnings: Throttle::every(WARNING_INTERVAL) }
+    }
 }
 
 impl Watcher {
@@ -71,11 +75,7 @@ impl Server {
 
     /// The number of keys to warn of now, if there are any and the last warning is long enough ago.
     fn due_warning(&mut self) -> Option<u64> {
-        if self.unreported == 0 || self.warned_at.is_some_and(|at| at.elapsed() < WARNING_INTERVAL) {
-            return None;
-        }
-        self.warned_at = Some(Instant::now());
-        Some(std::mem::take(&mut self.unreported))
+        (self.unreported > 0 && self.warnings.allows()).then(|| std::mem::take(&mut self.unreported))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::fault::{Fault, FaultKind};
 use crate::telemetry::Metrics;
+use crate::throttle::Throttle;
 
 /// The pause between log lines about error replies, which can come for every call.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -44,7 +45,7 @@ impl DeploymentHealth {
 pub struct HealthRegistry {
     metrics: Arc<Metrics>,
     shards: Mutex<BTreeMap<Arc<str>, Entry>>,
-    last_warning: Mutex<Option<Instant>>,
+    warnings: Throttle,
 }
 
 #[derive(Default)]
@@ -70,7 +71,7 @@ impl Entry {
 
 impl HealthRegistry {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { metrics, shards: Mutex::default(), last_warning: Mutex::default() }
+        Self { metrics, shards: Mutex::default(), warnings: Throttle::every(WARNING_INTERVAL) }
     }
 
     pub fn reporter(self: &Arc<Self>, shard: Arc<str>) -> Reporter {
@@ -95,9 +96,7 @@ impl HealthRegistry {
 
     /// Logs trouble that opens no breaker, such as a server that is out of memory.
     pub fn warn_throttled(&self, shard: &str, cause: &str) {
-        let Some(mut last) = self.last_warning.try_lock() else { return };
-        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-            *last = Some(Instant::now());
+        if self.warnings.allows() {
             tracing::warn!("Redis at {shard} refused a call (logged at most once a minute): {cause}");
         }
     }
