@@ -11,7 +11,6 @@ mod claim;
 mod event;
 mod outbox;
 mod publisher;
-mod recent;
 mod signature;
 mod webhook;
 

@@ -1,5 +1,6 @@
 //! Takes events from the outbox, settles which node reports each, and hands them to the log and the webhook.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use super::outbox::{Outbox, Raised};
 use super::webhook::{Webhook, WebhookSettings};
 use crate::store::{Store, StoreError};
 use crate::telemetry::Metrics;
+use crate::throttle::Throttle;
 
 /// Each queue gives `BATCH` events in this time, which bounds the claims that a flood of new names can cause.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -24,7 +26,7 @@ const MAX_OPEN_CLAIMS: usize = 1000;
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(1);
 /// For how long a store that is down or full is asked for a claim, before the event is published without one.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(60);
-const LOG_LINES_PER_SECOND: u32 = 100;
+const LOG_LINES_PER_SECOND: u64 = 100;
 /// How often the log says what has been dropped.
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a stopping node spends on the events that it still has.
@@ -37,15 +39,10 @@ pub struct Publisher {
     metrics: Arc<Metrics>,
     open_claims: Arc<Semaphore>,
     claims: TaskTracker,
-    log: Mutex<LogState>,
+    log_lines: Throttle,
+    /// The number of dropped events, for each reason, as the log last gave it.
+    reported_drops: Mutex<HashMap<String, u64>>,
     stopping: CancellationToken,
-}
-
-struct LogState {
-    second_began: Instant,
-    lines_in_second: u32,
-    /// The counts of `EventCounters::dropped` as last reported.
-    reported_drops: [u64; 5],
 }
 
 impl Publisher {
@@ -63,11 +60,8 @@ impl Publisher {
             metrics,
             open_claims: Arc::new(Semaphore::new(MAX_OPEN_CLAIMS)),
             claims: TaskTracker::new(),
-            log: Mutex::new(LogState {
-                second_began: Instant::now(),
-                lines_in_second: 0,
-                reported_drops: [0; 5],
-            }),
+            log_lines: Throttle::new(LOG_LINES_PER_SECOND, Duration::from_secs(1)),
+            reported_drops: Mutex::default(),
             stopping: CancellationToken::new(),
         });
         tokio::spawn(publisher.stopping.clone().run_until_cancelled_owned(Arc::clone(&publisher).run()));
@@ -85,7 +79,7 @@ impl Publisher {
         if let Some(webhook) = &self.webhook {
             lost += webhook.finish(deadline).await;
         }
-        self.metrics.events.shutdown.add(lost as u64);
+        self.metrics.dropped_events.shutdown.add(lost as u64);
         self.report_drops();
     }
 
@@ -144,33 +138,22 @@ impl Publisher {
             Kind::Spent(_) => counters.spent.inc(),
             Kind::Penalty { .. } => counters.penalties.inc(),
         }
-        if self.may_log() {
+        if self.log_lines.allows() {
             event.log(&id);
         } else {
-            counters.log_full.inc();
+            self.metrics.dropped_events.log_full.inc();
         }
         if let Some(webhook) = &self.webhook {
             webhook.deliver(id, event.payload().to_string());
         }
     }
 
-    fn may_log(&self) -> bool {
-        let mut log = self.log.lock();
-        if log.second_began.elapsed() >= Duration::from_secs(1) {
-            log.second_began = Instant::now();
-            log.lines_in_second = 0;
-        }
-        log.lines_in_second += 1;
-        log.lines_in_second <= LOG_LINES_PER_SECOND
-    }
-
     fn report_drops(&self) {
-        let mut log = self.log.lock();
-        for ((reason, counter), reported) in
-            self.metrics.events.dropped().into_iter().zip(&mut log.reported_drops)
+        let mut reported = self.reported_drops.lock();
+        for (reason, total) in
+            self.metrics.dropped_events.families().iter().flat_map(|family| family.counts())
         {
-            let total = counter.get();
-            let count = total - std::mem::replace(reported, total);
+            let count = total - reported.insert(reason.to_owned(), total).unwrap_or(0);
             if count > 0 {
                 tracing::warn!(reason, count, "events have been dropped");
             }

@@ -108,11 +108,10 @@ impl Webhook {
 
     /// Queues an event for delivery, or counts it as dropped.
     pub fn deliver(self: &Arc<Self>, id: String, body: String) {
-        let counters = &self.metrics.events;
         if self.deliveries.len() >= MAX_PENDING {
-            return counters.webhook_full.inc();
+            return self.metrics.dropped_events.webhook_full.inc();
         }
-        counters.webhook_pending.inc();
+        self.metrics.events.webhook_pending.inc();
         let webhook = Arc::clone(self);
         self.deliveries.spawn(async move {
             webhook.try_until_delivered(&id, &body).await;
@@ -129,17 +128,17 @@ impl Webhook {
     }
 
     async fn try_until_delivered(&self, id: &str, body: &str) {
-        let counters = &self.metrics.events;
+        let dropped = &self.metrics.dropped_events;
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
             let is_last_chance = self.stopping.is_cancelled();
             let Err(error) = self.attempt(id, body).await else { return };
             if is_last_chance {
-                return counters.shutdown.inc();
+                return dropped.shutdown.inc();
             }
             let is_unwanted = matches!(error, AttemptError::Rejected(StatusCode::GONE));
             let Some(delay) = delays.next().filter(|_| !is_unwanted) else {
-                return counters.undelivered.inc();
+                return dropped.undelivered.inc();
             };
             let jittered = Duration::from_secs(delay).mul_f32(0.9 + fastrand::f32() / 5.0);
             self.stopping.run_until_cancelled(sleep(jittered)).await;

@@ -1,4 +1,4 @@
-//! Everything that the service counts.
+//! Everything that the service counts. A row here is all that a new metric needs, beside its row in the manual.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -6,97 +6,136 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::billing::{EventCounters, UsageCounters};
+use super::family::{ByName, metrics};
+use super::features::{
+    DroppedEvents, EventCounters, IgnoredReports, LimitCounters, LocalCacheStats, PoolMetrics, UsageCounters,
+};
 use super::instruments::{Counter, Gauge, Histogram};
-use super::limit_counters::{CountersByLimit, IgnoredReports};
-use super::local_cache::LocalCacheStats;
 use super::mapper::Mapper;
 use super::path::{self, Segment};
-use super::pools::PoolMetrics;
 use super::refusals::Refusals;
 use super::series::{RuleCounters, RuleSeries};
 use super::settings::{TagSuffix, TelemetrySettings};
 use super::text;
 
-/// Callers choose the names of unknown domains and plans, so past this many they are counted under `OTHER_NAMES`.
+/// Callers choose the names of unknown domains and plans, so only this many have series of their own.
 const MAX_UNKNOWN_NAMES: usize = 100;
-const OTHER_NAMES: &str = "weir_overflow";
+const MAX_LIMITS: usize = 1000;
 /// The most circuit breakers that are reported. They need a bound because the addresses of Redis servers change over
 /// a node's life.
 const MAX_BREAKERS: usize = 1024;
 const MAX_ERROR_BYTES: usize = 16 * 1024;
 
-pub struct Metrics {
-    pub requests: Counter,
-    pub calls: Calls,
-    pub response_time: Histogram<Duration>,
-    pub store_errors: Counter,
-    pub service_errors: Counter,
-    pub global_shadow_mode: Counter,
-    pub oversized_requests: Counter,
-    pub blocked_requests: Counter,
-    pub abandoned_calls: Counter,
-    pub rejected_calls: Counter,
-    pub rejected_connections: Counter,
-    pub store_latency: Histogram<Duration>,
-    pub store_queue_delay: Histogram<Duration>,
-    pub store_shed: Counter,
-    pub store_late: Counter,
-    pub store_late_refunds: Counter,
-    pub store_dropped_effects: Counter,
-    pub store_saturated: Gauge,
-    pub store_pressure: Gauge,
-    pub worker_threads: Gauge,
-    /// The sum over the gRPC threads of the percentage of the last second in which each was busy.
-    pub worker_busy_percents: Gauge,
-    pub group_size: Histogram<u64>,
-    pub evictions: Counter,
-    pub redis_evictions: Counter,
-    pub damaged_keys: Counter,
-    pub replay_disagreements: Counter,
-    pub lease_hits: Counter,
-    pub unread_adopted_counters: Counter,
-    pub held_calls: Gauge,
-    /// 1 while the nodes' rules have differed for more than a moment.
-    pub rules_differ: Gauge,
-    pub wrong_admin_tokens: Counter,
-    pub failure_answers: FailureAnswers,
-    pub events: EventCounters,
-    pub usage: UsageCounters,
-    pub limits: CountersByLimit,
-    pub ignored_reports: IgnoredReports,
-    pub refusals: Refusals,
-    pub pools: PoolMetrics,
-    /// Set by the cache of refusals, so that a node without one has none of its gauges.
-    pub local_cache: OnceLock<Arc<LocalCacheStats>>,
-    /// What `EXTRA_TAGS` adds to each StatsD name.
-    pub(super) tag_suffix: String,
-    pub(super) dropped_log_lines: Counter,
-    pub(super) dropped_spans: Counter,
-    pub(super) series: RuleSeries,
-    pub(super) unknown_domains: Mutex<BTreeMap<String, u64>>,
-    pub(super) unknown_plans: Mutex<BTreeMap<String, u64>>,
-    breakers: Mutex<BTreeMap<String, Breaker>>,
-    reloads: Mutex<Reloads>,
+pub const RESPONSE_TIME: &str = "ratelimit_service_response_time_seconds";
+
+metrics! {
+    pub struct Metrics {
+        /// Calls received.
+        pub requests as "ShouldRateLimit": Counter
+            = "ratelimit_service_total_requests", "ratelimit_server.{}.total_requests", by "grpc_method";
+        /// Time to answer a call.
+        pub response_time as "ShouldRateLimit": Histogram<Duration>
+            = RESPONSE_TIME, "ratelimit_server.{}.response_time", by "grpc_method";
+        /// Calls that met a store error, or were not valid.
+        pub store_errors as "redis_error", service_errors as "service_error": Counter
+            = "ratelimit_service_should_rate_limit_error", "ratelimit.service.call.should_rate_limit.{}", by "err_type";
+        /// Refusals that SHADOW_MODE turned into OK.
+        pub global_shadow_mode: Counter = "ratelimit_service_global_shadow_mode", "ratelimit.service.global_shadow_mode";
+        /// Lookups in a domain that has no rules.
+        unknown_domains: ByName<Counter, MAX_UNKNOWN_NAMES>
+            = "ratelimit_service_rate_limit_domain_not_found", "ratelimit.service.rate_limit.{}.domain_not_found", by "domain";
+
+        /// Calls refused for their size.
+        pub oversized_requests: Counter = "weir_oversized_requests_total", "weir.oversized_requests";
+        /// Calls refused by a block.
+        pub blocked_requests: Counter = "weir_blocked_requests_total", "weir.blocked_requests";
+        /// Calls dropped because their caller gave up before this node got to them.
+        pub abandoned_calls: Counter = "weir_abandoned_calls_total", "weir.abandoned_calls";
+        /// Calls and connections that the gRPC port ended for a protocol error.
+        pub rejected_calls as "call", rejected_connections as "connection": Counter
+            = "weir_rejected_total", "weir.rejected.{}", by "scope";
+        /// Calls that wait for their turn in a leaky bucket.
+        pub held_calls: Gauge = "weir_held_calls", "weir.held_calls";
+        /// Calls of clients whose plan the rules do not have.
+        unknown_plans: ByName<Counter, MAX_UNKNOWN_NAMES> = "weir_unknown_plans_total", "weir.unknown_plans.{}", by "plan";
+        /// Reports that settled nothing.
+        pub ignored_reports: IgnoredReports = "weir_ignored_reports_total", "weir.ignored_reports.{}", by "reason";
+
+        /// Time of a call to the store.
+        pub store_latency: Histogram<Duration> = "weir_store_latency_seconds", "weir.store.latency";
+        /// The longest that a request of a write to Redis waited in this node.
+        pub store_queue_delay: Histogram<Duration> = "weir_store_queue_delay_seconds", "weir.store.queue_delay";
+        /// Requests in one call to Redis.
+        pub group_size: Histogram<u64> = "weir_store_group_size", "weir.store.group_size";
+        /// Requests that were not sent to Redis, for want of time or of room in the queue.
+        pub store_shed: Counter = "weir_store_shed_total", "weir.store.shed";
+        /// Requests that were sent to Redis and not answered in time.
+        pub store_late: Counter = "weir_store_late_total", "weir.store.late";
+        /// Late replies that showed a charge which was then given back.
+        pub store_late_refunds: Counter = "weir_store_late_refunds_total", "weir.store.late_refunds";
+        /// Reported costs, refunds and releases that Redis could not take within 2 s of their deadline.
+        pub store_dropped_effects: Counter = "weir_store_dropped_effects_total", "weir.store.dropped_effects";
+        /// 1 from a request that is shed or late until ten seconds have passed without one.
+        pub store_saturated: Gauge = "weir_store_saturated", "weir.store.saturated";
+        /// 1 while Redis is under pressure, so that spent buckets are refused from memory.
+        pub store_pressure: Gauge = "weir_store_pressure", "weir.store.pressure";
+        /// Buckets dropped from a full table.
+        pub evictions: Counter = "weir_store_evictions_total", "weir.store.evictions";
+        /// Keys that Redis has evicted while this node watched.
+        pub redis_evictions: Counter = "weir_store_redis_evictions_total", "weir.store.redis_evictions";
+        /// Redis keys that could not be read.
+        pub damaged_keys: Counter = "weir_store_damaged_keys_total", "weir.store.damaged_keys";
+        /// Verdicts of the script that this node would have decided otherwise.
+        pub replay_disagreements: Counter = "weir_store_replay_disagreements_total", "weir.store.replay_disagreements";
+        /// Checks answered from a lease.
+        pub lease_hits: Counter = "weir_lease_hits_total", "weir.lease_hits";
+        /// Counters of envoyproxy/ratelimit that could not be read, and counted as zero.
+        pub unread_adopted_counters: Counter = "weir_unread_adopted_counters_total", "weir.unread_adopted_counters";
+
+        /// 1 if the nodes have run different rules for five seconds or more.
+        pub rules_differ: Gauge = "weir_rules_differ", "weir.rules.differ";
+        /// Requests to the admin API with a wrong token.
+        pub wrong_admin_tokens: Counter = "weir_admin_wrong_tokens_total", "weir.admin.wrong_tokens";
+
+        .. {
+            pub calls: Calls,
+            pub failure_answers: FailureAnswers,
+            pub events: EventCounters,
+            pub dropped_events: DroppedEvents,
+            pub usage: UsageCounters,
+            pub limits: ByName<LimitCounters, MAX_LIMITS>,
+            pub pools: PoolMetrics,
+            pub refusals: Refusals,
+            /// Set by the cache of refusals, so that a node without one has none of its gauges.
+            pub local_cache: OnceLock<Arc<LocalCacheStats>>,
+            pub worker_threads: Gauge,
+            /// The sum over the gRPC threads of the percentage of the last second in which each was busy.
+            pub worker_busy_percents: Gauge,
+            /// What `EXTRA_TAGS` adds to each StatsD name.
+            pub(super) tag_suffix: String,
+            pub(super) dropped_log_lines: Counter,
+            pub(super) dropped_spans: Counter,
+            pub(super) series: RuleSeries,
+            breakers: Mutex<BTreeMap<String, Breaker>>,
+            reloads: Mutex<Reloads>,
+        }
+    }
 }
 
-/// Answered calls by their verdict. Each call is in one of the four.
-#[derive(Debug, Default)]
-pub struct Calls {
-    pub admitted: Counter,
-    pub refused: Counter,
-    /// Over a limit that only counts, and so let through.
-    pub shadow_refused: Counter,
-    pub failed: Counter,
+metrics! {
+    /// Each answered call is in one of the four. One that is `shadow_refused` was admitted, though a shadow limit would
+    /// have refused it.
+    pub struct Calls {
+        /// Answered calls, by their verdict.
+        pub admitted, refused, shadow_refused, failed: Counter = "weir_calls_total", "weir.calls.{}", by "verdict";
+    }
 }
 
-/// Answers that `on_store_failure` decided.
-#[derive(Debug, Default)]
-pub struct FailureAnswers {
-    pub error: Counter,
-    pub allow: Counter,
-    pub deny: Counter,
-    pub local: Counter,
+metrics! {
+    pub struct FailureAnswers {
+        /// Answers given by on_store_failure.
+        pub error, allow, deny, local: Counter = "weir_failure_answers_total", "weir.failure_answers.{}", by "policy";
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -115,78 +154,22 @@ pub struct Reloads {
     pub error: Option<(String, SystemTime)>,
 }
 
-fn count_unknown(counts: &Mutex<BTreeMap<String, u64>>, unknown: &[u8]) {
+fn count_unknown(counters: &ByName<Counter, MAX_UNKNOWN_NAMES>, unknown: &[u8]) {
     let mut name = String::new();
     path::write(&mut name, unknown, &[], false);
-    let mut counts = counts.lock();
-    if counts.len() >= MAX_UNKNOWN_NAMES && !counts.contains_key(&name) {
-        OTHER_NAMES.clone_into(&mut name);
-    }
-    *counts.entry(name).or_default() += 1;
-}
-
-impl Default for Metrics {
-    fn default() -> Self {
-        Self::with(&TelemetrySettings::default())
-    }
+    counters.of(&name).inc();
 }
 
 impl Metrics {
     pub fn new(settings: &TelemetrySettings) -> Arc<Self> {
-        Arc::new(Self::with(settings))
-    }
-
-    fn with(settings: &TelemetrySettings) -> Self {
         let mapper = settings.prometheus.as_ref().and_then(|prometheus| prometheus.mapper.as_deref());
-        Self {
-            requests: Counter::default(),
-            calls: Calls::default(),
+        Arc::new(Self {
             response_time: Histogram::with_more_bounds(mapper.into_iter().flat_map(Mapper::bounds_in_micros)),
-            store_errors: Counter::default(),
-            service_errors: Counter::default(),
-            global_shadow_mode: Counter::default(),
-            oversized_requests: Counter::default(),
-            blocked_requests: Counter::default(),
-            abandoned_calls: Counter::default(),
-            rejected_calls: Counter::default(),
-            rejected_connections: Counter::default(),
-            store_latency: Histogram::default(),
-            store_queue_delay: Histogram::default(),
-            store_shed: Counter::default(),
-            store_late: Counter::default(),
-            store_late_refunds: Counter::default(),
-            store_dropped_effects: Counter::default(),
-            store_saturated: Gauge::default(),
-            store_pressure: Gauge::default(),
-            worker_threads: Gauge::default(),
-            worker_busy_percents: Gauge::default(),
-            group_size: Histogram::default(),
-            evictions: Counter::default(),
-            redis_evictions: Counter::default(),
-            damaged_keys: Counter::default(),
-            replay_disagreements: Counter::default(),
-            lease_hits: Counter::default(),
-            unread_adopted_counters: Counter::default(),
-            held_calls: Gauge::default(),
-            rules_differ: Gauge::default(),
-            wrong_admin_tokens: Counter::default(),
-            failure_answers: FailureAnswers::default(),
-            events: EventCounters::default(),
-            usage: UsageCounters::default(),
-            limits: CountersByLimit::default(),
-            ignored_reports: IgnoredReports::default(),
             refusals: Refusals::new(&settings.refusal_log),
-            pools: PoolMetrics::default(),
-            local_cache: OnceLock::new(),
             tag_suffix: TagSuffix(&settings.extra_tags).to_string(),
-            dropped_log_lines: Counter::default(),
-            dropped_spans: Counter::default(),
             series: RuleSeries::new(settings.max_detailed_series, settings.sanitize_dots),
-            unknown_domains: Mutex::default(),
-            unknown_plans: Mutex::default(),
-            breakers: Mutex::default(),
-            reloads: Mutex::default(),
-        }
+            ..Self::default()
+        })
     }
 
     /// A rule's counters, looked up when the rules load. The same path gives the same counters for as long as someone holds them.
@@ -277,8 +260,8 @@ mod tests {
             metrics.domain_not_found(format!("d{index}").as_bytes());
             metrics.breaker(&format!("host{index}:6379"), false);
         }
-        let domains = metrics.unknown_domains.lock();
-        assert_eq!((domains.len(), domains[OTHER_NAMES]), (MAX_UNKNOWN_NAMES + 1, 1900));
+        let domains = metrics.unknown_domains.all();
+        assert_eq!((domains.len(), domains["weir_overflow"].get()), (MAX_UNKNOWN_NAMES + 1, 1900));
         assert_eq!(metrics.breakers().len(), MAX_BREAKERS);
         assert!(metrics.breakers()["down:6379"].open);
     }

@@ -1,16 +1,14 @@
 //! Counters that the other folders increment, the exporters that read them, logs and traces.
 
-mod billing;
 mod export;
+mod family;
+mod features;
 mod instruments;
-mod limit_counters;
-mod local_cache;
 mod logs;
 pub mod mapper;
 mod metrics;
 mod otlp;
 mod path;
-mod pools;
 pub mod refusals;
 mod series;
 pub mod settings;
@@ -19,11 +17,9 @@ mod text;
 pub mod traces;
 mod worker_load;
 
-pub use self::pools::{PoolCause, PoolGauges};
+pub use self::features::{IgnoredReport, LocalCacheStats, PoolCause, PoolGauges};
 pub use self::worker_load::report_worker_load;
 pub use export::prometheus::routes as prometheus_routes;
-pub use limit_counters::IgnoredReport;
-pub use local_cache::LocalCacheStats;
 pub use metrics::Metrics;
 pub use refusals::Refusal;
 pub use series::RuleCounters;

@@ -13,12 +13,13 @@ use smallvec::SmallVec;
 
 use super::instruments::Counter;
 use super::path::{self, Segment};
+use super::settings::TelemetrySettings;
 
 /// An exporter locks one shard at a time, so a `detailed` lookup waits for few entries.
 const SHARDS: usize = 64;
 /// A series named by requests is dropped after this long without a hit.
 const IDLE_LIFETIME: Duration = Duration::from_secs(3600);
-const OVERFLOW: &[u8] = b"weir_overflow";
+const OVERFLOW: &[u8] = super::family::OVERFLOW.as_bytes();
 /// The most overflow series. They need a bound because they keep their keys, which come from the request when Envoy
 /// sends the limit.
 const MAX_OVERFLOW_SERIES: usize = 1000;
@@ -98,6 +99,12 @@ pub struct RuleSeries {
     /// Counts of dropped paths whose labels are still in use. Without them the labels' sum would
     /// fall, which Prometheus takes for a restart and shows as a spike.
     retired: Mutex<HashMap<String, Counts>>,
+}
+
+impl Default for RuleSeries {
+    fn default() -> Self {
+        Self::new(TelemetrySettings::default().max_detailed_series, false)
+    }
 }
 
 impl RuleSeries {

@@ -66,13 +66,13 @@ impl Telemetry {
             Ok(spans) => (spans, Ok(())),
             Err(failure) => (None, Err(StartError::Otlp(failure))),
         };
-        let logs = Logs {
-            level: settings.log_level,
-            format: settings.log_format,
-            traces: spans.is_some(),
-            queue: self.log.clone(),
-            metrics: self.metrics.clone(),
-        };
+        let logs = Logs::new(
+            settings.log_level,
+            settings.log_format,
+            spans.is_some(),
+            self.log.clone(),
+            self.metrics.clone(),
+        );
         // A program that embeds the library may have a subscriber already, which then gets the events.
         let _ =
             tracing::subscriber::set_global_default(tracing_subscriber::registry().with(spans).with(logs));

@@ -1,7 +1,5 @@
 //! Rules from an xDS server: state of the world, over ADS.
 
-mod backoff;
-mod channel;
 mod resources;
 mod settings;
 mod stream;
@@ -15,9 +13,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-pub use self::backoff::Backoff;
-pub use self::channel::{Server, TlsFiles};
-pub use self::settings::XdsSettings;
+pub use self::settings::{Backoff, Server, TlsFiles, XdsSettings};
 use self::stream::{Client, Progress};
 use super::sink::Sink;
 use crate::dialer::GrpcTarget;

@@ -1,8 +1,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::catalog::{self, Family};
+use super::catalog;
 use super::mapped::MappedSeries;
+use crate::telemetry::family::Family;
 use crate::telemetry::mapper::Mapper;
 use crate::telemetry::settings::PrometheusSettings;
 use crate::telemetry::{Metrics, TelemetrySettings};

@@ -6,13 +6,11 @@ mod exposition;
 mod mapped;
 #[cfg(test)]
 mod mapped_tests;
-mod mapped_timer;
 pub mod otlp;
 mod process;
 pub mod prometheus;
 mod stats_page;
 pub mod statsd;
-mod statsd_lines;
 
 #[cfg(test)]
 mod tests;

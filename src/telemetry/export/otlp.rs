@@ -15,7 +15,8 @@ use opentelemetry_proto::tonic::metrics::v1::{
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::transform::common::tonic::Attributes;
 
-use super::catalog::{self, Family, RuleFamily, Value};
+use super::catalog::{self, RuleFamily};
+use crate::telemetry::family::{Family, Value};
 use crate::telemetry::otlp::MetricsClient;
 use crate::telemetry::{Metrics, path};
 

@@ -12,10 +12,12 @@ use http::header::CONTENT_TYPE;
 use http::{StatusCode, Uri};
 use tokio::sync::Mutex;
 
-use super::catalog::{self, Family, RuleFamily, Value};
+use super::catalog::{self, RuleFamily};
 use super::exposition::{write_header, write_sample};
 use super::mapped::MappedSeries;
 use super::process;
+use crate::telemetry::family::{Family, Value};
+use crate::telemetry::metrics::RESPONSE_TIME;
 use crate::telemetry::settings::PrometheusSettings;
 use crate::telemetry::{Metrics, path};
 
@@ -65,11 +67,7 @@ pub fn render_mapped(metrics: &Metrics, mapped: &mut MappedSeries) -> Result<Str
 pub fn render(metrics: &Metrics, response_time_in_milliseconds: bool) -> Result<String, fmt::Error> {
     let mut out = String::new();
     for family in catalog::families(metrics) {
-        write_family(
-            &mut out,
-            &family,
-            response_time_in_milliseconds && family.name == catalog::RESPONSE_TIME,
-        )?;
+        write_family(&mut out, &family, response_time_in_milliseconds && family.name == RESPONSE_TIME)?;
     }
     let sums = metrics.series.by_labels();
     for family in RuleFamily::all() {

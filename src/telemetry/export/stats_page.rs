@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
-use super::catalog::{RULE_PREFIX, Value, families};
+use super::catalog::{RULE_PREFIX, families};
 use crate::telemetry::Metrics;
+use crate::telemetry::family::Value;
 use crate::telemetry::series::STATS;
 
 impl Metrics {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::statsd_lines::Sent;
+use super::statsd::Sent;
 use super::{prometheus, statsd};
 use crate::telemetry::Metrics;
 use crate::telemetry::settings::{Dialect, Mogrifier, StatsdSettings};

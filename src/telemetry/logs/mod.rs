@@ -4,6 +4,7 @@ mod format;
 mod queue;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use queue::Queue;
 use tracing::level_filters::LevelFilter;
@@ -14,16 +15,33 @@ use tracing_subscriber::layer::{Context, Layer};
 use super::Metrics;
 use super::refusals::LOG_TARGET as REFUSALS;
 use super::settings::LogFormat;
+use crate::throttle::Throttle;
+
+/// Debug lines are bounded in rate, because deployments of envoyproxy/ratelimit commonly run at the debug level under
+/// full traffic.
+const DEBUG_LINES_PER_SECOND: u64 = 1000;
 
 pub struct Logs {
-    pub level: LevelFilter,
-    pub format: LogFormat,
-    pub traces: bool,
-    pub queue: Arc<Queue>,
-    pub metrics: Arc<Metrics>,
+    level: LevelFilter,
+    format: LogFormat,
+    traces: bool,
+    queue: Arc<Queue>,
+    metrics: Arc<Metrics>,
+    debug_lines: Throttle,
 }
 
 impl Logs {
+    pub fn new(
+        level: LevelFilter,
+        format: LogFormat,
+        traces: bool,
+        queue: Arc<Queue>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let debug_lines = Throttle::new(DEBUG_LINES_PER_SECOND, Duration::from_secs(1));
+        Self { level, format, traces, queue, metrics, debug_lines }
+    }
+
     fn wants(&self, metadata: &Metadata) -> bool {
         let ours = metadata.target().starts_with("weir");
         if metadata.is_span() {
@@ -53,7 +71,7 @@ impl<S: Subscriber> Layer<S> for Logs {
         if !self.wants(metadata) {
             return false;
         }
-        let allowed = !is_debug_line(metadata) || self.queue.take_debug_allowance();
+        let allowed = !is_debug_line(metadata) || self.debug_lines.allows();
         if !allowed {
             self.metrics.dropped_log_lines.inc();
         }

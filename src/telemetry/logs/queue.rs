@@ -3,26 +3,21 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The size of the buffer. Lines less severe than a warning may fill only half, so they cannot crowd out warnings and
 /// errors.
 const MAX_BYTES: usize = 8 << 20;
-/// Debug lines are bounded in rate, because deployments of envoyproxy/ratelimit commonly run at the debug level under
-/// full traffic.
-pub const DEBUG_LINES_PER_SECOND: u32 = 1000;
 /// How long an exit waits for a reader that has stopped.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
     filled: Condvar,
     written: Condvar,
-    debug_allowance: AtomicU32,
 }
 
 #[derive(Default)]
@@ -35,19 +30,10 @@ struct State {
 
 impl Queue {
     pub fn spawn(output: impl Write + Send + 'static) -> io::Result<Arc<Self>> {
-        let queue = Arc::new(Self {
-            state: Mutex::default(),
-            filled: Condvar::new(),
-            written: Condvar::new(),
-            debug_allowance: AtomicU32::new(DEBUG_LINES_PER_SECOND),
-        });
+        let queue = Arc::<Self>::default();
         let shared = queue.clone();
         std::thread::Builder::new().name("weir-log".to_owned()).spawn(move || shared.write_to(output))?;
         Ok(queue)
-    }
-
-    pub fn take_debug_allowance(&self) -> bool {
-        self.debug_allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
     /// Returns false if the line was dropped.
@@ -76,19 +62,14 @@ impl Queue {
 
     fn write_to(&self, mut output: impl Write) {
         let mut lines = Vec::new();
-        let mut refill = Instant::now() + Duration::from_secs(1);
         loop {
             let mut state = self.state.lock();
             state.writing = false;
             self.written.notify_all();
-            self.filled.wait_while_until(&mut state, |state| state.pending.is_empty(), refill);
+            self.filled.wait_while(&mut state, |state| state.pending.is_empty());
             std::mem::swap(&mut state.pending, &mut lines);
             state.writing = true;
             drop(state);
-            if Instant::now() >= refill {
-                self.debug_allowance.store(DEBUG_LINES_PER_SECOND, Relaxed);
-                refill = Instant::now() + Duration::from_secs(1);
-            }
             // There is nowhere to report that standard error is closed.
             let _ = output.write_all(&lines);
             lines.clear();

@@ -31,8 +31,7 @@ impl Rig {
     }
 
     fn run(&self, level: LevelFilter, format: LogFormat, act: impl FnOnce()) {
-        let logs =
-            Logs { level, format, traces: false, queue: self.queue.clone(), metrics: self.metrics.clone() };
+        let logs = Logs::new(level, format, false, self.queue.clone(), self.metrics.clone());
         tracing::subscriber::with_default(tracing_subscriber::registry().with(logs), act);
     }
 
@@ -103,7 +102,7 @@ fn debug_lines_past_the_allowance_are_not_worked_out() {
             );
         }
     });
-    assert!((u64::from(queue::DEBUG_LINES_PER_SECOND)..25_000).contains(&evaluated), "{evaluated}");
+    assert!((DEBUG_LINES_PER_SECOND..25_000).contains(&evaluated), "{evaluated}");
     assert_eq!(rig.metrics.dropped_log_lines.get(), 50_000 - evaluated);
 }
 

@@ -3,7 +3,6 @@
 
 mod inbox;
 mod log;
-mod ranking;
 mod refusal;
 mod top;
 
@@ -11,7 +10,6 @@ use std::time::Instant;
 
 pub(super) use log::LOG_TARGET;
 use parking_lot::Mutex;
-pub use ranking::Ranking;
 pub use refusal::{Refusal, SpelledOut};
 pub use top::{NewRefusals, TopClient, TopClients};
 
@@ -25,6 +23,12 @@ pub struct Refusals {
     top: Mutex<top::Top>,
     /// Refusals whose client the log will not name, for lack of room.
     pub(super) unattributed: Counter,
+}
+
+impl Default for Refusals {
+    fn default() -> Self {
+        Self::new(&RefusalLogSettings::default())
+    }
 }
 
 impl Refusals {
@@ -89,6 +93,26 @@ impl Refusals {
     pub fn write_log(&self, now: Instant) {
         let lines = self.log.lock().take_lines(now);
         lines.iter().for_each(log::Line::write);
+    }
+}
+
+/// The clients that come most often under each rule, kept by the same means as the most refused.
+pub struct Ranking {
+    inbox: inbox::Inbox,
+    top: Mutex<top::Top>,
+}
+
+impl Ranking {
+    /// Counts a client `times` times. It never waits, and keeps no part of the request's buffer.
+    pub fn record(&self, times: u64, client: impl FnOnce() -> Refusal) {
+        self.inbox.add(times, client);
+    }
+
+    /// The list, with all that has been recorded until now.
+    pub fn top(&self) -> Vec<TopClients> {
+        let (now, mut top) = (Instant::now(), self.top.lock());
+        top.add(&self.inbox.take(), now);
+        top.snapshot(now)
     }
 }
 
