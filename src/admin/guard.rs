@@ -14,7 +14,7 @@ use super::import::MAX_IMPORT_BYTES;
 use super::problem::Problem;
 use super::{backup, client_import, console, description, input};
 use crate::server::MemoryBudget;
-use crate::server::http::read_body;
+use crate::server::read_body;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 

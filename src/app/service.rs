@@ -95,7 +95,13 @@ impl Service {
             tokio::spawn(report_worker_load(worker_metrics));
             for_workers.connect().await.map(|connected| connected.limiter)
         };
-        let http_port = ServicePort::new(&server, answers.clone(), health.clone(), draining.clone());
+        let http_port = ServicePort::new(
+            server.http_limits,
+            server.forward_auth,
+            answers.clone(),
+            health.clone(),
+            draining.clone(),
+        );
         let workers = GrpcServer::start(
             &server.grpc,
             answers,

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use http::{Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -118,4 +119,27 @@ impl BodyReader<'_> {
         }
         received.extend_from_slice(data);
     }
+}
+
+/// An HTTP request with its whole body in memory, or the status and the cause to refuse it with.
+pub async fn read_body(
+    request: Request<axum::body::Body>,
+    max_bytes: usize,
+    timeout: Duration,
+    budget: &MemoryBudget,
+) -> Result<Request<axum::body::Body>, (StatusCode, String)> {
+    let (head, body) = request.into_parts();
+    let reader = BodyReader { budget, max_bytes, timeout, declared_length: |_| 0 };
+    // The headers need no budget: the bound on connections already bounds their sum.
+    let body = reader.read(body, || 0).await.map_err(|error| {
+        let status = match error {
+            BodyError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            BodyError::TimedOut(_) => StatusCode::REQUEST_TIMEOUT,
+            // A caller of `/json` may admit a request on a 5xx, but takes this for a refusal.
+            BodyError::NoMemory => StatusCode::TOO_MANY_REQUESTS,
+            BodyError::Broken(_) => StatusCode::BAD_REQUEST,
+        };
+        (status, error.to_string())
+    })?;
+    Ok(Request::from_parts(head, body.into()))
 }

@@ -4,6 +4,7 @@ mod acceptor;
 mod body;
 pub mod forward_auth;
 pub mod grpc;
+mod headers;
 mod health;
 pub mod http;
 pub mod http2;
@@ -16,7 +17,7 @@ pub mod rls;
 use std::time::Duration;
 
 pub use acceptor::{Acceptor, TlsPort, TlsSettings};
-pub use body::MemoryBudget;
+pub use body::{MemoryBudget, read_body};
 pub use health::{Health, HealthChecks};
 pub use lifetime::Lifetime;
 pub use listener::{Address, BindError, Listener};

@@ -6,7 +6,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, StatusCode};
 
 use crate::response::{self, Header};
-use crate::server::http::header_map;
+use crate::server::headers::header_map;
 
 /// Carries the body of a refusal for nginx, which passes on only the headers of a check.
 static PROBLEM: HeaderName = HeaderName::from_static("weir-problem");

@@ -1,6 +1,12 @@
 //! Writes the limiter's outcome as Envoy's message.
+//!
+//! prost measures a nested message once for each level above it, which makes the statuses a thirtieth of a call's
+//! instructions, more than the 3% that plain code may cost on this path. So they are written here in one pass, to the
+//! same bytes, and prost writes the other fields.
 
-use super::wire::write_response;
+use prost::Message;
+use prost::encoding::WireType::{LengthDelimited, Varint};
+
 use crate::limiter::{self, AppliedLimit, Outcome, Request};
 use crate::proto::envoy::config::core::v3::HeaderValue;
 use crate::proto::envoy::service::ratelimit::v3::RateLimitResponse;
@@ -74,4 +80,127 @@ fn code(refused: bool) -> i32 {
 
 fn saturate(number: u64) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
+}
+
+/// `rest` has every field but the statuses.
+fn write_response(statuses: impl Iterator<Item = DescriptorStatus>, mut rest: RateLimitResponse) -> Vec<u8> {
+    let mut out = Vec::with_capacity(256);
+    number(&mut out, 1, std::mem::take(&mut rest.overall_code));
+    for each in statuses {
+        sized(&mut out, 2, |out| write_status(out, each));
+    }
+    // The only error is a full buffer, and a vector grows.
+    let _ = rest.encode(&mut out);
+    out
+}
+
+fn write_status(out: &mut Vec<u8>, status: DescriptorStatus) {
+    let DescriptorStatus { code, current_limit, limit_remaining, duration_until_reset } = status;
+    number(out, 1, code);
+    if let Some(RateLimit { requests_per_unit, unit, name, unit_multiplier }) = current_limit {
+        sized(out, 2, |out| {
+            number(out, 1, requests_per_unit);
+            number(out, 2, unit);
+            if !name.is_empty() {
+                sized(out, 3, |out| out.extend_from_slice(name.as_bytes()));
+            }
+            if let Some(multiplier) = unit_multiplier {
+                sized(out, 4, |out| number(out, 1, multiplier));
+            }
+        });
+    }
+    number(out, 3, limit_remaining);
+    if let Some(prost_types::Duration { seconds, nanos }) = duration_until_reset {
+        sized(out, 4, |out| {
+            number(out, 1, seconds);
+            number(out, 2, nanos);
+        });
+    }
+}
+
+/// Writes a field that is a varint. Protobuf leaves out a zero.
+#[inline]
+fn number(out: &mut Vec<u8>, field: u8, value: impl Into<i64>) {
+    let value = value.into().cast_unsigned();
+    if value != 0 {
+        out.push(field << 3 | Varint as u8);
+        varint(out, value);
+    }
+}
+
+/// Writes a field that has a length. One byte is kept for that, and the content moves if it needs more.
+#[inline]
+fn sized(out: &mut Vec<u8>, field: u8, write_content: impl FnOnce(&mut Vec<u8>)) {
+    out.extend_from_slice(&[field << 3 | LengthDelimited as u8, 0]);
+    let start = out.len();
+    write_content(out);
+    match out.len() - start {
+        length @ 0..0x80 => out[start - 1] = length as u8,
+        length => {
+            let mut bytes = Vec::new();
+            varint(&mut bytes, length as u64);
+            out.splice(start - 1..start, bytes);
+        }
+    }
+}
+
+#[inline]
+fn varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::option;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Zero, and numbers of every length.
+    fn amount() -> impl Strategy<Value = u32> {
+        (any::<u32>(), 0..40u32).prop_map(|(bits, shift)| bits.checked_shr(shift).unwrap_or(0))
+    }
+
+    prop_compose! {
+        fn limit()(
+            requests_per_unit in amount(),
+            unit in 0..8,
+            name in "|.{1,200}",
+            unit_multiplier in option::of(amount()),
+        ) -> RateLimit {
+            RateLimit { requests_per_unit, unit, name, unit_multiplier }
+        }
+    }
+
+    prop_compose! {
+        fn any_status()(
+            code in 0..3,
+            current_limit in option::of(limit()),
+            limit_remaining in amount(),
+            reset in option::of((prop_oneof![amount().prop_map(i64::from), any::<i64>()], -1..2)),
+        ) -> DescriptorStatus {
+            let duration_until_reset = reset.map(|(seconds, nanos)| prost_types::Duration { seconds, nanos });
+            DescriptorStatus { code, current_limit, limit_remaining, duration_until_reset }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seed::proptest_config(500))]
+
+        #[test]
+        fn an_answer_has_the_bytes_that_prost_writes(
+            overall_code in 0..3,
+            statuses in vec(any_status(), 0..5),
+            body in "|.{1,9}",
+        ) {
+            let rest = RateLimitResponse { overall_code, raw_body: body.into(), ..RateLimitResponse::default() };
+            let written = write_response(statuses.iter().cloned(), rest.clone());
+            prop_assert_eq!(written, RateLimitResponse { statuses, ..rest }.encode_to_vec());
+        }
+    }
 }

@@ -1,10 +1,10 @@
 //! `ShouldRateLimit`: the adapter between Envoy's messages and the limiter.
 
+mod codec;
 mod decode;
 mod encode;
 #[cfg(test)]
 mod tests;
-mod wire;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use http::{HeaderName, HeaderValue};
 use tonic::Status;
 use tracing::Instrument;
 
-pub use self::decode::{flag, from_message, grpc_timeout};
-pub use self::wire::RlsCodec;
+pub use self::codec::RlsCodec;
 #[cfg(any(test, feature = "internals"))]
-pub use self::wire::read_request;
+pub use self::decode::read_request;
+pub use self::decode::{flag, from_message, grpc_timeout};
 use crate::limiter::{DescriptorStatus, Limiter, Outcome, Request, RequestError};
 use crate::proto::envoy::service::ratelimit::v3::RateLimitResponse;
 use crate::proto::{CHECK_METADATA, LOOK_METADATA, NEVER_FITS_METADATA};

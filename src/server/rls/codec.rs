@@ -1,26 +1,13 @@
 //! The gRPC codec of `ShouldRateLimit`.
 
-mod read;
-mod write;
-
 use bytes::{Buf, BufMut};
 use tonic::Status;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
-pub use self::read::read_request;
-pub use self::write::write_response;
+use super::decode::read_request;
 use crate::limiter::Request;
 
-/// The first byte of a field: its number, and whether it is a varint or has a length.
-const fn varint_field(number: u8) -> u8 {
-    number << 3
-}
-
-const fn sized_field(number: u8) -> u8 {
-    number << 3 | 2
-}
-
-/// It is given an answer as the bytes of `write_response`, which tonic moves more cheaply than a message.
+/// It is given an answer as the bytes of `encode::to_bytes`, which tonic moves more cheaply than a message.
 pub struct RlsCodec;
 
 /// tonic's default buffer of 8 KiB, twice for each call, is slow to allocate and crowds the processor's cache.
