@@ -12,6 +12,8 @@ mod algorithm;
 #[cfg(feature = "server")]
 mod app;
 #[cfg(feature = "server")]
+mod atomic_file;
+#[cfg(feature = "server")]
 mod cli;
 pub mod client;
 #[cfg(feature = "server")]
@@ -48,6 +50,8 @@ mod rules;
 mod server;
 #[cfg(feature = "server")]
 mod settings;
+#[cfg(feature = "server")]
+mod shared_state;
 #[cfg(feature = "server")]
 mod simulate;
 #[cfg(feature = "server")]

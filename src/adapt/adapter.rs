@@ -1,49 +1,58 @@
-//! Keeps this node's table in step with the fleet, runs the controllers while this node leads, and pins amounts.
+//! Keeps this node's amounts in step with the fleet's, and runs the controllers while this node leads.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use bytes::Bytes;
+use tokio::time::{MissedTickBehavior, interval};
 
-use super::MAX_POOLS;
-use super::record::{FleetRecord, Pin, PoolRecord, Standing, TooManyPools};
-use super::storage::{Operation, Reply, Storage};
+use super::record::{FleetRecord, PoolRecord, Standing};
 use super::table::PoolTable;
-use super::tally::{AdaptivePool, Tally};
-use crate::algorithm::Micros;
-use crate::store::StoreError;
+use super::tally::{AdaptivePool, MAX_POOLS, Tally};
+use crate::algorithm::{Micros, SECOND};
+use crate::overrides::Tables;
+use crate::shared_state::{SharedState, Table, Write, json_text};
+use crate::store::{BucketId, StoreError};
 use crate::telemetry::{Metrics, PoolGauges};
+use crate::throttle::Throttle;
 
 pub const SYNC_INTERVAL: Duration = Duration::from_millis(250);
-/// How often an operator's change is tried, since the leader may write between its read and its write.
-const EDIT_ATTEMPTS: usize = 20;
 const OVERFLOW_WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-#[derive(Debug, thiserror::Error)]
-pub enum AdaptError {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error("Redis's reply about the pools cannot be read")]
-    UnreadableReply,
-    #[error("Redis takes no write: {0}")]
-    NoWrites(String),
-    #[error("other nodes kept changing the pools")]
-    Contended,
-    #[error(transparent)]
-    Full(#[from] TooManyPools),
-}
+// The keys of the shared table. Every value but the leader's id is JSON.
+const LEADER: &str = "leader";
+const RECORD: &str = "record";
+/// The part of the record that every node needs.
+const STANDINGS: &str = "standings";
+/// Begins the key of what one node has counted in one round, until the leader takes it.
+const TALLIES: &str = "tallies:";
+
+const MAX_ENTRIES: usize = 1024;
+const LEADER_LIFETIME: Micros = SECOND;
+/// Long enough for another node to take over from a leader that has stopped.
+const TALLIES_LIFETIME: Micros = 3 * SECOND;
+const RECORD_LIFETIME: Micros = 86_400 * SECOND;
 
 pub struct Adapter {
+    state: SharedState,
+    shared: Table,
     table: Arc<PoolTable>,
-    storage: Storage,
+    /// Where the pins are.
+    operators: Arc<Tables>,
     metrics: Arc<Metrics>,
-    node: String,
+    /// The number of rounds so far. Its lock makes them take turns.
+    rounds: tokio::sync::Mutex<u64>,
 }
 
 impl Adapter {
-    pub fn new(table: Arc<PoolTable>, storage: Storage, metrics: Arc<Metrics>) -> Arc<Self> {
-        Arc::new(Self { table, storage, metrics, node: format!("{:032x}", fastrand::u128(..)) })
+    pub fn new(
+        state: SharedState,
+        table: Arc<PoolTable>,
+        operators: Arc<Tables>,
+        metrics: Arc<Metrics>,
+    ) -> Arc<Self> {
+        let shared = state.table("amounts", MAX_ENTRIES);
+        Arc::new(Self { state, shared, table, operators, metrics, rounds: 0.into() })
     }
 
     /// Fetches the amounts, so that a new node's first requests meet them, and then keeps them current.
@@ -57,7 +66,7 @@ impl Adapter {
     async fn keep_in_sync(&self) {
         let mut ticks = interval(SYNC_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let (mut is_failing, mut unplaced, mut quiet_until) = (false, 0, Instant::now());
+        let (mut is_failing, mut unplaced, warnings) = (false, 0, Throttle::every(OVERFLOW_WARNING_INTERVAL));
         loop {
             ticks.tick().await;
             let result = self.sync().await;
@@ -69,9 +78,8 @@ impl Adapter {
                 (true, Ok(())) => tracing::info!("the pools' amounts adapt again"),
                 _ => {}
             }
-            if self.metrics.pools.unplaced.get() > unplaced && Instant::now() >= quiet_until {
+            if self.metrics.pools.unplaced.get() > unplaced && warnings.allows() {
                 unplaced = self.metrics.pools.unplaced.get();
-                quiet_until = Instant::now() + OVERFLOW_WARNING_INTERVAL;
                 tracing::warn!(
                     "more than {MAX_POOLS} pools have `adapt`, and the rest keep their rule's amount; give such a \
                      rule a `value`, so that requests cannot make new pools"
@@ -81,90 +89,76 @@ impl Adapter {
     }
 
     /// Sends this node's tallies and fetches the amounts. After a failure the amounts are as they were.
-    pub async fn sync(&self) -> Result<(), AdaptError> {
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        let mut round = self.rounds.lock().await;
+        *round += 1;
         let tallies = self.table.take_tallies();
         self.metrics.pools.unplaced.add(self.table.take_overflow());
         if !self.table.is_wanted() {
-            self.install("[]");
+            self.install(Vec::new());
             return Ok(());
         }
-        let tallies = if tallies.is_empty() { String::new() } else { json(&tallies) };
-        let reply = self.storage.run(Operation::Sync { node: &self.node, tallies: &tallies }).await?;
-        self.install(&reply.standings);
-        if reply.succeeded {
-            self.lead(&reply).await?;
+        let node = self.state.node_id().to_string();
+        let mut sent = Ok(true);
+        if !tallies.is_empty() {
+            let write = Write::set(format!("{TALLIES}{node}:{round}"), json_text(&tallies), TALLIES_LIFETIME);
+            sent = self.shared.write(vec![write]).await;
         }
-        reply.obstacle.map_or(Ok(()), |cause| Err(AdaptError::NoWrites(cause)))
+        // A Redis that is full takes no tallies, and still tells a node that has just started what the amounts are.
+        let found = self.shared.get(&[STANDINGS.into(), LEADER.into()]).await?;
+        let [standings, leader]: [Bytes; 2] = found.try_into().unwrap_or_default();
+        // Damaged standings change nothing, and the leader's next write replaces them.
+        if let Ok(standings) = serde_json::from_slice(if standings.is_empty() { b"[]" } else { &standings }) {
+            self.install(standings);
+        }
+        sent?;
+        // A node that has yet to read the pins would take them for ended.
+        if (leader.is_empty() || leader == node) && self.operators.are_known() {
+            self.lead(Write::set(LEADER, node, LEADER_LIFETIME).replacing(leader)).await?;
+        }
+        Ok(())
     }
 
-    async fn lead(&self, reply: &Reply) -> Result<(), AdaptError> {
-        if reply.record.is_empty() && reply.tallies.is_empty() {
+    /// Takes all tallies and stores the controllers' next step, in one write that holds only if `claim` does.
+    async fn lead(&self, claim: Write) -> Result<(), StoreError> {
+        let (mut entries, now) = (self.shared.list().await?, self.state.now());
+        let stored = entries.remove(RECORD).unwrap_or_default();
+        entries.retain(|key, _| key.starts_with(TALLIES));
+        if stored.is_empty() && entries.is_empty() {
             return Ok(());
         }
-        let parse = |text: &String| serde_json::from_str::<Vec<(AdaptivePool, Tally)>>(text).ok();
-        let tallies: Vec<_> = reply.tallies.iter().filter_map(parse).flatten().collect();
-        let mut record = FleetRecord::parse(&reply.record, reply.now);
-        self.metrics.pools.unplaced.add(record.step(&tallies, reply.now));
-        // An operator's change in between wins, and costs the controllers one step.
-        self.write(&reply.version, &record).await.map(drop)
+        let parse = |text: &Bytes| serde_json::from_slice::<Vec<(AdaptivePool, Tally)>>(text).ok();
+        let tallies: Vec<_> = entries.values().filter_map(parse).flatten().collect();
+        let mut record = FleetRecord::parse(&stored, now);
+        let pin_of = |pool: &AdaptivePool| self.operators.pins.get(&pool.domain, pool.descriptor.as_bytes());
+        self.metrics.pools.unplaced.add(record.step(&tallies, pin_of, now));
+
+        let standings = record.standings();
+        let mut writes = vec![
+            claim,
+            Write::set(RECORD, json_text(&record), RECORD_LIFETIME),
+            Write::set(STANDINGS, json_text(&standings), RECORD_LIFETIME),
+        ];
+        writes.extend(entries.into_keys().map(Write::delete));
+        if self.shared.write(writes).await? {
+            self.install(standings);
+        }
+        Ok(())
     }
 
     /// What the fleet knows of each pool that has had requests lately.
-    pub async fn pools(&self) -> Result<Vec<PoolRecord>, AdaptError> {
-        let reply = self.storage.run(Operation::Read).await?;
-        Ok(FleetRecord::parse(&reply.record, reply.now).pools)
+    pub async fn pools(&self) -> Result<Vec<PoolRecord>, StoreError> {
+        Ok(FleetRecord::parse(&self.shared.get_one(RECORD).await?, self.state.now()).pools)
     }
 
-    /// Pins a pool's amount, for `lifetime` on the store's clock or else until `unpin`. Gives the new pin and the old.
-    pub async fn pin(
-        &self,
-        pool: &AdaptivePool,
-        amount: u64,
-        lifetime: Option<Micros>,
-    ) -> Result<(Pin, Option<Pin>), AdaptError> {
-        self.edit(|record, now| {
-            let pin = Pin { amount, expires_at: lifetime.map(|lifetime| now.saturating_add(lifetime)) };
-            Ok((pin.clone(), record.place(pool, now)?.set_pin(Some(pin), now)))
-        })
-        .await
+    /// Has the leader note a change of this pool's pin soon, even if the pool has no requests. The pin holds without
+    /// that, so a failure does not matter.
+    pub async fn note_pin(&self, pool: AdaptivePool) {
+        self.table.count(BucketId(pool.bucket), || pool, |_| ());
+        let _ = self.sync().await;
     }
 
-    /// Ends the pins of the pools that are `wanted`, and gives one of them.
-    pub async fn unpin(&self, wanted: impl Fn(&AdaptivePool) -> bool) -> Result<Option<Pin>, AdaptError> {
-        self.edit(|record, now| {
-            let chosen = record.pools.iter_mut().filter(|record| wanted(&record.pool));
-            Ok(chosen.fold(None, |old, record| record.set_pin(None, now).or(old)))
-        })
-        .await
-    }
-
-    async fn edit<T>(
-        &self,
-        change: impl Fn(&mut FleetRecord, Micros) -> Result<T, TooManyPools>,
-    ) -> Result<T, AdaptError> {
-        for _ in 0..EDIT_ATTEMPTS {
-            let reply = self.storage.run(Operation::Read).await?;
-            let mut record = FleetRecord::parse(&reply.record, reply.now);
-            let result = change(&mut record, reply.now)?;
-            if self.write(&reply.version, &record).await? {
-                return Ok(result);
-            }
-        }
-        Err(AdaptError::Contended)
-    }
-
-    /// Stores the record unless another has been stored since version `old`, and says whether it did.
-    async fn write(&self, old: &str, record: &FleetRecord) -> Result<bool, AdaptError> {
-        let (record, standings) = (&json(record), &json(&record.standings()));
-        let reply = self.storage.run(Operation::Write { old, record, standings }).await?;
-        self.install(&reply.standings);
-        Ok(reply.succeeded)
-    }
-
-    fn install(&self, standings: &str) {
-        // Damaged standings change nothing, and the leader's next write replaces them.
-        let text = if standings.is_empty() { "[]" } else { standings };
-        let Ok(standings) = serde_json::from_str::<Vec<Standing>>(text) else { return };
+    fn install(&self, standings: Vec<Standing>) {
         self.table.install(&standings);
         let gauges = standings.into_iter().map(|Standing { pool, amount, signal, is_pinned }| {
             let max = pool.goal.max;
@@ -173,9 +167,4 @@ impl Adapter {
         });
         *self.metrics.pools.adaptive.lock() = gauges.collect();
     }
-}
-
-/// These types hold nothing that JSON cannot, so there is no error.
-fn json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
 }

@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::tally::{Signals, Tally};
+use super::tally::{Goal, Signals, Tally};
 use crate::algorithm::{Micros, SECOND};
 
 /// The reports that make a reading, so that a few slow requests cannot. After a second, half as many do.
@@ -54,17 +54,6 @@ const IN_FLIGHT_GROWTH: f64 = 0.2;
 const MOST_IN_FLIGHT_GROWTH: f64 = 0.5;
 /// A bucket admits at once whatever its size is raised by, so a return to the capacity is spread over about this long.
 const RETURN_SECONDS: f64 = 1.5;
-
-/// What a rule asks of the controller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Goal {
-    pub target: u64,
-    pub min: u64,
-    /// The rule's amount.
-    pub max: u64,
-    /// The time that the amount is for, or `None` for requests in flight.
-    pub window: Option<Micros>,
-}
 
 /// Why an amount moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -4,22 +4,20 @@
 //! second the [`Adapter`] sends those to the store and fetches the amounts. One node, the *leader*, also takes what
 //! all have sent, runs each pool's `controller` on the sum, and stores the result. So the controller sees the same
 //! on one node as on nine. The leader keeps nothing to itself, and another takes over a second after it stops.
+//!
+//! A pin is an operator's value, which requests find in `overrides`. The leader notes it in the pool's record, so that
+//! the controller goes on from the pinned amount.
 
 mod adapter;
 mod controller;
 mod record;
-mod storage;
 mod table;
 mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use self::adapter::{AdaptError, Adapter, SYNC_INTERVAL};
-pub use self::controller::{Goal, Reason};
-pub use self::record::{Pin, PoolRecord};
-pub use self::storage::Storage;
+pub use self::adapter::{Adapter, SYNC_INTERVAL};
+pub use self::controller::Reason;
+pub use self::record::PoolRecord;
 pub use self::table::PoolTable;
-pub use self::tally::{AdaptivePool, Tally};
-
-/// The most pools that the fleet adapts. Any others keep their rule's amount.
-const MAX_POOLS: usize = 256;
+pub use self::tally::{AdaptivePool, Goal, Tally};

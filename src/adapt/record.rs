@@ -4,13 +4,10 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::MAX_POOLS;
 use super::controller::{Controller, Reason};
-use super::tally::{AdaptivePool, Tally};
+use super::tally::{AdaptivePool, MAX_POOLS, Tally};
 use crate::algorithm::{Micros, SECOND};
 
-/// The version of this record, of `Standing` and of the nodes' tallies. Another format must take other keys.
-const FORMAT: u32 = 1;
 const MOVES_KEPT: usize = 32;
 /// A pool at its rule's amount is forgotten when it has had no request for this long.
 const IDLE_LIFETIME: Micros = 3600 * SECOND;
@@ -21,7 +18,6 @@ const UNREPORTED_AFTER: Micros = 60 * SECOND;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct FleetRecord {
-    format: u32,
     stepped_at: Micros,
     pub pools: Vec<PoolRecord>,
 }
@@ -30,19 +26,13 @@ pub struct FleetRecord {
 pub struct PoolRecord {
     pub pool: AdaptivePool,
     pub controller: Controller,
-    pub pin: Option<Pin>,
+    /// The amount that an operator had pinned at the latest step.
+    pin: Option<u64>,
     /// The latest moves of the amount, the newest last.
     pub moves: VecDeque<Move>,
     used_at: Micros,
     /// The log has said that the pool gets no reports.
     is_unreported: bool,
-}
-
-/// An amount that an operator has set in place of the controller's.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pin {
-    pub amount: u64,
-    pub expires_at: Option<Micros>,
 }
 
 /// A run of steps that moved the amount for one reason.
@@ -67,42 +57,43 @@ pub struct Standing {
     pub is_pinned: bool,
 }
 
-/// The fleet adapts `MAX_POOLS` pools already.
-#[derive(Debug, thiserror::Error)]
-#[error("the fleet adapts {MAX_POOLS} pools already, which is the most")]
-pub struct TooManyPools;
-
 impl FleetRecord {
     /// Reads a stored record. No record, or a damaged one, is a fleet that knows nothing yet.
-    pub fn parse(text: &str, now: Micros) -> Self {
-        let stored = serde_json::from_str::<Self>(text).ok().filter(|record| record.format == FORMAT);
+    pub fn parse(text: &[u8], now: Micros) -> Self {
+        let stored = serde_json::from_slice::<Self>(text).ok();
         if stored.is_none() && !text.is_empty() {
             tracing::error!("the stored amounts of the adaptive pools are damaged; the rules' amounts apply");
         }
-        stored.unwrap_or(Self { format: FORMAT, stepped_at: now, pools: Vec::new() })
+        stored.unwrap_or(Self { stepped_at: now, pools: Vec::new() })
     }
 
     /// Runs each pool's controller on the sum of its tallies. Gives the number of tallies whose pool found no place.
-    pub fn step(&mut self, tallies: &[(AdaptivePool, Tally)], now: Micros) -> u64 {
-        let unplaced = tallies.iter().filter(|(pool, _)| self.place(pool, now).is_err()).count();
+    pub fn step(
+        &mut self,
+        tallies: &[(AdaptivePool, Tally)],
+        pin_of: impl Fn(&AdaptivePool) -> Option<u64>,
+        now: Micros,
+    ) -> u64 {
+        let unplaced = tallies.iter().filter(|(pool, _)| self.place(pool, now).is_none()).count();
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.stepped_at, now));
         for record in &mut self.pools {
             let mut sum = Tally::default();
             let own = tallies.iter().filter(|(pool, _)| pool.bucket == record.pool.bucket);
             own.for_each(|(_, tally)| sum.add(tally));
+            record.follow_pin(pin_of(&record.pool), now);
             record.step(&sum, elapsed, now);
         }
         self.pools.retain(|record| !record.is_idle_for(IDLE_LIFETIME, now));
         unplaced as u64
     }
 
-    /// The pool's record, which is made if need be and follows the pool's present rule.
-    pub fn place(&mut self, pool: &AdaptivePool, now: Micros) -> Result<&mut PoolRecord, TooManyPools> {
+    /// The pool's record, which is made if need be and follows the pool's present rule. `None` if there is no room.
+    pub fn place(&mut self, pool: &AdaptivePool, now: Micros) -> Option<&mut PoolRecord> {
         let known = self.pools.iter().position(|record| record.pool.bucket == pool.bucket);
         if known.is_none() {
             if self.pools.len() >= MAX_POOLS {
                 let idle = self.pools.iter().position(|record| record.is_idle_for(CROWDED_LIFETIME, now));
-                self.pools.remove(idle.ok_or(TooManyPools)?);
+                self.pools.remove(idle?);
             }
             self.pools.push(PoolRecord::new(pool.clone()));
         }
@@ -110,7 +101,7 @@ impl FleetRecord {
         let record = &mut self.pools[index];
         record.used_at = now;
         record.follow_rule(pool, now);
-        Ok(record)
+        Some(record)
     }
 
     pub fn standings(&self) -> Vec<Standing> {
@@ -131,19 +122,16 @@ impl PoolRecord {
     }
 
     pub fn amount(&self) -> u64 {
-        self.pin.as_ref().map_or(self.controller.amount(), |pin| pin.amount).min(self.pool.goal.max)
+        self.pin.unwrap_or(self.controller.amount()).min(self.pool.goal.max)
     }
 
-    /// Sets or ends the pin, and gives the one before. The controller goes on from the pinned amount.
-    pub fn set_pin(&mut self, pin: Option<Pin>, now: Micros) -> Option<Pin> {
+    /// Notes that a pin has been set or has ended. The controller goes on from the pinned amount.
+    fn follow_pin(&mut self, pin: Option<u64>, now: Micros) {
         let from = self.amount();
-        let reason = if pin.is_some() { Reason::Pinned } else { Reason::Unpinned };
-        let old = std::mem::replace(&mut self.pin, pin);
-        if old.is_some() || self.pin.is_some() {
+        if std::mem::replace(&mut self.pin, pin) != pin {
             self.controller.restart_at(from.max(self.pool.goal.min));
-            self.add_move(from, reason, now);
+            self.add_move(from, if pin.is_some() { Reason::Pinned } else { Reason::Unpinned }, now);
         }
-        old
     }
 
     fn is_at_rest(&self) -> bool {
@@ -170,9 +158,6 @@ impl PoolRecord {
     }
 
     fn step(&mut self, tally: &Tally, elapsed: Micros, now: Micros) {
-        if self.pin.as_ref().and_then(|pin| pin.expires_at).is_some_and(|end| end <= now) {
-            self.set_pin(None, now);
-        }
         let (from, was_at_rest) = (self.amount(), self.is_at_rest());
         if let Some(reason) = self.controller.step(&self.pool.goal, tally, elapsed)
             && self.amount() != from

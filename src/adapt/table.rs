@@ -7,16 +7,14 @@ use arc_swap::ArcSwap;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::MAX_POOLS;
 use super::record::Standing;
-use super::tally::{AdaptivePool, Tally};
+use super::tally::{AdaptivePool, MAX_POOLS, Tally};
 use crate::store::BucketId;
 
 #[derive(Default)]
 pub struct PoolTable {
     /// Whether any rule in force has `adapt`. If none has, the store is left alone.
     is_wanted: AtomicBool,
-    is_known: AtomicBool,
     /// The amounts that differ from their rule's.
     amounts: ArcSwap<HashMap<BucketId, u64>>,
     tallies: Mutex<HashMap<BucketId, (AdaptivePool, Tally)>>,
@@ -27,11 +25,6 @@ pub struct PoolTable {
 impl PoolTable {
     pub fn set_wanted(&self, is_wanted: bool) {
         self.is_wanted.store(is_wanted, Relaxed);
-    }
-
-    /// Whether the fleet's amounts and pins have been read once.
-    pub fn is_known(&self) -> bool {
-        self.is_known.load(Relaxed)
     }
 
     /// The fleet's amount for a pool, if it has lowered or pinned it.
@@ -69,6 +62,5 @@ impl PoolTable {
     pub(super) fn install(&self, standings: &[Standing]) {
         let amounts = standings.iter().filter_map(|it| Some((BucketId(it.pool.bucket), it.amount?)));
         self.amounts.store(Arc::new(amounts.collect()));
-        self.is_known.store(true, Relaxed);
     }
 }

@@ -4,7 +4,21 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::controller::Goal;
+use crate::algorithm::Micros;
+
+/// The most pools that the fleet adapts. Any others keep their rule's amount.
+pub const MAX_POOLS: usize = 256;
+
+/// What a rule asks of the controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Goal {
+    pub target: u64,
+    pub min: u64,
+    /// The rule's amount.
+    pub max: u64,
+    /// The time that the amount is for, or `None` for requests in flight.
+    pub window: Option<Micros>,
+}
 
 /// A pool with `adapt`, as the rules of one node have it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

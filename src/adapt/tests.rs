@@ -2,13 +2,15 @@ use std::sync::Arc;
 
 use super::controller::{Controller, Reason};
 use super::record::FleetRecord;
+use super::tally::MAX_POOLS;
 use super::*;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::Clock;
-use crate::store::BucketId;
-use crate::store::tests::subject::connect;
-use crate::telemetry::Metrics;
-use crate::testing::process::eventually;
+use crate::overrides::{Pin, Tables, Target};
+use crate::shared_state::json_text;
+use crate::shared_state::tests::state_on;
+use crate::store::redis::ClockSource;
+use crate::store::{BucketId, StoreError};
 use crate::testing::redis::Redis;
 
 const STEP: Micros = SECOND / 4;
@@ -62,20 +64,19 @@ fn an_outage_or_a_clock_that_steps_back_moves_nothing() {
 }
 
 #[test]
-fn moves_say_why_and_a_pin_beats_the_controller_until_it_expires() {
-    let (mut record, mut now) = (FleetRecord::parse("", 0), 0);
-    let mut run = |record: &mut FleetRecord, steps, signal| {
+fn moves_say_why_and_a_pin_beats_the_controller_until_it_ends() {
+    let (mut record, mut now) = (FleetRecord::parse(b"", 0), 0);
+    let mut run = |record: &mut FleetRecord, steps, signal, pin| {
         for _ in 0..steps {
             now += STEP;
-            record.step(&[(pool(1), tally(25, signal)), (pool(1), tally(25, signal))], now);
+            record.step(&[(pool(1), tally(25, signal)), (pool(1), tally(25, signal))], |_| pin, now);
         }
         record.pools[0].amount()
     };
-    let lowered = run(&mut record, 8, 400);
-    assert!(run(&mut record, 8, 50) > lowered);
-    record.pools[0].set_pin(Some(Pin { amount: 3, expires_at: Some(7 * SECOND) }), 4 * SECOND);
-    assert_eq!(run(&mut record, 11, 50), 3);
-    assert_eq!(run(&mut record, 1, 50), GOAL.min);
+    let lowered = run(&mut record, 8, 400, None);
+    assert!(run(&mut record, 8, 50, None) > lowered);
+    assert_eq!(run(&mut record, 11, 50, Some(3)), 3);
+    assert_eq!(run(&mut record, 1, 50, None), GOAL.min);
     let moves = Vec::from_iter(record.pools[0].moves.iter().map(|it| it.reason));
     assert_eq!(moves, [Reason::AboveTarget, Reason::BelowTarget, Reason::Pinned, Reason::Unpinned]);
     let first = &record.pools[0].moves[0];
@@ -84,7 +85,7 @@ fn moves_say_why_and_a_pin_beats_the_controller_until_it_expires() {
 
 #[test]
 fn a_pool_at_rest_follows_its_rule_at_once_and_a_lowered_one_keeps_within_it() {
-    let mut record = FleetRecord::parse("", 0);
+    let mut record = FleetRecord::parse(b"", 0);
     let mut under = |min, max, lowered: Option<u64>| {
         let record = record.place(&AdaptivePool { goal: Goal { min, max, ..GOAL }, ..pool(1) }, 0).unwrap();
         let amount = record.amount();
@@ -97,87 +98,92 @@ fn a_pool_at_rest_follows_its_rule_at_once_and_a_lowered_one_keeps_within_it() {
 
 #[test]
 fn the_pools_are_bounded_and_idle_ones_make_room() {
-    let mut record = FleetRecord::parse("", 0);
+    let mut record = FleetRecord::parse(b"", 0);
     let tallies = Vec::from_iter((0..300).map(|number| (pool(number), tally(1, 1))));
-    assert_eq!(record.step(&tallies, STEP), 300 - MAX_POOLS as u64);
-    record.pools[0].set_pin(Some(Pin { amount: 5, expires_at: None }), STEP);
-    assert_eq!(record.step(&tallies[MAX_POOLS..], 60 * SECOND), 0);
+    let pin_of = |it: &AdaptivePool| (*it == pool(0)).then_some(5);
+    assert_eq!(record.step(&tallies, pin_of, STEP), 300 - MAX_POOLS as u64);
+    assert_eq!(record.step(&tallies[MAX_POOLS..], pin_of, 60 * SECOND), 0);
     assert_eq!(record.pools.len(), MAX_POOLS);
-    record.step(&[], 86_400 * SECOND);
+    record.step(&[], pin_of, 86_400 * SECOND);
     assert_eq!(Vec::from_iter(record.pools.iter().map(PoolRecord::amount)), [5]);
 }
 
+/// Another format must take another table.
 #[test]
-fn format_1_is_unchanged() {
-    let mut record = FleetRecord::parse("", 0);
+fn format_2_is_unchanged() {
+    let mut record = FleetRecord::parse(b"", 0);
     let tallies = [(pool(1), tally(7, 300))];
-    (1..=5).for_each(|step| _ = record.step(&tallies, step * STEP));
-    record.pools[0].set_pin(Some(Pin { amount: 5, expires_at: Some(9) }), 8);
-    let written = [json(&tallies), json(&record), json(&record.standings())];
-    let stored = Vec::from_iter(include_str!("format_1.txt").lines());
+    (1..=5).for_each(|step| _ = record.step(&tallies, |_| (step == 5).then_some(5), step * STEP));
+    let written = [json_text(&tallies), json_text(&record), json_text(&record.standings())];
+    let stored = Vec::from_iter(include_str!("format_2.txt").lines());
     assert_eq!(written[..], stored);
-    assert_eq!(FleetRecord::parse(stored[1], 0), record);
-}
-
-fn json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).unwrap()
+    assert_eq!(FleetRecord::parse(stored[1].as_bytes(), 0), record);
 }
 
 struct Node {
     table: Arc<PoolTable>,
+    operators: Arc<Tables>,
     adapter: Arc<Adapter>,
 }
 
 impl Node {
-    fn new(storage: Storage) -> Self {
-        let table = Arc::<PoolTable>::default();
+    async fn on(redis: &Redis, clock: &Clock) -> Self {
+        let (table, operators) = (Arc::<PoolTable>::default(), Arc::<Tables>::default());
         table.set_wanted(true);
-        Self { adapter: Adapter::new(Arc::clone(&table), storage, Arc::<Metrics>::default()), table }
-    }
-
-    async fn on(redis: &Redis) -> Self {
-        Self::new(Storage::redis(connect(&redis.address()).await, "p:"))
+        let state = state_on(redis, ClockSource::Node, clock).await;
+        Self {
+            adapter: Adapter::new(state, Arc::clone(&table), Arc::clone(&operators), Arc::default()),
+            table,
+            operators,
+        }
     }
 
     fn amount(&self) -> Option<u64> {
         self.table.amount(&BucketId(pool(1).bucket))
     }
 
-    async fn report(&self, signal: u64) -> Result<(), AdaptError> {
+    async fn report(&self, signal: u64) -> Result<(), StoreError> {
         self.table.count(BucketId(pool(1).bucket), || pool(1), |sum| sum.add(&tally(10, signal)));
         self.adapter.sync().await
+    }
+
+    async fn pin(&self, amount: u64) {
+        self.operators
+            .set(&Target::parse("d", "backend=1").unwrap(), Some(&Pin { amount, expires_at: None }));
+        self.adapter.note_pin(pool(1)).await;
     }
 }
 
 #[tokio::test]
 async fn one_node_s_reports_lower_every_node_s_amount_and_another_leads_when_the_leader_stops() {
-    let redis = Redis::start();
-    let (first, second) = (Node::on(&redis).await, Node::on(&redis).await);
-    first.adapter.sync().await.unwrap();
-    eventually("both have a lower amount", async || {
+    let (redis, clock) = (Redis::start(), Clock::manual(SECOND));
+    let (first, second) = (Node::on(&redis, &clock).await, Node::on(&redis, &clock).await);
+    first.report(1).await.unwrap();
+    for _ in 0..12 {
+        clock.set(clock.now() + STEP);
         second.report(900).await.unwrap();
         first.adapter.sync().await.unwrap();
-        first.amount().is_some() && second.amount().is_some()
-    })
-    .await;
+    }
+    assert!(first.amount().is_some() && second.amount().is_some());
 
-    second.adapter.pin(&pool(1), 7, Some(1)).await.unwrap();
-    eventually("the second has ended the pin", async || {
+    // Only the first node has this pin, so it ends when the second leads.
+    first.pin(7).await;
+    for (later, amount) in [(SECOND - 1000, 7), (1000, GOAL.min)] {
+        clock.set(clock.now() + later);
         second.adapter.sync().await.unwrap();
-        second.amount() == Some(GOAL.min)
-    })
-    .await;
+        assert_eq!(second.amount(), Some(amount));
+    }
 }
 
 #[tokio::test]
 async fn the_amount_holds_still_without_the_store_and_a_full_one_still_tells_it() {
-    let mut redis = Redis::start();
-    let node = Node::on(&redis).await;
-    node.adapter.pin(&pool(1), 70, None).await.unwrap();
+    let (mut redis, clock) = (Redis::start(), Clock::manual(SECOND));
+    let node = Node::on(&redis, &clock).await;
+    node.pin(70).await;
 
+    let newcomer = Node::on(&redis, &clock).await;
     redis.call(&["CONFIG", "SET", "maxmemory", "1"]);
-    let newcomer = Node::on(&redis).await;
-    assert!(matches!(newcomer.report(900).await, Err(AdaptError::NoWrites(cause)) if cause.contains("OOM")));
+    assert!(newcomer.report(900).await.unwrap_err().to_string().contains("OOM"));
     assert_eq!(newcomer.amount(), Some(70));
 
     redis.kill();
@@ -188,16 +194,15 @@ async fn the_amount_holds_still_without_the_store_and_a_full_one_still_tells_it(
 #[tokio::test]
 async fn damaged_keys_are_replaced() {
     let redis = Redis::start();
-    let node = Node::on(&redis).await;
-    let damages: [&[&str]; 5] = [
-        &["SET", "p:w1{pools}", "text"],
-        &["HSET", "p:w1{pools}", "record", "{", "standings", "a\nb", "version", "\u{e9}\n"],
-        &["SET", "p:w1{pools}{tallies}", "text"],
-        &["RPUSH", "p:w1{pools}{tallies}", "[1,\n2]"],
-        &["HSET", "p:w1{pools}{leader}", "a", "b"],
+    let node = Node::on(&redis, &Clock::manual(SECOND)).await;
+    let damages: [&[&str]; 4] = [
+        &["SET", "p:w1{amounts}", "text"],
+        &["SET", "p:w1{amounts}{values}", "text"],
+        &["HSET", "p:w1{amounts}{values}", "record", "{", "standings", "a\nb"],
+        &["ZADD", "p:w1{amounts}", "9000", "tallies:empty"],
     ];
+    node.report(1).await.unwrap();
     for damage in damages {
-        redis.call(&["FLUSHALL"]);
         redis.call(damage);
         node.report(1).await.unwrap();
         assert_eq!(node.adapter.pools().await.unwrap().len(), 1, "{damage:?}");
@@ -205,18 +210,12 @@ async fn damaged_keys_are_replaced() {
 }
 
 #[tokio::test]
-async fn parallel_pins_lose_none_and_a_node_without_adapt_leaves_the_store_alone() {
+async fn a_node_without_adapt_leaves_the_store_alone() {
     let redis = Redis::start();
-    let node = Node::on(&redis).await;
-    let pools = [1, 2, 3, 4, 5].map(pool);
-    let pins = pools.iter().map(|pool| node.adapter.pin(pool, 9, None));
-    assert!(futures_util::future::join_all(pins).await.iter().all(Result::is_ok));
-    assert_eq!(node.adapter.pools().await.unwrap().iter().filter(|it| it.amount() == 9).count(), 5);
-
+    let node = Node::on(&redis, &Clock::default()).await;
+    node.pin(9).await;
     node.table.set_wanted(false);
     redis.call(&["FLUSHALL"]);
     node.report(1).await.unwrap();
     assert_eq!((redis.keys().len(), node.amount()), (0, None));
-    let embedded = Node::new(Storage::memory(Clock::manual(0)));
-    assert_eq!(embedded.adapter.unpin(|_| true).await.unwrap(), None);
 }

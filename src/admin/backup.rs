@@ -14,7 +14,7 @@ use super::problem::Problem;
 use super::values::{Place, View};
 use crate::algorithm::Micros;
 use crate::overrides::{
-    Assignment, Block, Boost, Collections, InvalidField, Kind, Mutation, Override, json_text,
+    Assignment, Block, Boost, Collections, InvalidField, Kind, Mutation, Override, Pin, json_text,
 };
 use crate::rules::RuleSet;
 
@@ -22,8 +22,13 @@ pub const IMPORT_PATH: &str = "/v1/import";
 const FORMAT: u64 = 1;
 
 /// The lists, in the order in which they are restored.
-const LISTS: [List; 4] =
-    [List::of::<Block>(), List::of::<Override>(), List::of::<Boost>(), List::of::<Assignment>()];
+const LISTS: [List; 5] = [
+    List::of::<Block>(),
+    List::of::<Override>(),
+    List::of::<Pin>(),
+    List::of::<Boost>(),
+    List::of::<Assignment>(),
+];
 
 pub struct List {
     name: &'static str,

@@ -10,6 +10,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::call::{Call, in_background};
+use super::kinds::Resource;
 use super::problem::Problem;
 use super::values::{Place, may_be_stored};
 use crate::fleet::Change;
@@ -67,7 +68,7 @@ impl Import {
     }
 
     /// Adds the mutations of one list, which are in the order of their targets. Deletions come first, to make room.
-    pub fn add<K: Kind>(&mut self, collection: &Arc<Collection<K>>, listed: Vec<Mutation<K>>) {
+    pub fn add<K: Resource>(&mut self, collection: &Arc<Collection<K>>, listed: Vec<Mutation<K>>) {
         let mut mutations = Vec::new();
         if self.replace {
             let existing = collection.values(self.domain.as_deref(), None).map(|(target, _)| target);
@@ -126,7 +127,7 @@ trait Batch: Send + Sync {
 
 struct Mutations<K: Kind>(Arc<Collection<K>>, Vec<Mutation<K>>);
 
-impl<K: Kind> Batch for Mutations<K> {
+impl<K: Resource> Batch for Mutations<K> {
     fn check_room(&self) -> BoxFuture<'_, Result<(), WriteError>> {
         Box::pin(self.0.check_room_for(&self.1))
     }
@@ -141,7 +142,8 @@ impl<K: Kind> Batch for Mutations<K> {
             let old = self.0.get(target);
             count += usize::from(old != *new);
             if old != *new && shown.len() < MAX_CHANGES_SHOWN {
-                let [old, new] = [&old, new].map(|value| serde_json::to_value(value).unwrap_or_default());
+                let [old, new] = [&old, new]
+                    .map(|value| serde_json::to_value(value.as_ref().map(K::fields)).unwrap_or_default());
                 shown.push(PlannedChange {
                     kind: K::NAME.to_owned(),
                     place: Place::of::<K>(target),

@@ -3,25 +3,26 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
-use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::call::{Answer, Call, no_content, reply};
-use super::input::{self, Lifetime, NoQuery};
+use super::input::NoQuery;
+use super::kinds::pins::PinFields;
+use super::kinds::{Put, Resource, parse_value};
 use super::problem::Problem;
 use super::state::Admin;
 use super::subject::{ByDescriptor, Naming, Subject, known_domain};
-use crate::adapt::{AdaptError, AdaptivePool, Pin, PoolRecord, Reason};
+use super::values::apply;
+use crate::adapt::{PoolRecord, Reason};
 use crate::algorithm::SECOND;
-use crate::clock::{Clock, timestamp};
-use crate::fleet::Change;
+use crate::clock::timestamp;
 use crate::limiter::{InspectedBucket, class_sizes};
-use crate::overrides::InvalidField;
+use crate::overrides::{Kind, Mutation, Pin, Target};
 use crate::rules::{Entry, Rule, descriptor};
 
-/// How many of the pools that rules spell out are listed. Each costs a read of the store.
+/// How many of the pools that rules spell out are listed, and how many pinned ones. Each costs a read of the store.
 const MAX_LISTED: usize = 256;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -82,20 +83,7 @@ pub struct Move {
     pub signal: Option<u64>,
 }
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-pub struct PinFields {
-    /// At most the rule's amount.
-    pub amount: u64,
-    pub expires_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires_in: Option<Lifetime>,
-    /// Why the change is made, for the audit log.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(write_only)]
-    pub reason: Option<String>,
-}
-
-/// Lists the pools whose descriptor a rule spells out, and the adaptive ones that requests have made.
+/// Lists the pools whose descriptor a rule spells out, the adaptive ones that requests have made, and the pinned ones.
 pub async fn list(Call { admin, .. }: Call<NoQuery>) -> Answer<Pools> {
     let stored = admin.pools.pools().await;
     let records = stored.as_deref().unwrap_or_default();
@@ -103,7 +91,13 @@ pub async fn list(Call { admin, .. }: Call<NoQuery>) -> Answer<Pools> {
     let of_rules =
         rules.rules().iter().filter_map(|rule| Some((rule.domain.to_string(), spelled_out(rule)?)));
     let of_fleet = records.iter().map(|record| (record.pool.domain.clone(), record.pool.descriptor.clone()));
-    let names: BTreeSet<_> = of_rules.take(MAX_LISTED).chain(of_fleet).collect();
+    let pinned = admin
+        .collections
+        .pins
+        .values(None, None)
+        .map(|(it, _)| (it.domain().to_owned(), it.name().to_owned()));
+    let names: BTreeSet<_> =
+        of_rules.take(MAX_LISTED).chain(of_fleet).chain(pinned.take(MAX_LISTED)).collect();
 
     let shown = names.iter().map(async |(domain, text)| {
         show(&admin, domain, &descriptor::parse(text).unwrap_or_default(), text, records).await
@@ -125,39 +119,29 @@ pub async fn get(call: Call<ByDescriptor>) -> Answer<Pools> {
 }
 
 pub async fn pin(call: Call<ByDescriptor>) -> Answer<PinFields> {
-    let (Subject { domain, entries, .. }, admin) = (Naming::subject(&call)?, &call.admin);
-    known_domain(&admin.limiter.rules(), &domain)?;
-    let Some(pool) = admin.limiter.adaptive_pool(&domain, &entries) else {
+    let (subject, admin, rules) = (Naming::subject(&call)?, &call.admin, call.admin.limiter.rules());
+    let domain = known_domain(&rules, &subject.domain)?;
+    let Some(pool) = admin.limiter.adaptive_pool(&subject.domain, &subject.entries) else {
         let detail = "no limit of this descriptor has `adapt`; to change any other amount, set an override";
         return Err(Problem::not_found(detail));
     };
-    let PinFields { amount, expires_at, expires_in, .. } = input::body(&call.body)?;
-    let now = Clock::default().now();
-    let end = input::expiry(expires_in, expires_at, now)?;
-    if end.is_some_and(|end| end <= now) {
-        return Err(InvalidField::new("expires_at", "`expires_at` is in the past").into());
-    } else if amount > pool.goal.max {
-        let message =
-            format!("`amount` can be at most the rule's {}; for more, set an override", pool.goal.max);
-        return Err(InvalidField::new("amount", message).into());
-    }
-    let (new, old) = admin.pools.pin(&pool, amount, end.map(|end| end - now)).await?;
-    let (new, old) = (show_pin(&new), old.as_ref().map(show_pin));
-    call.audit(Change::new("pin", "changed").of(&domain, &entries).old(&old).new_value(&new)).await;
-    Ok(reply(new))
+    let pin: Pin = parse_value(&call.body, Some(domain), admin.collections.pins.now().await?)?;
+    pin.review(&Put { admin, rules: &rules, domain, subject: &subject })?;
+    apply(&call, Mutation::set(Pin::target(&pool.domain, &pool.descriptor)?, pin.clone())).await?;
+    admin.pools.note_pin(pool).await;
+    Ok(reply(pin.fields()).warn(admin.collections.pins.not_durable()))
 }
 
 pub async fn unpin(call: Call<ByDescriptor>) -> Answer<()> {
     let (Subject { domain, entries, .. }, admin) = (Naming::subject(&call)?, &call.admin);
-    let bucket = admin.limiter.adaptive_pool(&domain, &entries).map(|pool| pool.bucket);
-    let text = descriptor::write(&entries);
+    let pool = admin.limiter.adaptive_pool(&domain, &entries);
     // A pin outlives its rule, and is then known only by its name.
-    let is_wanted = |pool: &AdaptivePool| {
-        Some(pool.bucket) == bucket || (pool.domain == domain && pool.descriptor == text)
-    };
-    let old =
-        admin.pools.unpin(is_wanted).await?.ok_or_else(|| Problem::not_found("this pool is not pinned"))?;
-    call.audit(Change::new("pin", "changed").of(&domain, &entries).old(&show_pin(&old))).await;
+    let name = pool.as_ref().map_or_else(|| descriptor::write(&entries), |pool| pool.descriptor.clone());
+    let changed = apply(&call, Mutation::<Pin>::delete(Pin::target(&domain, &name)?)).await?;
+    changed.ok_or_else(|| Problem::not_found("this pool is not pinned"))?;
+    if let Some(pool) = pool {
+        admin.pools.note_pin(pool).await;
+    }
     Ok(no_content())
 }
 
@@ -195,8 +179,15 @@ async fn show(
         Pool { rule_amount: goal.max, amount: record.amount(), adapt, ..Pool::default() }
     });
     let rule = admin.limiter.rule_name_of(domain, entries).as_deref().map(str::to_owned);
-    let named =
-        |pool| Pool { domain: domain.to_owned(), descriptor: text.to_owned(), rule: rule.clone(), ..pool };
+    let name = adaptive.as_ref().map_or(text, |pool| &pool.descriptor);
+    let pin = admin.collections.pins.get(&Target::unchecked(domain, name));
+    let named = |pool: Pool| Pool {
+        domain: domain.to_owned(),
+        descriptor: text.to_owned(),
+        rule: rule.clone(),
+        adapt: pool.adapt.map(|adapt| Adaptation { pin: pin.as_ref().map(Pin::fields), ..adapt }),
+        ..pool
+    };
     current.chain(others).map(named).collect()
 }
 
@@ -234,23 +225,7 @@ fn show_adapt(target: u64, min: u64, record: Option<&PoolRecord>) -> Adaptation 
         admitted_per_second: per_second(load.admitted),
         refused_per_second: per_second(load.refused),
         reports_per_second: per_second(load.reports),
-        pin: record.and_then(|record| record.pin.as_ref()).map(show_pin),
+        pin: None,
         moves: moves.collect(),
-    }
-}
-
-fn show_pin(pin: &Pin) -> PinFields {
-    PinFields { amount: pin.amount, expires_at: pin.expires_at.map(timestamp), ..PinFields::default() }
-}
-
-impl From<AdaptError> for Problem {
-    fn from(error: AdaptError) -> Self {
-        match error {
-            AdaptError::Full(_) => Self::new(StatusCode::CONFLICT, error),
-            _ => Self::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("the change is not confirmed, and is safe to send again: {error}"),
-            ),
-        }
     }
 }

@@ -13,13 +13,14 @@ use super::access::Access;
 use super::description::{self, Route, route};
 use super::guard::{self, Guard};
 use super::kinds::Resource;
+use super::kinds::pins::PinFields;
 use super::problem::Problem;
 use super::reports::{audit, clients, history, nodes, rules, tail, unmatched};
 use super::state::Admin;
 use super::subject::{ByClient, ByDescriptor, Naming};
 use super::tokens::Tokens;
 use super::{backup, buckets, client_import, console, penalties, pools, usage, values};
-use crate::overrides::{Assignment, Block, Boost, Override};
+use crate::overrides::{Assignment, Block, Boost, Override, Pin};
 
 impl Admin {
     /// The routes read a request's body only after the access check, and wait `body_timeout` for it.
@@ -119,7 +120,7 @@ fn pools_and_penalties() -> Vec<Route> {
         ),
         route(Get, pool, "getPools", pools::get).about("Show a descriptor's pools, and why their amounts moved"),
         route(Put, pool, "pinPool", pools::pin)
-            .takes::<pools::PinFields>(r#"{"amount":5,"expires_in":"30m","reason":"database failover"}"#)
+            .takes::<PinFields>(Pin::EXAMPLE)
             .about("Pin the amount of the descriptor's limit with `adapt`"),
         route(Delete, pool, "unpinPool", pools::unpin).about("Let the amount adapt again"),
         route(Get, "/v1/penalties", "listPenalties", penalties::list)

@@ -3,6 +3,7 @@ use serde_json::json;
 
 use super::backup::{lists, read_list};
 use super::kinds::parse_value;
+use crate::admin::kinds::Resource;
 use crate::algorithm::SECOND;
 use crate::overrides::Override;
 use crate::rules::{LoadOptions, RuleSet};
@@ -87,7 +88,7 @@ fn the_domain_s_algorithm_is_written_down_and_an_expiry_becomes_an_instant() {
     let body = br#"{"rate_limit": {"unit": "day", "requests_per_unit": 1}, "expires_in": "1h"}"#;
     let limit = json!({ "algorithm": "sliding_window", "unit": "day", "requests_per_unit": 1 });
     assert_eq!(
-        json!(parse_value::<Override>(body, rules().domain(b"d"), 0).unwrap()),
+        json!(parse_value::<Override>(body, rules().domain(b"d"), 0).unwrap().fields()),
         json!({ "rate_limit": limit, "expires_at": "1970-01-01T01:00:00Z" })
     );
 }

@@ -153,11 +153,15 @@ pub async fn apply<K: Resource>(
     let (target, old, new) =
         (mutation.target.clone(), collection.get(&mutation.target), mutation.value.clone());
     let result = collection.apply(vec![mutation], |change| changed = Some(change)).await;
-    let change = |action, target| Change::new(K::NAME, action).of_target(target, K::NAMED_BY == "client");
-    if let Some(Changed { target, old, new }) = &changed {
-        call.audit(change("changed", target).old(old).new_value(new)).await;
+    let change = |action, old: &Option<K>, new: &Option<K>| {
+        Change::of_target::<K>(action, &target)
+            .old(&old.as_ref().map(K::fields))
+            .new_value(&new.as_ref().map(K::fields))
+    };
+    if let Some(changed) = &changed {
+        call.audit(change("changed", &changed.old, &changed.new)).await;
     } else if may_be_stored(&result) {
-        call.audit(change("perhaps changed", &target).old(&old).new_value(&new)).await;
+        call.audit(change("perhaps changed", &old, &new)).await;
     }
     result.map(|()| changed)
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::stores::Stores;
-use crate::adapt::PoolTable;
 use crate::overrides::Tables;
 use crate::rules::FailurePolicy;
 use crate::server::HealthChecks;
@@ -17,7 +16,6 @@ pub struct NodeHealth {
     /// `REDIS_HEALTH_CHECK_ACTIVE_CONNECTION`
     pub needs_store: bool,
     pub tables: Arc<Tables>,
-    pub pools: Arc<PoolTable>,
     /// Set once the node has had all that it waits for. It then stays ready through an outage of Redis, which every
     /// other node would meet too.
     pub has_started: AtomicBool,
@@ -39,7 +37,7 @@ impl NodeHealth {
         if !stores.deployments().all(|redis| redis.health().serves_every_thread()) {
             return Some("Redis has not answered yet");
         }
-        if self.tables.are_known() && self.pools.is_known() {
+        if self.tables.are_known() {
             return None;
         }
         let mut shards = stores.deployments().flat_map(|redis| redis.health().shards);

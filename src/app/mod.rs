@@ -2,6 +2,7 @@
 
 mod health;
 mod installer;
+mod migration;
 mod service;
 mod signals;
 mod stores;

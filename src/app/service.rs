@@ -10,20 +10,22 @@ use tokio_util::task::TaskTracker;
 
 use super::health::NodeHealth;
 use super::installer::Installer;
+use super::migration::{RedisMigration, convert_audit_file};
 use super::signals::{Signals, Stop};
 use super::stores::{Connected, Stores};
-use crate::adapt::{self, Adapter};
+use crate::adapt::Adapter;
+use crate::admin::kinds::Resource;
 use crate::admin::{Admin, Tokens};
 use crate::events::Publisher;
 use crate::failure::Failure;
-use crate::fleet::{Fleet, FleetInputs};
+use crate::fleet::{Change, Fleet, FleetInputs};
 use crate::limiter::{Engine, EngineInputs, Limiter};
 use crate::overrides::Collections;
-use crate::overrides::storage::ChangeLog;
 use crate::server::grpc::GrpcServer;
 use crate::server::http::ServicePort;
 use crate::server::{Acceptor, Address, Health, Listener, ServerSettings, TlsPort, http};
 use crate::settings::Settings;
+use crate::shared_state::{Collection, SharedState};
 use crate::source;
 use crate::store::Saver;
 use crate::store::redis::{Deployment, evictions};
@@ -83,7 +85,6 @@ impl Service {
             needs_rules: server.health_needs_rules,
             needs_store: health_needs_store,
             tables: inputs.tables.clone(),
-            pools: inputs.pools.clone(),
             has_started: false.into(),
         };
         let health = Health::new(checks, draining.clone());
@@ -121,27 +122,38 @@ impl Service {
             tokio::spawn(evictions::watch(pool.clone(), metrics.clone()));
         }
         let store = if redis.is_some() { "Redis" } else { "this process's memory" };
-        let storage = match redis.clone() {
-            Some(redis) => adapt::Storage::redis(redis, &key_prefix),
-            None => adapt::Storage::memory(inputs.clock.clone()),
+
+        // Read what the nodes share.
+        let state = match redis {
+            Some(pool) => SharedState::in_redis(inputs.node_id, inputs.clock.clone(), pool, &key_prefix),
+            None => SharedState::embedded(inputs.node_id, inputs.clock.clone(), overrides.state_file.clone()),
         };
-        let pools = Adapter::new(inputs.pools.clone(), storage, metrics.clone());
-        pools.start().await;
-        let change_log = redis.clone().map(|redis| ChangeLog::new(redis, &key_prefix));
-        let collections = Collections::open(&overrides, change_log, &inputs.tables, inputs.clock.clone())?;
+        let collections = Collections::open(&overrides, &state, &inputs.tables)?;
+        if let Some(state_file) = &overrides.state_file {
+            convert_audit_file(state_file, &state)?;
+        }
         let deployments: Vec<_> = stores.deployments().cloned().collect();
         let fleet_inputs = FleetInputs {
             limiter: limiter.clone(),
             metrics: metrics.clone(),
             clock: inputs.clock,
-            redis,
+            state: state.clone(),
             deployments: deployments.clone(),
             node_count: inputs.node_count,
-            state_file: overrides.state_file,
         };
-        let fleet = Fleet::new(fleet, fleet_inputs);
-        let for_expiry = Arc::clone(&fleet);
-        collections.start(move |expired| for_expiry.log_expiry(expired)).await;
+        let fleet = Fleet::new(fleet, fleet_inputs)?;
+        tokio::join!(
+            start_collection(&collections.overrides, &fleet),
+            start_collection(&collections.assignments, &fleet),
+            start_collection(&collections.boosts, &fleet),
+            start_collection(&collections.blocks, &fleet),
+            start_collection(&collections.pins, &fleet),
+        );
+        let (pins, audit) = (collections.pins.clone(), fleet.audit.clone());
+        RedisMigration { state: state.clone(), tables: inputs.tables.clone(), pins, audit }.start().await;
+        tokio::spawn(state.clone().drive_collections());
+        let pools = Adapter::new(state, inputs.pools, inputs.tables, metrics.clone());
+        pools.start().await;
         fleet.start(&tasks, &draining);
 
         let saver = saving.map(|settings| engine.keep_saved(&settings)).transpose()?;
@@ -211,6 +223,14 @@ impl Service {
         }
         tracing::info!("stopped");
     }
+}
+
+async fn start_collection<K: Resource>(collection: &Arc<Collection<K>>, fleet: &Arc<Fleet>) {
+    let fleet = Arc::clone(fleet);
+    let log = move |target, value: K| {
+        fleet.log_expiry(Change::of_target::<K>("expired", &target).old(&value.fields()))
+    };
+    Arc::clone(collection).start(log).await;
 }
 
 /// Starts the Prometheus listener. It runs from before the rules load until after the drain, so that both can be

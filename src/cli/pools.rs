@@ -9,7 +9,8 @@ use super::admin::client::encode;
 use super::admin::text::{Cell, joined, labelled, row, table, word};
 use super::admin::{self, CommonArgs};
 use crate::admin::input::Lifetime;
-use crate::admin::pools::{Adaptation, PinFields, Pool, Pools};
+use crate::admin::kinds::pins::PinFields;
+use crate::admin::pools::{Adaptation, Pool, Pools};
 use crate::overrides::json_text;
 
 /// See the shared pools of a running service and why their amounts moved, or pin an amount

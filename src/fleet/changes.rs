@@ -3,18 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Fleet;
-use super::audit::{AuditEntry, AuditError, AuditFilter, Author, Change, RuleChanges};
+use tokio::time::{sleep, timeout};
+
+use super::audit::{AuditEntry, AuditFilter, Author, Change};
 use super::figures::{Coverage, Scope};
-use super::settings::ClientNames;
-use super::tables::Tables;
-use crate::overrides::Expired;
+use super::node::Fleet;
+use super::rule_changes::RuleChanges;
+use super::summary::ClientNames;
+use crate::algorithm::{Micros, SECOND};
 use crate::rules::{Entry, descriptor};
+use crate::shared_state::WriteError;
 use crate::telemetry::printable;
 
+/// How often a node looks whether its rules have changed.
 const INTERVAL: Duration = Duration::from_millis(500);
-/// With no change of its own, a node reads the audit log once in this many intervals. A reader has it read at once.
-const SYNC_EVERY: u64 = 10;
+/// How long a change or a reader waits for storage. An entry that is not stored by then is stored later.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_DESCRIPTOR_BYTES: usize = 2048;
 
 /// The descriptor that a change is about. It has no entries if the change is about none.
@@ -43,7 +47,7 @@ impl Fleet {
             domain.as_ref().and_then(|domain| self.inputs.limiter.rule_name_of(domain, &subject.entries));
         let [old, new] =
             [old, new].map(|json| json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default());
-        let at = self.audit.next_time(self.now());
+        let at = self.next_time();
         let entry = AuditEntry {
             id: AuditEntry::new_id(at),
             at,
@@ -60,12 +64,24 @@ impl Fleet {
             new,
             limits,
         };
-        self.audit.add(entry).await;
+        self.audit.add_unstored(entry.target(), entry);
+        let _ = self.sync_the_audit_log().await;
+    }
+
+    /// The time for a new entry: now, or just after the newest entry if that is a little later. Clocks differ by
+    /// a few milliseconds, and a change must not be listed before one that it followed.
+    fn next_time(&self) -> Micros {
+        let (now, newest) =
+            (self.now(), self.audit.last_values(|_| true, 1).pop().map_or(0, |entry| entry.at));
+        if (now..now + SECOND).contains(&newest) { newest + 1 } else { now }
+    }
+
+    async fn sync_the_audit_log(&self) -> Result<(), WriteError> {
+        timeout(SYNC_TIMEOUT, self.audit.sync()).await.unwrap_or(Err(WriteError::Contended))
     }
 
     /// Logs the end of a temporary value. The audit log has no entry for it, since the one that set it says when it ends.
-    pub fn log_expiry(&self, Expired { kind, target, names_client, value }: Expired) {
-        let change = Change::new(kind, "expired").of_target(&target, names_client).old(&value);
+    pub fn log_expiry(&self, change: Change) {
         self.log(&Author::default(), &change, &self.subject_of(&change));
     }
 
@@ -98,38 +114,26 @@ impl Fleet {
     }
 
     /// Up to `limit` entries of the audit log that pass the filter, the newest first.
-    pub async fn changes(&self, filter: &AuditFilter, limit: usize) -> (Coverage, Vec<Arc<AuditEntry>>) {
-        let coverage = match self.audit.sync_briefly().await {
-            Ok(()) => Coverage { scope: Scope::Fleet, warnings: Vec::new() },
-            Err(error) => Coverage::this_node_alone(error),
-        };
-        (coverage, self.audit.list(filter, limit))
+    pub async fn changes(&self, filter: &AuditFilter, limit: usize) -> (Coverage, Vec<AuditEntry>) {
+        let coverage = self
+            .sync_the_audit_log()
+            .await
+            .map_or_else(Coverage::this_node_alone, |()| Coverage::of(Scope::Fleet));
+        (coverage, self.audit.last_values(|entry| filter.passes(entry), limit))
     }
 
-    /// Records changes of the rules, and keeps the replica in step with storage, for as long as the runtime lives.
-    pub(super) async fn keep_the_audit_log(self: Arc<Self>) {
-        let tables =
-            self.shared.as_ref().map_or_else(|| Arc::new(Tables::in_memory()), |it| Arc::clone(&it.tables));
-        let mut rule_changes =
-            RuleChanges::new(tables, Arc::clone(&self.inputs.metrics), self.inputs.limiter.rules());
-        let mut was_failing = false;
-        for round in 0_u64.. {
+    /// Records changes of the rules, for as long as the runtime lives.
+    pub(super) async fn record_rule_changes(self: Arc<Self>) {
+        let metrics = Arc::clone(&self.inputs.metrics);
+        let mut rule_changes = RuleChanges::new(&self.inputs.state, metrics, self.inputs.limiter.rules());
+        loop {
             self.record_rule_change(&mut rule_changes).await;
-            if round.is_multiple_of(SYNC_EVERY) || self.audit.has_unstored() {
-                // The pool logs the failures of Redis itself.
-                let error =
-                    self.audit.sync().await.err().filter(|error| !matches!(error, AuditError::Store(_)));
-                if let Some(error) = error.as_ref().filter(|_| !was_failing) {
-                    tracing::warn!("cannot store the audit log, which is kept in memory meanwhile: {error}");
-                }
-                was_failing = error.is_some();
-            }
-            tokio::time::sleep(INTERVAL).await;
+            sleep(INTERVAL).await;
         }
     }
 
     /// After a failure the rules still count as new, so the next round tries again.
-    pub(super) async fn record_rule_change(&self, rule_changes: &mut RuleChanges) {
+    async fn record_rule_change(&self, rule_changes: &mut RuleChanges) {
         let Some(rules) = rule_changes.next_rules(self.inputs.limiter.rules()) else { return };
         let is_run_elsewhere = match &self.peers.lock().rules_versions {
             Some(versions) => versions.contains(rules.version()),

@@ -1,71 +1,53 @@
-//! What a node tells Redis each second, and learns there of the others.
+//! The fleet's background work, and what a node tells Redis each second and learns there of the others.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::roster::{Lasting, NodeRecord, Roster, rules_versions};
+use super::node::{Fleet, Shared};
+use super::roster::Roster;
 use super::sampling::Sampled;
-use super::settings::ClientNames;
-use super::tables::{Table, Write};
+use super::summary::ClientNames;
 use super::tail::Batch;
-use super::{Fleet, Shared};
 use crate::algorithm::{Micros, SECOND};
-use crate::limiter::TapFilter;
+use crate::shared_state::{Write, json_text};
 use crate::store::StoreError;
 
 /// Each node waits a random part of this before it writes, so that nodes seldom add to one cell at once.
 const MAX_STAGGER: Duration = Duration::from_millis(200);
 const LEAVING_TIME: Duration = Duration::from_millis(500);
+/// A node that dies without leaving is listed and counted for this long.
+const NODE_LIFETIME: Micros = 5 * SECOND;
 /// A batch of sampled calls stays stored this long, so that a watcher's node cannot miss it.
 const BATCH_LIFETIME: Micros = 3 * SECOND;
-/// A node samples for at most this many filters of other nodes.
-const MAX_FOREIGN_FILTERS: usize = 8;
-
-/// What this node last learned of the others.
-#[derive(Default)]
-pub struct Peers {
-    /// The filters that are watched through other nodes.
-    pub watches: BTreeSet<TapFilter>,
-    /// The versions of the rules that other nodes run, once this node has seen the others.
-    pub rules_versions: Option<BTreeSet<String>>,
-    /// The nodes that have a heartbeat and no record.
-    pub unreported: usize,
-    pub rules_differ: bool,
-    /// Why the latest round failed.
-    pub failure: Option<StoreError>,
-    has_unreported: Lasting,
-    has_several_versions: Lasting,
-}
-
-impl Peers {
-    fn end_round(&mut self, failure: Option<StoreError>) {
-        if failure.is_some() {
-            self.watches.clear();
-        }
-        self.failure = failure;
-    }
-}
 
 impl Fleet {
+    /// Spawns the background work. When `draining` is cancelled, the tasks on `tasks` store their last figures and
+    /// take this node out of the fleet.
+    pub fn start(self: &Arc<Self>, tasks: &TaskTracker, draining: &CancellationToken) {
+        let (samples, sampled) = watch::channel(Arc::default());
+        tasks.spawn(Arc::clone(self).sample_each_second(samples, draining.clone()));
+        tasks.spawn(Arc::clone(self).exchange_each_second(sampled));
+        tokio::spawn(Arc::clone(&self.audit).start(|_, _| ()));
+        tokio::spawn(Arc::clone(self).record_rule_changes());
+        tokio::spawn(Arc::clone(self).share_penalties());
+    }
+
     /// Stores each sample until there are no more, and then takes this node out of the fleet.
-    pub(super) async fn exchange_each_second(self: Arc<Self>, mut samples: watch::Receiver<Arc<Sampled>>) {
+    async fn exchange_each_second(self: Arc<Self>, mut samples: watch::Receiver<Arc<Sampled>>) {
         let Some(shared) = &self.shared else { return };
         let stagger = MAX_STAGGER.mul_f64(fastrand::f64());
         let mut samples_end = samples.clone();
         let exchanging = async {
-            // The first reply sets the clock, before anything is stored with a time on it.
-            let _ = shared.tables.nodes().await;
-            let mut batches = VecDeque::new();
             loop {
                 let sampled = Arc::clone(&samples.borrow_and_update());
                 // The pool logs the cause of a failure, and the next round starts afresh.
-                let failure = self.exchange(shared, &sampled, &mut batches).await.err();
+                let failure = self.exchange(shared, &sampled).await.err();
                 self.peers.lock().end_round(failure);
                 let _ = samples.changed().await;
                 sleep(stagger).await;
@@ -78,80 +60,48 @@ impl Fleet {
         let _ = timeout(LEAVING_TIME, self.leave(shared)).await;
     }
 
-    /// One round. `batches` has the sampled calls that this node has stored.
-    pub(super) async fn exchange(
-        &self,
-        shared: &Shared,
-        sampled: &Sampled,
-        batches: &mut VecDeque<Batch>,
-    ) -> Result<(), StoreError> {
-        let Shared { tables, history, .. } = shared;
+    pub(super) async fn exchange(&self, shared: &Shared, sampled: &Sampled) -> Result<(), StoreError> {
         let own = self.own_record();
         let (now, is_watching) = (own.written_at, !own.watches.is_empty());
-        // In a Cluster the other tables may be on a shard that is down, which must not hide the nodes.
+        // In a Cluster the summaries may be on a shard that is down, which must not hide the nodes.
         let summary =
-            tables.write(Table::Summaries, vec![Write::set(&self.id, sampled.summary.clone())]).await;
-        // The record comes second, since a reader takes a new one for the sign of a new summary.
-        tables.write(Table::Nodes, vec![Write::set(&self.id, json!(own).to_string())]).await?;
-        let roster = Roster::new(tables.nodes().await?, own);
-        self.take_in(&roster.nodes, now);
-        history.flush(now / SECOND, false).await.and(summary)?;
-        self.remove(shared, &roster.lapsed).await?;
+            shared.summaries.write(vec![Write::set(&self.id, sampled.summary.clone(), NODE_LIFETIME)]).await;
+        let stored = shared.nodes.list().await?;
+        // The record follows the summary, since a reader takes a new one for the sign of a new summary.
+        shared.nodes.write(vec![Write::set(&self.id, json_text(&own), NODE_LIFETIME)]).await?;
+        self.take_in(&Roster::new(stored, own), self.now());
+        shared.history.flush(now / SECOND, false).await.and(summary)?;
 
-        let had_batches = !batches.is_empty();
-        batches.retain(|batch| now.saturating_sub(batch.taken_at) < BATCH_LIFETIME);
-        batches.extend(sampled.batches.iter().cloned());
-        if had_batches || !batches.is_empty() {
-            let value = if batches.is_empty() { String::new() } else { json!(batches).to_string() };
-            tables.write(Table::Tail, vec![Write::set(&self.id, value)]).await?;
+        if !sampled.batches.is_empty() {
+            let key = format!("{}:{now}", self.id);
+            shared.tail.write(vec![Write::set(key, json_text(&sampled.batches), BATCH_LIFETIME)]).await?;
         }
         if is_watching {
-            let ids: Vec<_> =
-                roster.nodes.into_iter().map(|node| node.id).filter(|id| *id != self.id).collect();
-            for stored in tables.get(Table::Tail, &ids).await? {
-                let batches: Vec<Batch> = serde_json::from_slice(&stored).unwrap_or_default();
+            for stored in shared.tail.list().await?.values() {
+                let batches: Vec<Batch> = serde_json::from_slice(stored).unwrap_or_default();
                 batches.iter().for_each(|batch| self.watches.lock().deliver(batch, self.now()));
             }
         }
         Ok(())
     }
 
-    fn take_in(&self, nodes: &[NodeRecord], now: Micros) {
-        let others = || nodes.iter().filter(|node| node.id != self.id);
+    fn take_in(&self, roster: &Roster, now: Micros) {
         let mut peers = self.peers.lock();
-        let shares_calls = self.settings.clients == ClientNames::Values;
-        let watches = others().flat_map(|node| &node.watches).filter(|_| shares_calls);
-        peers.watches = watches.take(MAX_FOREIGN_FILTERS).cloned().collect();
-        peers.rules_versions = Some(others().map(|node| node.rules_version.clone()).collect());
-
-        let unreported = (self.inputs.node_count.load(Relaxed) as usize).saturating_sub(nodes.len());
-        peers.unreported = if peers.has_unreported.observe(unreported > 0, now) { unreported } else { 0 };
-
-        let versions = rules_versions(nodes);
-        let rules_differ = peers.has_several_versions.observe(versions.len() > 1, now);
-        if rules_differ && !peers.rules_differ {
-            let versions = Vec::from_iter(versions).join(",");
-            tracing::warn!(versions, "the nodes run different rules; `weir nodes` shows which runs which");
-        } else if peers.rules_differ && !rules_differ {
-            tracing::warn!("the nodes run the same rules again");
+        peers.observe(roster, &self.id, now);
+        if self.settings.clients != ClientNames::Values {
+            peers.watches.clear();
         }
-        peers.rules_differ = rules_differ;
-        self.inputs.metrics.rules_differ.set(rules_differ.into());
+        self.inputs.node_count.store(peers.count.nodes, Relaxed);
+        self.inputs.metrics.rules_differ.set(peers.rules_differ.into());
         drop(peers);
         self.aim_the_tap();
     }
 
-    async fn leave(&self, shared: &Shared) -> Result<(), StoreError> {
-        let _ = shared.history.flush(self.now() / SECOND, true).await;
-        let _ = self.audit.sync().await;
-        self.remove(shared, std::slice::from_ref(&self.id)).await
-    }
-
-    /// The records go last, since they are how a later round finds what is left to remove.
-    async fn remove(&self, shared: &Shared, ids: &[String]) -> Result<(), StoreError> {
-        for table in [Table::Tail, Table::Summaries, Table::Nodes].into_iter().filter(|_| !ids.is_empty()) {
-            shared.tables.write(table, ids.iter().map(Write::delete).collect()).await?;
-        }
-        Ok(())
+    pub(super) async fn leave(&self, shared: &Shared) {
+        let _ = tokio::join!(
+            shared.nodes.write(vec![Write::delete(&self.id)]),
+            shared.history.flush(self.now() / SECOND, true),
+            self.audit.sync(),
+        );
     }
 }

@@ -1,23 +1,18 @@
 //! The answers to operators' questions, for the fleet or for this node. Where Redis fails, an answer has this
 //! node's own figures and says so.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::counts::Counts;
 use super::history::{RefusedClient, Span};
+use super::node::{Fleet, Shared};
 use super::roster::{NodeRecord, Roster};
-use super::settings::ClientNames;
-use super::summary::Summary;
-use super::tables::{Table, Tables};
+use super::summary::{ClientNames, Summary};
 use super::tail::{TailPage, TooManyWatches};
-use super::{Fleet, Shared};
-use crate::algorithm::Micros;
 use crate::limiter::TapFilter;
 use crate::store::StoreError;
 
@@ -37,7 +32,7 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    fn of(scope: Scope) -> Self {
+    pub(super) fn of(scope: Scope) -> Self {
         Self { scope, warnings: Vec::new() }
     }
 
@@ -56,67 +51,39 @@ pub struct Nodes {
     pub rules_differ: bool,
 }
 
-/// The other nodes' summaries as they were last read, by node id. However many operators ask, each summary is
-/// read from Redis once.
-#[derive(Default)]
-pub struct ReadSummaries(HashMap<String, ReadSummary>);
-
-#[derive(Clone)]
-struct ReadSummary {
-    /// The time on the record that its node had then.
-    written_at: Micros,
-    withholds_clients: bool,
-    stored: Bytes,
-}
-
-impl ReadSummaries {
-    async fn read(&mut self, tables: &Tables, nodes: &[NodeRecord]) -> Result<Vec<ReadSummary>, StoreError> {
-        let mut earlier = std::mem::take(&mut self.0);
-        for &NodeRecord { ref id, written_at, withholds_clients, .. } in nodes {
-            let stored = match earlier.remove(id).filter(|read| read.written_at == written_at) {
-                Some(read) => read.stored,
-                // A call for each, since a summary can be large.
-                None => tables.get_one(Table::Summaries, id).await?,
-            };
-            self.0.insert(id.clone(), ReadSummary { written_at, withholds_clients, stored });
-        }
-        Ok(self.0.values().cloned().collect())
-    }
-}
-
 impl Fleet {
     pub async fn nodes(&self, scope: Scope) -> (Coverage, Nodes) {
-        let read = async |shared: &Shared| {
-            let records = Roster::new(shared.tables.nodes().await?, self.own_record()).nodes;
-            let peers = self.peers.lock();
-            Ok(Nodes { records, rules_differ: peers.rules_differ })
-        };
-        let (mut coverage, nodes) = self.read_shared(scope, read).await;
-        let nodes = nodes.unwrap_or_else(|| Nodes { records: vec![self.own_record()], rules_differ: false });
-        coverage.warnings.extend(nodes.rules_differ.then(|| "The nodes run different rules.".to_owned()));
-        (coverage, nodes)
+        let (mut coverage, stored) =
+            self.read_shared(scope, async |shared: &Shared| shared.nodes.list().await).await;
+        let rules_differ = stored.is_some() && self.peers.lock().rules_differ;
+        coverage.warnings.extend(rules_differ.then(|| "The nodes run different rules.".to_owned()));
+        (
+            coverage,
+            Nodes { records: Roster::new(stored.unwrap_or_default(), self.own_record()).nodes, rules_differ },
+        )
     }
 
     /// The sum of the nodes' summaries.
     pub async fn figures(self: &Arc<Self>, scope: Scope) -> (Coverage, Summary) {
         let read = async |shared: &Shared| {
-            let roster = Roster::new(shared.tables.nodes().await?, self.own_record());
+            let roster = Roster::new(shared.nodes.list().await?, self.own_record());
             let others: Vec<_> = roster.nodes.into_iter().filter(|node| node.id != self.id).collect();
-            shared.summaries.lock().await.read(&shared.tables, &others).await
+            let summaries = shared.read_summaries.lock().await.read(&shared.summaries, &others).await?;
+            Ok((summaries, others.iter().any(|node| node.withholds_clients)))
         };
         let (mut coverage, others) = self.read_shared(scope, read).await;
         // Digests of this node's clients add up with those of the others. Alone, it can name them.
         let hides = others.is_some() && self.settings.clients == ClientNames::Digests;
         let names = if hides { ClientNames::Digests } else { ClientNames::Values };
-        let others = others.unwrap_or_default();
-        if others.iter().any(|other| other.withholds_clients) {
+        let (others, some_withhold_clients) = others.unwrap_or_default();
+        if some_withhold_clients {
             coverage.warnings.push(
                 "The clients of other nodes are left out, because WEIR_FLEET_CLIENTS is off.".to_owned(),
             );
         }
         let fleet = Arc::clone(self);
         let sum = tokio::task::spawn_blocking(move || {
-            let others = others.into_iter().filter_map(|other| Summary::decode(other.stored).ok());
+            let others = others.into_iter().filter_map(|other| Summary::decode(other).ok());
             Summary::sum(others.chain([fleet.summary(names)]))
         });
         (coverage, sum.await.unwrap_or_default())
@@ -155,7 +122,7 @@ impl Fleet {
             return Ok((Coverage::this_node_alone("WEIR_FLEET_CLIENTS keeps values out of Redis"), page));
         }
         // The calls are here already. The read only finds out whether the other nodes' can be among them.
-        let reaches_redis = async |shared: &Shared| shared.tables.get_one(Table::Nodes, &self.id).await;
+        let reaches_redis = async |shared: &Shared| shared.nodes.get_one(&self.id).await;
         Ok((self.read_shared(Scope::Fleet, reaches_redis).await.0, page))
     }
 
@@ -175,16 +142,9 @@ impl Fleet {
                 let unstored = peers.failure.as_ref().map(|error| {
                     format!("Figures may be missing, because this node could not store its own: {error}.")
                 });
-                let warnings = unreported_warning(peers.unreported).into_iter().chain(unstored).collect();
-                (Coverage { scope, warnings }, Some(found))
+                (Coverage { scope, warnings: Vec::from_iter(unstored) }, Some(found))
             }
             Err(error) => (Coverage::this_node_alone(error), None),
         }
     }
-}
-
-fn unreported_warning(nodes: usize) -> Option<String> {
-    let subject = if nodes == 1 { "1 node is".to_owned() } else { format!("{nodes} nodes are") };
-    (nodes > 0)
-        .then(|| format!("{subject} running without reporting figures, as those of an earlier release do."))
 }

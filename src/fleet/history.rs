@@ -2,7 +2,7 @@
 //!
 //! History is made of *cells*. A cell holds one step of one series, summed over all nodes, so its size does not
 //! grow with the fleet. A node adds to a cell by reading it and writing the sum back on condition that it has not
-//! changed. Each series is a ring of fields, in which a new step replaces the oldest.
+//! changed. A cell expires a little after the hour or the day that it serves.
 //!
 //! | Series | Rows of a cell | Fine step |
 //! |---|---|---|
@@ -12,20 +12,22 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prost::Message;
 
 use super::counts::{Counts, id_of};
-use super::tables::{Table, Tables, Write};
+use crate::algorithm::{Micros, SECOND};
+use crate::shared_state::{SharedState, Table, Write};
 use crate::store::StoreError;
 
 pub const MINUTE: u64 = 60;
 pub const HOUR: u64 = 3600;
 pub const DAY: u64 = 86_400;
-/// A ring is this many seconds longer than the hour or day that it serves.
+/// A cell lives this many seconds longer than the hour or day that it serves.
 const SPARE: u64 = 2 * MINUTE;
+/// More than the cells of all series in an hour and a day.
+const MAX_CELLS: usize = 50_000;
 const RULE_STEP: u64 = 5;
 const RULE_GROUPS: u32 = 16;
 const MAX_RULES_IN_GROUP: usize = 128;
@@ -56,23 +58,23 @@ impl CellKey {
         Self { start: second - second % step, step, series }
     }
 
-    fn field(self) -> String {
+    fn text(self) -> String {
         let Self { start, step, series } = self;
-        let span = if step == MINUTE { DAY } else { HOUR };
-        let slot = start % (span + SPARE) / step;
         match series {
-            Series::Calls => format!("c{step}.{slot}"),
-            Series::Rules { group } => format!("r{step}.{slot}.{group}"),
-            Series::Clients => format!("d{step}.{slot}"),
+            Series::Calls => format!("c{step}.{start}"),
+            Series::Rules { group } => format!("r{step}.{start}.{group}"),
+            Series::Clients => format!("d{step}.{start}"),
         }
+    }
+
+    fn lifetime(self) -> Micros {
+        (SPARE + if self.step == MINUTE { DAY } else { HOUR }) * SECOND
     }
 }
 
 /// A cell as it is stored. Row N has the Nth id, the Nth four counts and, for a client, the Nth label.
 #[derive(Message)]
 struct StoredCell {
-    #[prost(uint64, tag = "1")]
-    start: u64,
     #[prost(fixed32, repeated, tag = "2")]
     ids: Vec<u32>,
     #[prost(uint64, repeated, tag = "3")]
@@ -91,10 +93,9 @@ struct Row {
 struct Cell(BTreeMap<u32, Row>);
 
 impl Cell {
-    /// The rows of a field's value, or none if it is damaged or from another turn of the ring.
-    fn decode(key: CellKey, stored: &[u8]) -> Self {
-        let stored = StoredCell::decode(stored).ok().filter(|cell| cell.start == key.start);
-        let StoredCell { ids, counts, labels, .. } = stored.unwrap_or_default();
+    /// The rows of a stored cell, or none if it is damaged.
+    fn decode(stored: &[u8]) -> Self {
+        let StoredCell { ids, counts, labels } = StoredCell::decode(stored).unwrap_or_default();
         let mut labels = labels.into_iter();
         let row = |counts: &[u64; 4]| Row {
             counts: Counts::from_array(*counts),
@@ -106,7 +107,6 @@ impl Cell {
     fn encode(&self, key: CellKey) -> Vec<u8> {
         let rows = self.0.values();
         let cell = StoredCell {
-            start: key.start,
             ids: self.0.keys().copied().collect(),
             counts: rows.clone().flat_map(|row| row.counts.to_array()).collect(),
             labels: rows.filter(|_| key.series == Series::Clients).map(|row| row.label.clone()).collect(),
@@ -175,14 +175,14 @@ impl Span {
 }
 
 pub struct History {
-    tables: Arc<Tables>,
+    pub(super) table: Table,
     /// What this node has yet to add to the stored cells.
     pending: Mutex<BTreeMap<CellKey, Cell>>,
 }
 
 impl History {
-    pub fn new(tables: Arc<Tables>) -> Self {
-        Self { tables, pending: Mutex::default() }
+    pub fn new(state: &SharedState) -> Self {
+        Self { table: state.table("history", MAX_CELLS), pending: Mutex::default() }
     }
 
     /// Takes in what this node counted in one second: its calls, each rule's hits by the rule's id, and clients.
@@ -210,13 +210,9 @@ impl History {
     /// Stores what is pending at `now`, in seconds. Cells of one second are due at once, and the others every
     /// `RULE_STEP` seconds or with `is_final`.
     pub async fn flush(&self, now: u64, is_final: bool) -> Result<(), StoreError> {
-        let due: Vec<CellKey> = {
-            let mut pending = self.pending.lock();
-            // The field of a cell that has waited this long may already belong to a later turn of the ring.
-            pending.retain(|key, _| key.start + HOUR > now);
-            let is_all_due = is_final || now.is_multiple_of(RULE_STEP);
-            pending.keys().filter(|key| is_all_due || key.start + key.step <= now).copied().collect()
-        };
+        let is_all_due = is_final || now.is_multiple_of(RULE_STEP);
+        let is_due = |key: &CellKey| is_all_due || key.start + key.step <= now;
+        let due: Vec<_> = self.pending.lock().keys().copied().filter(is_due).collect();
         for keys in due.chunks(CELLS_IN_WRITE) {
             self.store(keys).await?;
         }
@@ -224,18 +220,18 @@ impl History {
     }
 
     async fn store(&self, keys: &[CellKey]) -> Result<(), StoreError> {
-        let fields: Vec<_> = keys.iter().map(|key| key.field()).collect();
+        let texts: Vec<_> = keys.iter().map(|key| key.text()).collect();
         for _ in 0..ATTEMPTS {
-            let stored = self.tables.get(Table::History, &fields).await?;
+            let stored = self.table.get(&texts).await?;
             let taken: Vec<_> =
                 keys.iter().map(|key| self.pending.lock().remove(key).unwrap_or_default()).collect();
             let writes = keys.iter().zip(&taken).zip(stored).map(|((key, own), stored)| {
-                let mut cell = Cell::decode(*key, &stored);
+                let mut cell = Cell::decode(&stored);
                 cell.add_all(own);
                 cell.trim(*key);
-                Write::set(key.field(), cell.encode(*key)).replacing(stored)
+                Write::set(key.text(), cell.encode(*key), key.lifetime()).replacing(stored)
             });
-            let outcome = self.tables.write(Table::History, writes.collect()).await;
+            let outcome = self.table.write(writes.collect()).await;
             // A write that may have run is not repeated, since it would then count twice.
             if matches!(outcome, Ok(false) | Err(StoreError::NotSent(_))) {
                 let mut pending = self.pending.lock();
@@ -282,9 +278,7 @@ impl History {
         series: Series,
     ) -> Result<impl Iterator<Item = Cell> + use<>, StoreError> {
         let starts = (span.from..span.to).step_by(span.step as usize);
-        let keys: Vec<_> = starts.map(|start| CellKey { start, step: span.step, series }).collect();
-        let fields: Vec<_> = keys.iter().map(|key| key.field()).collect();
-        let stored = self.tables.get(Table::History, &fields).await?;
-        Ok(keys.into_iter().zip(stored).map(|(key, stored)| Cell::decode(key, &stored)))
+        let keys: Vec<_> = starts.map(|start| CellKey { start, step: span.step, series }.text()).collect();
+        Ok(self.table.get(&keys).await?.into_iter().map(|stored| Cell::decode(&stored)))
     }
 }

@@ -7,13 +7,11 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::Fleet;
-use super::counts::Counts;
+use super::counts::{Counts, Reading};
 use super::history::RefusedClient;
-use super::meter::Reading;
+use super::node::Fleet;
 use super::roster::NodeRecord;
-use super::settings::ClientNames;
-use super::summary::{Client, RuleClients, Summary};
+use super::summary::{Client, ClientNames, RuleClients, Summary};
 use super::tail::Batch;
 use crate::algorithm::SECOND;
 use crate::clock::micros;

@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use bytes::Bytes;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::counts::Counts;
-use super::settings::ClientNames;
+use super::counts::{Counts, RuleFigures};
+use super::roster::NodeRecord;
+use crate::algorithm::Micros;
 use crate::limiter::Unmatched;
 use crate::rules::{Entry, descriptor};
+use crate::shared_state::Table;
+use crate::store::StoreError;
 use crate::telemetry::printable;
 use crate::telemetry::refusals::{TopClient, TopClients};
 
@@ -19,6 +23,17 @@ const MAX_RULES: usize = 2000;
 const MAX_LIST_BYTES: usize = 48 << 10;
 const CLIENTS_SHOWN: usize = 10;
 const MAX_DESCRIPTOR_BYTES: usize = 2048;
+
+/// The form in which descriptor values go to Redis.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClientNames {
+    #[default]
+    Values,
+    /// As in the refusal log.
+    Digests,
+    /// No list of clients goes to Redis. The audit log has digests.
+    Off,
+}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Summary {
@@ -33,18 +48,6 @@ pub struct Summary {
     pub busiest: Vec<RuleClients>,
     #[prost(message, repeated, tag = "5")]
     pub unmatched: Vec<Unmatched>,
-}
-
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct RuleFigures {
-    #[prost(fixed32, tag = "1")]
-    pub id: u32,
-    /// Since the node started.
-    #[prost(message, required, tag = "2")]
-    pub hits: Counts,
-    /// In hundredths of a hit a second, weighted to the last few seconds.
-    #[prost(message, required, tag = "3")]
-    pub rates: Counts,
 }
 
 /// The leading clients of one rule, the first with the highest rate.
@@ -195,4 +198,24 @@ fn sum_clients(lists: Vec<RuleClients>) -> Vec<RuleClients> {
         RuleClients { rule, shadow, clients }
     };
     rules.into_iter().map(list).collect()
+}
+
+/// The other nodes' summaries as they were last read, by node id, each with the time on its node's record then. However
+/// many operators ask, each summary is read from Redis once.
+#[derive(Default)]
+pub struct ReadSummaries(HashMap<String, (Micros, Bytes)>);
+
+impl ReadSummaries {
+    pub async fn read(&mut self, table: &Table, nodes: &[NodeRecord]) -> Result<Vec<Bytes>, StoreError> {
+        let mut earlier = std::mem::take(&mut self.0);
+        for NodeRecord { id, written_at, .. } in nodes {
+            let stored = match earlier.remove(id).filter(|(then, _)| then == written_at) {
+                Some((_, stored)) => stored,
+                // A call for each, since a summary can be large.
+                None => table.get_one(id).await?,
+            };
+            self.0.insert(id.clone(), (*written_at, stored));
+        }
+        Ok(self.0.values().map(|(_, stored)| stored.clone()).collect())
+    }
 }

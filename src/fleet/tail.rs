@@ -1,7 +1,7 @@
 //! What `weir tail` shows: the calls that all nodes have sampled for a filter that is watched through this one.
 //!
 //! A watcher asks again and again, and its filter lapses when it stops. The node lists its filters in its record.
-//! Every node that finds a filter there samples for it, and stores its last few seconds' samples in one field.
+//! Every node that finds a filter there samples for it, and stores each second's samples for a few seconds.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 

@@ -3,7 +3,8 @@
 pub mod fuzz;
 mod node;
 
-pub use self::node::serve;
+pub use self::node::{history_in, serve};
 pub use crate::algorithm::{Algorithm, BucketParams, SECOND};
+pub use crate::fleet::{Counts, History, RefusedClient, id_of};
 pub use crate::rules::{Entry, LoadOptions, RuleSet};
 pub use crate::store::{Check, Identity, MemoryStore, Tag, Transaction};

@@ -21,19 +21,21 @@ use crate::clock::Clock;
 use crate::events::Outbox;
 use crate::overrides::Tables;
 use crate::rules::{Domain, Entry, RuleSet};
+use crate::shared_state::NodeId;
 use crate::store::{MemoryStore, Pressure, SaveError, SaveSettings, Saver};
 use crate::telemetry::Metrics;
 
 /// What an engine has in common with the other parts of the service.
 #[derive(Clone, Default)]
 pub struct EngineInputs {
+    pub node_id: NodeId,
     pub metrics: Arc<Metrics>,
     pub clock: Clock,
     /// What operators have set, which the collections in `overrides` keep current.
     pub tables: Arc<Tables>,
     /// The amounts of the adaptive pools, which the adapter keeps current.
     pub pools: Arc<PoolTable>,
-    /// The number of live nodes, which the heartbeat keeps current. Zero until it has counted.
+    /// The number of live nodes, which the fleet keeps current. Zero until it has counted.
     pub node_count: Arc<AtomicU32>,
 }
 
@@ -62,7 +64,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(settings: LimiterSettings, inputs: EngineInputs) -> Arc<Self> {
-        let EngineInputs { metrics, clock, tables, pools, node_count } = inputs;
+        let EngineInputs { node_id, metrics, clock, tables, pools, node_count } = inputs;
         let memory = Arc::new(MemoryStore::new(settings.memory_buckets, metrics.clone()));
         let pressure = Arc::<Pressure>::default();
         Arc::new(Self {
@@ -75,7 +77,7 @@ impl Engine {
                 pressure.clone(),
                 node_count,
             )),
-            reservations: Reservations::new(pools.clone(), metrics.clone(), clock.clone()),
+            reservations: Reservations::new(node_id, pools.clone(), metrics.clone(), clock.clone()),
             held_calls: Semaphore::new(settings.max_held_calls),
             accounting: Accounting::new(metrics.clone(), settings.near_limit_ratio),
             events: Arc::new(Outbox::new(metrics.clone())),

@@ -162,6 +162,12 @@ impl Preparation<'_> {
         });
     }
 
+    /// The amount that an operator has pinned for the pool with these entries.
+    fn pin<'e>(&self, entries: impl Iterator<Item = (&'e [u8], &'e [u8])>) -> Option<u64> {
+        let pins = Some(&self.tables.pins).filter(|pins| !pins.is_empty())?;
+        pins.get(&self.domain.name, descriptor::write_bounded(entries).as_bytes())
+    }
+
     /// Adds what only some limits have.
     #[inline(never)]
     fn add_rare_parts(
@@ -187,7 +193,9 @@ impl Preparation<'_> {
         }
         if let Some(pool) = &limit.pool {
             let value = |side| resolution.side.get(side, &descriptor.entries).map(|entry| &entry.value[..]);
-            let amount = pool.adapt.and_then(|_| self.pools.amount(&check.bucket));
+            let amount = pool
+                .adapt
+                .and_then(|_| self.pin(entries.clone()).or_else(|| self.pools.amount(&check.bucket)));
             let whole = amount.map_or(check.params, |amount| sizes::at_amount(check.params, amount));
             applied.whole_pool = Some(Box::new(whole));
             check.params = sizes::for_class(whole, pool, value(Side::Priority));

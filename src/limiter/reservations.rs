@@ -4,7 +4,6 @@
 //! [`Reservations::read_reports`] turns its limits into the debts and refunds that settle the difference, which then
 //! pass the stages like any others.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use super::applied::{AppliedLimit, CheckOutcome};
@@ -18,13 +17,14 @@ use crate::adapt::PoolTable;
 use crate::algorithm::MAX_COST;
 use crate::clock::Clock;
 use crate::rules::{Domain, Side};
+use crate::shared_state::NodeId;
 use crate::store::{Check, Store};
 use crate::telemetry::{IgnoredReport, Metrics};
 use crate::throttle::OncePerSubject;
 
 pub struct Reservations {
     /// Tells the tickets for this process's memory from those for another's.
-    node_id: NonZeroU32,
+    node_id: NodeId,
     pools: Arc<PoolTable>,
     metrics: Arc<Metrics>,
     clock: Clock,
@@ -32,8 +32,7 @@ pub struct Reservations {
 }
 
 impl Reservations {
-    pub fn new(pools: Arc<PoolTable>, metrics: Arc<Metrics>, clock: Clock) -> Self {
-        let node_id = NonZeroU32::MIN.saturating_add(fastrand::u32(..));
+    pub fn new(node_id: NodeId, pools: Arc<PoolTable>, metrics: Arc<Metrics>, clock: Clock) -> Self {
         Self { node_id, pools, metrics, clock, ignored: OncePerSubject::default() }
     }
 

@@ -12,7 +12,7 @@ pub struct LimiterSettings {
     /// such counters.
     pub adopt_counters: Option<bool>,
     pub refusal_cache_bytes: usize,
-    /// The number of nodes, in place of the count from heartbeats.
+    /// The number of nodes, in place of the count that the fleet keeps.
     pub nodes: Option<u32>,
     pub memory_buckets: usize,
     /// The part of a call's timeout that the store may use.

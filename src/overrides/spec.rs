@@ -7,10 +7,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
-use super::error::InvalidField;
 use super::limits::OverrideLimits;
 use crate::algorithm::{MAX_AMOUNT, SECOND};
 use crate::rules::{Domain, Unit};
+use crate::shared_state::InvalidField;
 
 const MAX_RATE: f64 = 1e9;
 const MAX_CAPACITY: u64 = 1_000_000_000_000;

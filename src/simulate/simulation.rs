@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
-use crate::adapt::{Adapter, SYNC_INTERVAL, Storage};
+use crate::adapt::{Adapter, SYNC_INTERVAL};
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::{Clock, micros};
 use crate::limiter::{
@@ -15,6 +15,7 @@ use crate::limiter::{
 };
 use crate::overrides::Tables;
 use crate::rules::{Entry, Limit, Rule, RuleSet, TICKET_KEY};
+use crate::shared_state::SharedState;
 
 /// The year 2112. Later instants leave the range in which every store's arithmetic is exact.
 pub const LATEST: Micros = 1 << 52;
@@ -30,15 +31,20 @@ pub struct Node {
 }
 
 impl Node {
-    /// It shares its buckets with `peer`, and its pools' record with all that have this `storage`, as on Redis.
-    pub fn new(rules: Arc<RuleSet>, inputs: EngineInputs, storage: Storage, peer: Option<&Self>) -> Self {
+    /// It shares its buckets with `peer`, and its pools' record with all that have this `state`, as on Redis.
+    pub fn new(rules: Arc<RuleSet>, inputs: EngineInputs, state: &SharedState, peer: Option<&Self>) -> Self {
         let settings = LimiterSettings {
             max_hold: Duration::MAX,
             hold_answers: false,
             memory_buckets: usize::MAX,
             ..LimiterSettings::default()
         };
-        let adapter = Adapter::new(Arc::clone(&inputs.pools), storage, Arc::clone(&inputs.metrics));
+        let adapter = Adapter::new(
+            state.for_node(inputs.node_id),
+            inputs.pools.clone(),
+            inputs.tables.clone(),
+            inputs.metrics.clone(),
+        );
         let engine = Engine::new(settings, inputs);
         engine.install(rules);
         let limiter = match peer {
@@ -66,7 +72,7 @@ impl Simulation {
     pub fn new(rules: Arc<RuleSet>, tables: Arc<Tables>) -> io::Result<Self> {
         let clock = Clock::manual(0);
         let inputs = EngineInputs { clock: clock.clone(), tables, ..EngineInputs::default() };
-        let node = Node::new(rules, inputs, Storage::memory(clock.clone()), None);
+        let node = Node::new(rules, inputs, &SharedState::in_memory(clock.clone()), None);
         let runtime = Builder::new_current_thread().build()?;
         Ok(Self { clock, node, runtime, later: BTreeMap::new(), next_sync: 0, adapts_until: 0 })
     }

@@ -123,7 +123,7 @@ fn a_pin_reaches_every_node_and_a_new_one_and_holds_without_redis() {
     pin(&first, "latency", 0);
     wait_until("the second node has the pin", || amount(&second) == 0);
     let newcomer = start(&redis);
-    wait_until("the new node has the pin", || amount(&newcomer) == 0);
+    assert_eq!(amount(&newcomer), 0, "from its first request");
     assert!(!newcomer.client().admits("latency", &["backend=shop"]));
 
     redis.kill();
@@ -132,6 +132,26 @@ fn a_pin_reaches_every_node_and_a_new_one_and_holds_without_redis() {
     assert!(answer["error"].is_string() && answer["pools"][0]["amount"] == 0, "{answer}");
     assert!(!second.client().admits("latency", &["backend=shop"]));
     assert_eq!(admin(&second, "DELETE", "/v1/pools/latency/backend=shop", "").status, 503);
+}
+
+#[test]
+fn a_pin_outlives_an_emptied_redis_a_restart_and_a_backup() {
+    let redis = Redis::start();
+    let start = |setup: Setup| recipe(setup, "pool-latency");
+    let running = start(Weir::setup().redis(&redis));
+    pin(&running, "latency", 3);
+    redis.call(&["FLUSHALL"]);
+    wait_until("the pin is put back", || redis.keys().contains(&b"w1{overrides}.pins".to_vec()));
+    let backup = admin(&running, "GET", "/v1/export", "").body;
+    assert!(backup.contains(r#"{"domain":"latency","descriptor":"backend=shop","amount":3"#), "{backup}");
+    drop(running);
+
+    let folder = tempfile::tempdir().unwrap();
+    let embedded = || start(Weir::setup().env("WEIR_STATE_FILE", folder.path().join("state").display()));
+    assert_eq!(admin(&embedded(), "POST", "/v1/import", &backup).status, 200);
+    for node in [start(Weir::setup().redis(&redis)), embedded()] {
+        assert_eq!((amount(&node), &pool(&node)["adapt"]["pin"]["amount"]), (3, &json!(3)));
+    }
 }
 
 #[test]

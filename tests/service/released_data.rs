@@ -197,6 +197,26 @@ fn what_0_1_1_kept_in_redis_opens_on_one_node_after_another() {
 }
 
 #[test]
+fn the_pins_and_the_audit_log_of_0_1_1_are_moved_once() {
+    let redis = SECOND.redis();
+    let first = SECOND.setup().redis(&redis).start();
+    let unpinned =
+        http::send("DELETE", &first.url("WEIR_ADMIN_PORT", "/v1/pools/shop/backend=search"), &[], "");
+    assert_eq!(unpinned.unwrap().status, 204);
+    let pinned = |weir: &Weir| column(&get(weir, "/v1/export")["pins"], "descriptor");
+    assert_eq!(pinned(&SECOND.setup().redis(&redis).start()), json!(["backend=reports"]));
+    drop(first);
+
+    for former in ["w1{pools}", "w1{fleet1:audit}"] {
+        assert!((80_000..=86_400).contains(&redis.call(&["TTL", former]).integer()), "{former}");
+        redis.call(&["DEL", former]);
+    }
+    let later = SECOND.setup().redis(&redis).start();
+    assert_eq!(pinned(&later), json!(["backend=reports"]));
+    assert_has_the_audit_log(&later);
+}
+
+#[test]
 fn the_state_files_of_0_1_1_open_and_open_again() {
     let copy = SECOND.copy();
     assert_has_the_audit_log(&SECOND.on_state_files(&copy));

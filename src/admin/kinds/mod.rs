@@ -4,6 +4,7 @@ pub mod assignments;
 pub mod blocks;
 pub mod boosts;
 pub mod overrides;
+pub mod pins;
 
 use std::sync::Arc;
 

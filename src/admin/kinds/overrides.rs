@@ -119,7 +119,7 @@ impl Resource for Override {
             format!(
                 "this replaces the override {}, which does not come back when this one ends; a boost on top of a \
                  plan raises amounts for a while and loses nothing",
-                json_text(old)
+                json_text(&old.fields())
             )
         })
     }

@@ -1,7 +1,5 @@
 //! The audit log, and the caller's own name in it.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -112,7 +110,7 @@ pub async fn list(Call { admin, query, .. }: Call<AuditQuery>) -> Answer<Report<
     Ok(report(coverage, Audit { entries: entries.into_iter().map(show).collect(), next }))
 }
 
-fn show(entry: Arc<AuditEntry>) -> Recorded {
+fn show(entry: AuditEntry) -> Recorded {
     let AuditEntry {
         id,
         at,
@@ -128,7 +126,7 @@ fn show(entry: Arc<AuditEntry>) -> Recorded {
         old,
         new,
         limits,
-    } = Arc::unwrap_or_clone(entry);
+    } = entry;
     let (at, is_hidden) = (truncated(at, 1000), descriptor.as_deref().is_some_and(has_digest));
     Recorded {
         id,

@@ -1,4 +1,4 @@
-//! Pins format 1 of each record, by reading what it looks like in Redis. Later releases must still read these.
+//! Pins format 1 of each record, by reading what it looks like in Redis. Another format must take another table.
 
 use super::*;
 use crate::limiter::MissKind;
@@ -11,8 +11,8 @@ const SUMMARY: &[u8] = b"\x0a\x02\x08\x07\
     \x12\x0d\x0d\x01\x00\x00\x00\x12\x02\x10\x05\x1a\x02\x10\x64\
     \x1a\x19\x0a\x06d.user\x1a\x0f\x0a\x06user=a\x1d\x00\x00\x80\x3f\x20\x05\
     \x2a\x0a\x08\x01\x12\x01d\x1a\x01k\x20\x02";
-/// The start 1,800,000,000, one id, and the counts 1, 2, 3 and 4.
-const CELL: &[u8] = b"\x08\x80\xa4\xa7\xda\x06\x12\x04\x00\x00\x00\x00\x1a\x04\x01\x02\x03\x04";
+/// One id, and the counts 1, 2, 3 and 4.
+const CELL: &[u8] = b"\x12\x04\x00\x00\x00\x00\x1a\x04\x01\x02\x03\x04";
 const ENTRY: &str = r#"{"id":"01","at":5,"by":"ann","reason":"why","node":"old","kind":"rules","action":"changed",
     "domain":"d","descriptor":"user=a","client":"a","rule":"d.user","old":1,"new":2,
     "limits":[{"rule":"d.user","old":null,"new":"unlimited"}]}"#;
@@ -23,20 +23,24 @@ const TAIL: &str = r#"[{"node_id":"0a","node":"old","taken_at":1800000000000000,
 #[tokio::test]
 async fn format_1_is_read() {
     let (redis, clock) = (Redis::start(), Clock::manual(START * SECOND));
-    let set = |table: &str, field: &str, value: &[u8]| {
-        redis.call(&[b"HSET", format!("w1{{fleet1:{table}}}").as_bytes(), field.as_bytes(), value]);
+    let set = |table: &str, key: &str, value: &[u8]| {
+        redis.call(&["ZADD", &format!("p:w1{{{table}}}"), "1800000005000", key]);
+        redis.call(&[b"HSET", format!("p:w1{{{table}}}{{values}}").as_bytes(), key.as_bytes(), value]);
     };
-    set("nodes", "#", b"<0a>");
     set("nodes", "0a", NODE.as_bytes());
     set("summaries", "0a", SUMMARY);
     set("tail", "0a", TAIL.as_bytes());
-    set("history", "c1.3600", CELL);
-    set("history", "d60.632", &[CELL, b"\x22\x0dd.user\nuser=a"].concat());
-    set("audit", "head", b"1 01");
-    set("audit", "1", ENTRY.as_bytes());
+    set("history", "c1.1800000000", CELL);
+    set("history", "d60.1800000000", &[CELL, b"\x22\x0dd.user\nuser=a"].concat());
+    redis.call(&[
+        "HSET",
+        "p:w1{overrides}.audit",
+        r#"["","01"]"#,
+        &format!(r#"{{"version":0,{}"#, &ENTRY[1..]),
+    ]);
     set("rules", "versions", br#"[{"number":1,"version":"v"}]"#);
     set("rules", "listing", br#"{"d.user":"unlimited"}"#);
-    let mut node = Node::new(&redis, &clock, rules(1)).await;
+    let node = Node::new(&redis, &clock, rules(1)).await;
     let fleet = Arc::clone(&node.fleet);
 
     let old = fleet.nodes(Scope::Fleet).await.1.records.pop().unwrap();
@@ -51,9 +55,9 @@ async fn format_1_is_read() {
     assert_eq!(fleet.refused_in(Scope::Fleet, Span { step: 60, ..span }).await.1[0].descriptor, "user=a");
     assert_eq!(id_of("d.user"), 2_525_870_337);
     let entries = fleet.changes(&AuditFilter::default(), 2).await.1;
-    assert_eq!(serde_json::json!(*entries[0]), serde_json::from_str::<serde_json::Value>(ENTRY).unwrap());
+    assert_eq!(serde_json::json!(entries[0]), serde_json::from_str::<serde_json::Value>(ENTRY).unwrap());
 
-    let mut changes = RuleChanges::new(Arc::clone(&node.shared().tables), Arc::default(), rules(1));
+    let mut changes = RuleChanges::new(&fleet.inputs.state, Arc::default(), rules(1));
     let change = changes.note(rules(1), false).await.unwrap().unwrap();
     assert_eq!(change.limits[0].old.as_deref(), Some("unlimited"));
     let start = fleet.tail(TapFilter::default(), None).await.unwrap().1.next;

@@ -40,18 +40,18 @@ async fn nodes_that_add_to_one_cell_at_once_lose_no_count() {
 
 #[tokio::test]
 async fn it_keeps_an_hour_and_a_day_and_no_more() {
-    let tables = Arc::new(Tables::in_memory());
-    let history = History::new(Arc::clone(&tables));
+    let clock = Clock::manual(0);
+    let history = History::new(&SharedState::in_memory(clock.clone()));
     let now = START + 2 * DAY;
     for second in (START..now).step_by(30) {
+        clock.set(second * SECOND);
         history.add(second, refused(1), &[], &[]);
         history.flush(second + 1, true).await.unwrap();
     }
     assert_eq!(total(&history, now - HOUR, now, None).await, 120);
     assert_eq!(total(&history, START, now, None).await, 2880);
-    let Tables::Memory(stored) = &*tables else { unreachable!() };
-    assert_eq!(stored.lock()[&tables::Table::History].len(), 124 + 1442);
-    // Cells from earlier turns of the rings must not show as the present.
+    assert_eq!(history.table.list().await.unwrap().len(), 124 + 1442);
+    // Cells of earlier days must not show as the present.
     assert_eq!(total(&history, now + 2 * DAY - 10 * MINUTE, now + 2 * DAY, None).await, 0);
     assert_eq!(total(&history, START, now + 2 * DAY, None).await, 0);
 }

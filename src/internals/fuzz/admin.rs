@@ -11,12 +11,13 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 use super::node::{Node, block_on};
-use crate::adapt::{Adapter, Storage};
+use crate::adapt::Adapter;
 use crate::admin::Admin;
 use crate::fleet::{Fleet, FleetInputs, FleetSettings};
 use crate::overrides::{Collections, OverrideSettings};
 
 use crate::rules::Entry;
+use crate::shared_state::SharedState;
 
 const MAX_CALLS: usize = 8;
 
@@ -51,18 +52,18 @@ pub fn admin(input: &[u8]) -> bool {
 fn start() -> (Node, Collections, Router) {
     let node = Node::with_every_feature();
     let settings = OverrideSettings { state_file: None, max_overrides: 4, max_clients: 4 };
-    let collections = Collections::open(&settings, None, &node.inputs.tables, node.clock.clone()).unwrap();
-    // Like `Collections::start`, this reads the store, but it leaves no task behind.
-    block_on(collections.catch_up()).unwrap();
+    let state = SharedState::in_memory(node.clock.clone());
+    let collections = Collections::open(&settings, &state, &node.inputs.tables).unwrap();
     let admin = Admin {
         limiter: node.limiter.clone(),
         metrics: Arc::clone(&node.inputs.metrics),
         collections: collections.clone(),
         fleet: Fleet::new(
             FleetSettings::default(),
-            FleetInputs::embedded(node.limiter.clone(), &node.inputs),
-        ),
-        pools: Adapter::new(node.inputs.pools.clone(), Storage::memory(node.clock.clone()), Arc::default()),
+            FleetInputs::embedded(node.limiter.clone(), &node.inputs, state.clone()),
+        )
+        .unwrap(),
+        pools: Adapter::new(state, node.inputs.pools.clone(), node.inputs.tables.clone(), Arc::default()),
         deployments: vec![],
     };
     (node, collections, admin.routes(None, Duration::from_secs(60)))

@@ -7,21 +7,20 @@ use parking_lot::Mutex;
 
 use super::node::Node;
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_COST, MAX_WINDOW, SECOND};
-use crate::overrides::replica::{Replica, records_of};
-use crate::overrides::storage::{Record, file};
-use crate::overrides::{Assignment, Block, Boost, Kind, Override};
+use crate::overrides::{Assignment, Block, Boost, Listed, Override, Pin};
+use crate::shared_state::replica::{Replica, records_of};
+use crate::shared_state::{Record, state_file};
 use crate::store::redis::codec::Layout;
 use crate::store::redis::reply;
 use crate::store::{BucketId, Check, Effect, Tag, Transaction};
 
 pub fn stored(input: &[u8]) -> bool {
-    let lines = || Vec::from_iter(String::from_utf8_lossy(input).lines().filter_map(Record::from_line));
     match input {
-        [b'w', ..] => file::parse(input).is_ok_and(|(records, length)| {
+        [b'w', ..] => state_file::parse(input).is_ok_and(|(records, length)| {
             assert!(length <= input.len());
             as_each_kind(&records)
         }),
-        [b'[', ..] => as_each_kind(&lines()),
+        [b'[', ..] => as_each_kind(&state_file::read_lines(input)),
         _ => reply(input),
     }
 }
@@ -31,20 +30,25 @@ fn as_each_kind(records: &[Record]) -> bool {
         | merge::<Assignment>(records)
         | merge::<Boost>(records)
         | merge::<Block>(records)
+        | merge::<Pin>(records)
 }
 
 /// A node may write back the records that it has merged, and another node must then read the same.
-fn merge<K: Kind>(records: &[Record]) -> bool {
+fn merge<K: Listed>(records: &[Record]) -> bool {
     let open = |records: &[Record]| {
         let node = Node::with_every_feature();
-        let mut replica = Replica::<K>::new(Arc::clone(&node.inputs.tables), node.clock.clone().into());
+        let tables = Arc::clone(&node.inputs.tables);
+        let mut replica = Replica::<K>::new(
+            Box::new(move |target, value| tables.set(target, value)),
+            node.clock.clone().into(),
+        );
         replica.merge(records);
         (node, Mutex::new(replica))
     };
     let (node, replica) = open(records);
     let changes = Vec::from_iter(records_of(&replica, None));
     let written = Vec::from_iter(changes.iter().map(|change| change.to_record()));
-    let (read, _) = file::parse(file::file_text(&written).as_bytes()).unwrap();
+    let (read, _) = state_file::parse(state_file::file_text(&written).as_bytes()).unwrap();
     assert_eq!(Vec::from_iter(records_of(&open(&read).1, None)), changes);
 
     changes.iter().for_each(|change| node.ask_about(change.target.domain(), &change.target.entries()));

@@ -1,14 +1,13 @@
 //! Why a pool refuses, and what that does to other requests, on both stores.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::adapt::{Adapter, Storage};
 use crate::clock::Clock;
 use crate::limiter::tests::{engine, request};
 use crate::limiter::{CheckOutcome, Limiter, LimiterSettings, Outcome};
+use crate::overrides::{Pin, Target};
 use crate::store::tests::subject::{connect, connect_to};
 use crate::telemetry::PoolCause::{self, Adapt, FairBy, Full, Priorities};
 use crate::testing::cluster::Cluster;
@@ -60,11 +59,10 @@ impl Limiter {
         (admitted, refusal.refused_by().unwrap().1.pool_cause)
     }
 
-    async fn pin(&self, amount: u64) {
-        let storage = Storage::memory(Clock::manual(0));
-        let adapter = Adapter::new(Arc::clone(&self.engine.pools), storage, Arc::default());
-        let pool = self.adaptive_pool("d", &request("pool=p").descriptors[0].entries).unwrap();
-        adapter.pin(&pool, amount, None).await.unwrap();
+    fn pin(&self, amount: u64) {
+        self.engine
+            .tables
+            .set(&Target::parse("d", "pool=p").unwrap(), Some(&Pin { amount, expires_at: None }));
     }
 }
 
@@ -100,13 +98,13 @@ async fn a_heavy_client_is_refused_for_its_share_and_requests_without_a_client_a
 #[tokio::test]
 async fn a_pinned_amount_is_divided_like_the_rule_s() {
     on_both_stores(&format!("{CLASSES}, adapt: {{target: 9, min: 5}}"), async |node| {
-        node.pin(0).await;
+        node.pin(0);
         let (admitted, refusal) = node.fill("pool=p,priority=critical").await;
         assert_eq!((admitted, refusal.limits[0].retry_in().is_some()), (0, true));
-        node.pin(40).await;
+        node.pin(40);
         assert_eq!(node.fill_for("pool=p,priority=test").await, (35, Some(Priorities)));
         assert_eq!(node.fill_for("pool=p,priority=critical").await, (5, Some(Adapt)));
-        node.pin(100).await;
+        node.pin(100);
         assert_eq!(node.fill_for("pool=p,priority=critical").await, (60, Some(Full)));
     })
     .await;

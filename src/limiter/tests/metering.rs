@@ -7,7 +7,7 @@ use crate::admin::kinds::parse_value;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::{Clock, rfc3339};
 use crate::limiter::{DescriptorStatus, Limiter, LimiterSettings, SentLimit, UsageRequest};
-use crate::overrides::Override;
+use crate::overrides::{Override, Target};
 use crate::rules::{Period as Length, Unit, descriptor};
 use crate::store::usage::Period::{self, Current, Previous};
 
@@ -50,11 +50,7 @@ async fn report(limiter: &Limiter, period: Period, at: Option<&str>) -> Vec<Stri
 
 fn set_override(limiter: &Limiter, text: &str, body: &str) {
     let parsed: Override = parse_value(body.as_bytes(), limiter.engine.rules().domain(b"d"), 0).unwrap();
-    limiter.engine.tables.overrides.set(
-        "d",
-        &descriptor::parse(text).unwrap(),
-        Some(parsed.limits().clone()),
-    );
+    limiter.engine.tables.set(&Target::parse("d", text).unwrap(), Some(&parsed));
 }
 
 #[tokio::test]

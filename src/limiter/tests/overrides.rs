@@ -4,7 +4,7 @@ use super::{engine, request};
 use crate::admin::kinds::parse_value;
 use crate::clock::Clock;
 use crate::limiter::{Limiter, LimiterSettings, SentLimit};
-use crate::overrides::Override;
+use crate::overrides::{Override, Target};
 use crate::rules::{Charge, FailurePolicy, Period, Unit, descriptor};
 
 const RULES: &str = "defaults: {on_store_failure: allow}
@@ -26,11 +26,7 @@ fn limiter() -> Limiter {
 impl Limiter {
     fn put(&self, text: &str, body: &str) {
         let parsed: Override = parse_value(body.as_bytes(), self.engine.rules().domain(b"d"), 0).unwrap();
-        self.engine.tables.overrides.set(
-            "d",
-            &descriptor::parse(text).unwrap(),
-            Some(parsed.limits().clone()),
-        );
+        self.engine.tables.set(&Target::parse("d", text).unwrap(), Some(&parsed));
     }
 
     pub(super) async fn answers(&self, expected: &[(&str, &str)]) {
@@ -48,7 +44,7 @@ async fn it_replaces_all_the_limits_of_one_descriptor_and_keeps_its_usage() {
     limiter.answers(&[("client=a", "OK 8"), ("client=b", "OK 2 99"), ("client=a,path=/", "OK 6")]).await;
     limiter.put("client=a", r#"{"rate_limit": {"unlimited": true}}"#);
     limiter.answers(&[("client=a", "OK")]).await;
-    limiter.engine.tables.overrides.set("d", &descriptor::parse("client=a").unwrap(), None);
+    limiter.engine.tables.set::<Override>(&Target::parse("d", "client=a").unwrap(), None);
     limiter.answers(&[("client=a", "OK 0 98")]).await;
 }
 

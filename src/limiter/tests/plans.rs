@@ -8,7 +8,7 @@ use crate::admin::kinds::parse_value;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::Clock;
 use crate::limiter::{Limiter, LimiterSettings, SentLimit};
-use crate::overrides::{Assignment, Block, Boost, Kind, Override, Target};
+use crate::overrides::{Assignment, Block, Boost, Listed, Override, Target};
 use crate::response::{HeaderNames, Response, ResponseSettings};
 use crate::rules::{Period, Unit, descriptor};
 
@@ -38,7 +38,7 @@ fn limiter() -> Limiter {
 }
 
 impl Limiter {
-    fn set<K: Kind>(&self, name: &str, value: Option<K>) {
+    fn set<K: Listed>(&self, name: &str, value: Option<K>) {
         self.engine.tables.set(&K::target("d", name).unwrap(), value.as_ref());
     }
 

@@ -1,16 +1,12 @@
 //! An assignment: a client's plan and billing day.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use super::Kind;
-use crate::algorithm::Micros;
-use crate::overrides::change::{Revision, UnreadableRecord};
-use crate::overrides::{InvalidField, Tables, Target, json_text};
 use crate::rules::{BillingDay, check_plan_name};
+use crate::shared_state::{InvalidField, Kind, Target, UnreadableRecord, WhenFull};
 
 const MAX_CACHED_PLANS: usize = 1024;
 
@@ -18,20 +14,11 @@ const MAX_CACHED_PLANS: usize = 1024;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Assignment(Arc<Terms>);
 
-#[derive(Debug, PartialEq, Serialize)]
+/// Format 1.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Terms {
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<Box<str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    billing_day: Option<BillingDay>,
-}
-
-/// Format 1.
-#[derive(Serialize, Deserialize)]
-struct Stored<'a> {
-    version: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    plan: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     billing_day: Option<BillingDay>,
 }
@@ -62,7 +49,7 @@ impl Kind for Assignment {
     const PLURAL: &str = "clients";
     const NAMED_BY: &str = "client";
     const SUFFIX: &str = ".clients";
-    const MAX_SETTING: &str = "WEIR_MAX_CLIENTS";
+    const WHEN_FULL: WhenFull = WhenFull::Refuse("WEIR_MAX_CLIENTS");
 
     type Cache = AssignmentCache;
 
@@ -70,29 +57,13 @@ impl Kind for Assignment {
         Target::client(domain, name)
     }
 
-    fn expires_at(&self) -> Option<Micros> {
-        None
+    fn to_stored(&self) -> impl Serialize {
+        &*self.0
     }
 
-    fn to_stored(&self, version: u64) -> String {
-        json_text(&Stored { version, plan: self.plan().map(Cow::Borrowed), billing_day: self.billing_day() })
-    }
-
-    fn from_stored(text: &str, cache: &mut AssignmentCache) -> Result<Revision<Self>, UnreadableRecord> {
-        let Stored { version, plan, billing_day } = serde_json::from_str(text)?;
-        let is_tombstone = plan.is_none() && billing_day.is_none();
-        let value = (!is_tombstone).then(|| cache.get(plan.as_deref(), billing_day)).transpose()?;
-        Ok(Revision { version, value })
-    }
-
-    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
-        tables.assignments.set(target, value.cloned());
-    }
-}
-
-impl Serialize for Assignment {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
+    fn from_stored(text: &str, cache: &mut AssignmentCache) -> Result<Self, UnreadableRecord> {
+        let Terms { plan, billing_day } = serde_json::from_str(text)?;
+        Ok(cache.get(plan.as_deref(), billing_day)?)
     }
 }
 

@@ -7,25 +7,20 @@ use bytes::Bytes;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, show_instant};
 use crate::algorithm::Micros;
-use crate::overrides::change::{Revision, UnreadableRecord};
-use crate::overrides::{InvalidField, Tables, Target, json_text};
 use crate::rules::{Entry, descriptor, parse_address};
+use crate::shared_state::{InvalidField, Kind, Target, UnreadableRecord, WhenFull};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Block {
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "show_instant")]
     pub expires_at: Option<Micros>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Box<str>>,
 }
 
 /// Format 1.
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
-    version: u64,
-    #[serde(default)]
+    /// Always true. A record with no other field would be a tombstone.
     blocked: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     expires_at: Option<Micros>,
@@ -88,7 +83,7 @@ impl Kind for Block {
     const PLURAL: &str = "blocks";
     const NAMED_BY: &str = "descriptor";
     const SUFFIX: &str = ".blocks";
-    const MAX_SETTING: &str = "WEIR_MAX_OVERRIDES";
+    const WHEN_FULL: WhenFull = WhenFull::Refuse("WEIR_MAX_OVERRIDES");
 
     type Cache = ();
 
@@ -101,17 +96,13 @@ impl Kind for Block {
         self.expires_at
     }
 
-    fn to_stored(&self, version: u64) -> String {
+    fn to_stored(&self) -> impl Serialize {
         let reason = self.reason.as_deref().map(Cow::Borrowed);
-        json_text(&Stored { version, blocked: true, expires_at: self.expires_at, reason })
+        Stored { blocked: true, expires_at: self.expires_at, reason }
     }
 
-    fn from_stored(text: &str, (): &mut ()) -> Result<Revision<Self>, UnreadableRecord> {
-        let Stored { version, blocked, expires_at, reason } = serde_json::from_str(text)?;
-        Ok(Revision { version, value: blocked.then(|| Self { expires_at, reason: reason.map(Box::from) }) })
-    }
-
-    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
-        tables.blocks.set(target, value);
+    fn from_stored(text: &str, (): &mut ()) -> Result<Self, UnreadableRecord> {
+        let Stored { expires_at, reason, .. } = serde_json::from_str(text)?;
+        Ok(Self { expires_at, reason: reason.map(Box::from) })
     }
 }

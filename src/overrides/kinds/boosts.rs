@@ -3,37 +3,27 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Kind, show_instant};
 use crate::algorithm::Micros;
-use crate::overrides::change::{Revision, UnreadableRecord};
-use crate::overrides::{InvalidField, Tables, Target, json_text};
 use crate::rules::Plan;
+use crate::shared_state::{InvalidField, Kind, Target, UnreadableRecord, WhenFull, json_text};
 
 const MAX_LIMITS_BYTES: usize = 4096;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Boost {
     /// The amounts by the names of their limits, as in a plan.
-    #[serde(serialize_with = "show_limits")]
     pub limits: Arc<Plan>,
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "show_instant")]
     pub expires_at: Option<Micros>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Box<str>>,
-}
-
-fn show_limits<S: Serializer>(limits: &Plan, serializer: S) -> Result<S::Ok, S::Error> {
-    limits.serialize(serializer)
 }
 
 /// Format 1.
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
-    version: u64,
-    limits: Option<Value>,
+    limits: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     expires_at: Option<Micros>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +50,7 @@ impl Kind for Boost {
     const PLURAL: &str = "boosts";
     const NAMED_BY: &str = "client";
     const SUFFIX: &str = ".boosts";
-    const MAX_SETTING: &str = "WEIR_MAX_OVERRIDES";
+    const WHEN_FULL: WhenFull = WhenFull::Refuse("WEIR_MAX_OVERRIDES");
 
     type Cache = ();
 
@@ -72,20 +62,14 @@ impl Kind for Boost {
         self.expires_at
     }
 
-    fn to_stored(&self, version: u64) -> String {
-        let limits = serde_json::to_value(&*self.limits).ok();
+    fn to_stored(&self) -> impl Serialize {
+        let limits = serde_json::to_value(&*self.limits).unwrap_or_default();
         let reason = self.reason.as_deref().map(Cow::Borrowed);
-        json_text(&Stored { version, limits, expires_at: self.expires_at, reason })
+        Stored { limits, expires_at: self.expires_at, reason }
     }
 
-    fn from_stored(text: &str, (): &mut ()) -> Result<Revision<Self>, UnreadableRecord> {
-        let Stored { version, limits, expires_at, reason } = serde_json::from_str(text)?;
-        let boost = limits.as_ref().map(Self::new).transpose()?;
-        let value = boost.map(|boost| Self { expires_at, reason: reason.map(Box::from), ..boost });
-        Ok(Revision { version, value })
-    }
-
-    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
-        tables.boosts.set(target, value.map(|boost| Arc::clone(&boost.limits)));
+    fn from_stored(text: &str, (): &mut ()) -> Result<Self, UnreadableRecord> {
+        let Stored { limits, expires_at, reason } = serde_json::from_str(text)?;
+        Ok(Self { expires_at, reason: reason.map(Box::from), ..Self::new(&limits)? })
     }
 }

@@ -13,12 +13,9 @@ use smallvec::SmallVec;
 
 use super::stripes::Stripes;
 use crate::algorithm::Micros;
-use crate::overrides::kinds::Pattern;
-use crate::overrides::{Block, Target};
+use crate::overrides::kinds::{Block, Pattern};
 use crate::rules::{Entry, parse_address};
-
-/// No block has a key or a value as long as this, so a request's longer ones need no search.
-const MAX_PART_BYTES: usize = 1024;
+use crate::shared_state::Target;
 
 /// An entry's key, and what its value matches.
 type Step<'a> = (&'a [u8], Pattern<'a>);
@@ -63,7 +60,8 @@ impl BlockTable {
         let mut steps = SmallVec::<[Step; 8]>::new();
         for Entry { key, value } in entries {
             match parse_address(value) {
-                _ if key.len().max(value.len()) >= MAX_PART_BYTES => {}
+                // No block has a part as long as this.
+                _ if key.len().max(value.len()) >= Target::MAX_BYTES => {}
                 None => steps.push((key, Pattern::Text(value))),
                 Some(address) => {
                     self.ranges_around(address, |range| steps.push((key, Pattern::Range(range))))

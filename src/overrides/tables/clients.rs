@@ -1,11 +1,11 @@
-//! A value for each client.
+//! A value for each client, or for each other name in a domain.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hashbrown::hash_table::Entry;
 
 use super::stripes::Stripes;
-use crate::overrides::Target;
+use crate::shared_state::Target;
 
 pub struct ClientTable<V> {
     items: Stripes<(Target, V)>,

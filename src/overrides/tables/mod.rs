@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub use self::blocks::BlockTable;
 pub use self::clients::ClientTable;
 pub use self::overrides::{OverrideMatch, OverrideTable};
-use super::kinds::{Assignment, Kind};
-use super::target::Target;
+use super::kinds::{Assignment, Block, Boost, Override, Pin};
 use crate::rules::Plan;
+use crate::shared_state::{Kind, Target};
 
 /// One table for each kind. An empty table costs a request one load and a branch.
 #[derive(Default)]
@@ -22,6 +22,8 @@ pub struct Tables {
     pub assignments: ClientTable<Assignment>,
     pub boosts: ClientTable<Arc<Plan>>,
     pub blocks: BlockTable,
+    /// The pinned amounts, by the pool's descriptor.
+    pub pins: ClientTable<u64>,
     /// The number of collections that have yet to be read whole from Redis.
     unread: AtomicUsize,
 }
@@ -45,7 +47,43 @@ impl Tables {
 
     /// Puts a value in force, or removes it. Nothing is stored and nothing expires: a service leaves this to its
     /// collections, and only a simulation calls it itself.
-    pub fn set<K: Kind>(&self, target: &Target, value: Option<&K>) {
+    pub fn set<K: Listed>(&self, target: &Target, value: Option<&K>) {
         K::publish(self, target, value);
+    }
+}
+
+/// A kind that has a table.
+pub trait Listed: Kind {
+    /// Shows the target's value to requests, or removes it.
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>);
+}
+
+impl Listed for Override {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.overrides.set(target, value.map(|value| Arc::clone(value.limits())));
+    }
+}
+
+impl Listed for Assignment {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.assignments.set(target, value.cloned());
+    }
+}
+
+impl Listed for Boost {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.boosts.set(target, value.map(|boost| Arc::clone(&boost.limits)));
+    }
+}
+
+impl Listed for Block {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.blocks.set(target, value);
+    }
+}
+
+impl Listed for Pin {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.pins.set(target, value.map(|pin| pin.amount));
     }
 }

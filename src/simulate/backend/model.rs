@@ -10,12 +10,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::schedule::Schedule;
-use crate::adapt::{SYNC_INTERVAL, Storage};
+use crate::adapt::SYNC_INTERVAL;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::{Clock, micros};
 use crate::failure::Failure;
 use crate::limiter::{Descriptor, EngineInputs, Limiter, Request};
 use crate::rules::{Entry, RuleSet};
+use crate::shared_state::SharedState;
 use crate::simulate::simulation::{self, Node};
 
 #[derive(Clone)]
@@ -274,11 +275,11 @@ impl<'a> Model<'a> {
 
 /// Nodes that share their buckets and their pools' record, as they would on Redis.
 fn fleet(scenario: &Scenario, clock: &Clock) -> Vec<Node> {
-    let storage = Storage::memory(clock.clone());
+    let state = SharedState::in_memory(clock.clone());
     let mut nodes = Vec::<Node>::new();
     for _ in 0..scenario.nodes {
         let inputs = EngineInputs { clock: clock.clone(), ..EngineInputs::default() };
-        nodes.push(Node::new(Arc::clone(&scenario.rules), inputs, storage.clone(), nodes.first()));
+        nodes.push(Node::new(Arc::clone(&scenario.rules), inputs, &state, nodes.first()));
     }
     nodes
 }

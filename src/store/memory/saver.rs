@@ -1,16 +1,15 @@
 //! Keeps a snapshot of the embedded store in a file beside the state file, from a thread of its own.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use super::MemoryStore;
 use crate::algorithm::Micros;
+use crate::atomic_file;
 
 /// A large table is saved less often, so that saving takes at most a tenth of a core and of the disk's time.
 const REST_PER_WORK: u32 = 9;
@@ -93,14 +92,7 @@ fn keep_saving(store: &MemoryStore, path: &Path, interval: Duration, stopped: &m
     }
 }
 
-/// Replaces the file by a rename, so that a crash leaves the old snapshot or the new one.
 fn save(store: &MemoryStore, path: &Path) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
-    // Only the owner may read it, since descriptors can hold API keys.
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    let mut writer = BufWriter::with_capacity(1 << 16, file);
-    store.write_snapshot(&mut writer)?;
-    writer.into_inner()?.sync_all()?;
-    fs::rename(draft, path)?;
-    File::open(path.parent().unwrap_or(path))?.sync_all()
+    atomic_file::replace(path, |file| store.write_snapshot(file))?;
+    atomic_file::sync_folder_of(path)
 }

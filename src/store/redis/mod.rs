@@ -11,7 +11,7 @@ pub(crate) mod reply;
 mod script_runner;
 mod usage;
 
-pub use batcher::{Batcher, BatcherSettings};
+pub use batcher::{Batcher, BatcherSettings, ClockOffset};
 pub use foreign_counters::ForeignCounters;
 pub use keys::Keys;
 pub use pool::{

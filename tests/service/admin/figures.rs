@@ -220,7 +220,8 @@ fn values_can_be_hidden_from_redis_or_kept_out_of_it() {
         }
         assert_eq!(other.leaders("/v1/refused"), json!([["user=bob", 3]]));
         assert_eq!(own.report("/v1/audit?client=bob")["entries"][0]["kind"], "buckets");
-        let stored = redis.keys().into_iter().filter(|key| key.starts_with(b"w1{fleet")).flat_map(|key| {
+        let is_hash = |key: &Vec<u8>| redis.call(&[b"TYPE", &key[..]]).text() == "hash";
+        let stored = redis.keys().into_iter().filter(is_hash).flat_map(|key| {
             Vec::from_iter(
                 redis
                     .call(&[b"HVALS", &key[..]])

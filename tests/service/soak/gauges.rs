@@ -10,8 +10,8 @@ use crate::support::weir::Weir;
 
 /// Longer than any of the soak's buckets takes to become fresh, with the window by which a key may outlive that.
 const LONGEST_EXPIRY: Duration = Duration::from_secs(17);
-/// The overrides, the heartbeats, the flood's ledger, and the fleet's nodes, summaries, history, rules and audit log.
-const LASTING_KEYS: usize = 8;
+/// The overrides, the audit log, the flood's ledger, and two each for the fleet's nodes, summaries, history and rules.
+const LASTING_KEYS: usize = 11;
 
 /// How far a gauge may rise and still be level: by a share of itself, and an amount besides.
 #[derive(Clone, Copy)]

@@ -30,6 +30,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use self::clock_offset::ClockOffset;
 pub use self::dispatcher::BatcherSettings;
 use self::dispatcher::LaneContext;
 use self::job::Job;
