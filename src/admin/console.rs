@@ -6,13 +6,18 @@ use http::header::CONTENT_TYPE;
 use include_dir::{Dir, DirEntry, include_dir};
 
 static FOLDER: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/admin/console");
+/// The editor of limits takes its fields from the schema of rule files.
+const SCHEMA_PATH: &str = "/console/rules.schema.json";
+const SCHEMA: &str = include_str!("../../schema/rules.schema.json");
 
 pub fn is_public(path: &str) -> bool {
-    path == "/" || path.strip_prefix("/console/").is_some_and(|name| FOLDER.get_file(name).is_some())
+    ["/", SCHEMA_PATH].contains(&path)
+        || path.strip_prefix("/console/").is_some_and(|name| FOLDER.get_file(name).is_some())
 }
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     add_files(Router::new(), &FOLDER)
+        .route(SCHEMA_PATH, get(async || ([(CONTENT_TYPE, "application/json")], SCHEMA)))
 }
 
 fn add_files<S: Clone + Send + Sync + 'static>(routes: Router<S>, folder: &'static Dir) -> Router<S> {

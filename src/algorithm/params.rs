@@ -49,7 +49,7 @@ pub type Boundaries = [Micros; 4];
 
 /// The algorithm and the numbers of one bucket. Amounts are at most `MAX_AMOUNT`, and the window is between a
 /// millisecond and `MAX_WINDOW`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BucketParams {
     pub algorithm: Algorithm,
     /// Units allowed in one window: `requests_per_unit` or `max_in_flight`.

@@ -8,8 +8,9 @@ use super::filters::{Call, Envoys};
 use crate::algorithm::Algorithm;
 use crate::clock::micros;
 use crate::limiter::longest_hold;
-use crate::rules::yaml::nearest;
-use crate::rules::{Domain, Limit, Location, Problems, Rule, RuleSet, Side, TICKET_KEY, descriptor};
+use crate::rules::{
+    Domain, Limit, Location, Problems, Rule, RuleSet, Side, TICKET_KEY, descriptor, did_you_mean,
+};
 
 /// `--list` names at most this many of a descriptor's rules.
 const MAX_RULES_LISTED: usize = 5;
@@ -65,8 +66,8 @@ impl<'a> Reviewer<'a> {
 
     fn review_call(&mut self, call: &'a Call) {
         let Some(domain) = self.rules.domain(call.domain.as_bytes()) else {
-            let near = nearest(&call.domain, self.rules.domains().iter().map(|domain| &*domain.name));
-            let fix = near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
+            let near = did_you_mean(&call.domain, self.rules.domains().iter().map(|domain| &*domain.name));
+            let fix = near.map(|near| format!("; {near}")).unwrap_or_default();
             let message =
                 format!("the rules have no domain {:?}, so this filter limits nothing{fix}", call.domain);
             return self.warn(&call.domain_location, message);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::period::{Period, Unit};
-use super::wording::{nearest, quoted};
+use super::words::{nearest, quoted};
 use crate::algorithm::{Boundaries, Micros, SECOND};
 
 /// Windows of several units are counted from here, so that three months are a quarter.

@@ -1,13 +1,20 @@
-//! A descriptor as the commands and the admin API take it: `key=value,key=value`.
+//! The entries of a descriptor, and their text in the commands and the admin API: `key=value,key=value`.
 
 use std::fmt::Write;
 
 use bytes::Bytes;
 
-use super::Entry;
-
+/// The deepest that `descriptors` may be nested.
+pub const MAX_DEPTH: usize = 32;
 /// The longest text of a descriptor that is stored or sent on. Callers choose the values.
 const MAX_BOUNDED_BYTES: usize = 1024;
+
+/// One entry of a request's descriptor. Both halves are raw bytes that a client may control.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub key: Bytes,
+    pub value: Bytes,
+}
 
 /// A backslash keeps the next `,`, `=` or `\` from being special, and `\xFF` is one raw byte.
 pub fn parse(text: &str) -> Result<Vec<Entry>, String> {

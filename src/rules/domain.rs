@@ -9,12 +9,14 @@ use super::calendar::Calendar;
 use super::matching::{KeyLists, Siblings};
 use super::requests::{self, HttpRequest, Requests};
 use super::side_entries::{Side, SideEntries, SideKeys, TICKET_KEY};
-use super::spec::DEFAULT_SHARD_COUNT;
-use super::wording::{nearest, quoted};
+use super::words::did_you_mean;
 use super::{
     Charge, DEFAULT_PLAN, Defaults, Entry, Period, Plan, ResponseOptions, Rule, Unit, descriptor,
     parse_address,
 };
+
+/// The `shard_count` of a domain that names none. Stored keys depend on this number, so it cannot change.
+pub const DEFAULT_SHARD_COUNT: NonZeroU16 = NonZeroU16::new(256).unwrap();
 
 #[derive(Debug)]
 pub struct Domain {
@@ -86,10 +88,8 @@ impl Domain {
 
     /// Advice for someone who has named a plan that is not here.
     pub fn plans_hint(&self, unknown: &str) -> String {
-        match nearest(unknown, self.plans.keys().map(AsRef::as_ref)) {
-            Some(near) => format!("did you mean {}?", quoted(near)),
-            None => "add it to `plans`".to_owned(),
-        }
+        did_you_mean(unknown, self.plans.keys().map(AsRef::as_ref))
+            .unwrap_or_else(|| "add it to `plans`".to_owned())
     }
 
     /// The calendar that a fixed window of this period follows when no rule names one.

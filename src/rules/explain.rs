@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::descriptor::visible;
 use super::matching::{Branch, Siblings};
-use super::wording::{folded, nearest, quoted};
+use super::words::{did_you_mean, folded, quoted};
 use super::{AmountSource, BillingDay, Domain, Entry, Limit, Rule, RuleSet, Side, SideEntries, Word};
 use crate::algorithm::{FACTOR_ONE, PenaltyParams};
 
@@ -251,10 +251,10 @@ fn unmatched(level: usize, entries: &[Entry], entry: &Entry, siblings: Option<&S
         )
     } else {
         let later = entries.iter().skip(level).map(|later| text(&later.key)).find(|later| has_key(later));
-        let near = || nearest(&key, siblings.all.iter().map(|descriptor| descriptor.level.key.as_str()));
+        let near = || did_you_mean(&key, siblings.all.iter().map(|descriptor| descriptor.level.key.as_str()));
         let hint = match later {
             Some(later) => Some(format!("; order counts, and {} would match here", quoted(&later))),
-            None => near().map(|near| format!("; did you mean {}?", quoted(near))),
+            None => near().map(|near| format!("; {near}")),
         };
         format!("no descriptor here has the key {}{}", quoted(&key), hint.unwrap_or_default())
     };

@@ -2,21 +2,26 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::calendar::{BillingDay, Calendar};
 use super::period::{Period, Unit};
-use super::plan::AmountSource;
-use super::pool::SharedPool;
+use super::words::words;
 use crate::algorithm::{Algorithm, BucketParams, Micros, PenaltyParams};
 
 /// When a bucket is charged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Charge {
     /// As `Costs` for a cost that follows a check without one, else as `Admitted`.
+    #[default]
     Auto,
     Admitted,
     Costs,
     Always,
 }
+
+words!(Charge { Auto: "auto", Admitted: "admitted", Costs: "costs", Always: "always" });
 
 /// What a limit answers when the store does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +32,8 @@ pub enum FailurePolicy {
     Local,
 }
 
+words!(FailurePolicy { Error: "error", Allow: "allow", Deny: "deny", Local: "local" });
+
 /// What a domain gives a limit that no rule describes, such as one that Envoy sends.
 #[derive(Clone, Copy, Debug)]
 pub struct Defaults {
@@ -36,7 +43,38 @@ pub struct Defaults {
     pub on_store_failure: Option<FailurePolicy>,
 }
 
-#[derive(Clone, Debug)]
+/// Where the amount of a limit in force comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AmountSource {
+    #[default]
+    Rule,
+    Plan,
+    Boost,
+    Envoy,
+    Override,
+}
+
+/// A limit's `fair_by`, `priorities` and `adapt`, of which at least one is set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SharedPool {
+    /// The key of the entry that names the client.
+    pub fair_by: Option<String>,
+    /// The key of the entry that names the request's class. It is set if `priorities` has any.
+    pub priority_key: Option<String>,
+    /// The classes, the most important first.
+    pub priorities: Vec<String>,
+    pub adapt: Option<Adapt>,
+}
+
+/// Moves a pool's amount between `min` and the rule's, so that the reported signal stays near `target`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Adapt {
+    pub target: u64,
+    pub min: u64,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Limit {
     /// The limit's name, which is safe to put in a header.
     pub name: Option<Arc<str>>,
@@ -83,28 +121,7 @@ impl Limit {
         charge: Charge,
         on_store_failure: Option<FailurePolicy>,
     ) -> Self {
-        Self {
-            name: None,
-            params,
-            period,
-            charge,
-            on_store_failure,
-            warn_at: None,
-            lease: None,
-            calendar: None,
-            counts: None,
-            cost: None,
-            reserve: None,
-            message: None,
-            penalty: None,
-            pool: None,
-            metered: false,
-            trial: false,
-            source: AmountSource::Rule,
-            unlimited: false,
-            weight: 1,
-            billing_day: None,
-        }
+        Self { params, period, charge, on_store_failure, weight: 1, ..Self::default() }
     }
 
     /// Whether both limits, on one descriptor, count in the same bucket. A descriptor has one holder, so the hold

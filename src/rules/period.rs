@@ -1,5 +1,6 @@
 //! The length of a window, as a rule writes it.
 
+use super::Word;
 use crate::algorithm::{Micros, SECOND};
 
 /// A unit of time. The numbers are those of Envoy's API.
@@ -46,6 +47,14 @@ impl Unit {
             Self::Month => 30 * DAY,
             Self::Year => 365 * DAY,
         }
+    }
+}
+
+impl Word for Unit {
+    const CHOICES: &'static [Self] = &Self::ALL;
+
+    fn word(self) -> &'static str {
+        self.name()
     }
 }
 

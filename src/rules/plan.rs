@@ -4,11 +4,10 @@
 use std::collections::BTreeMap;
 
 use serde::ser::SerializeMap;
-use serde::{Deserialize, Serialize, Serializer};
-use utoipa::ToSchema;
+use serde::{Serialize, Serializer};
 
 use super::Limit;
-use super::wording::quoted;
+use super::words::quoted;
 use crate::algorithm::{Algorithm, MAX_AMOUNT};
 
 /// The name of the plan that the rules themselves are.
@@ -34,17 +33,6 @@ pub enum Amounts {
         burst: Option<u64>,
         weight: Option<u32>,
     },
-}
-
-/// Where the amount of a limit in force comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum AmountSource {
-    Rule,
-    Plan,
-    Boost,
-    Envoy,
-    Override,
 }
 
 #[derive(Debug, thiserror::Error)]

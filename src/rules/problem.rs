@@ -1,14 +1,56 @@
 //! What is wrong with rules, and where.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-
-use super::Location;
-use super::read::Section;
-use super::spec::Origin;
 
 /// At most this many errors are listed, and as many warnings. The rest are only counted.
 const MAX_LISTED: usize = 100;
+
+/// Where something was written: a file or an xDS resource, and the line if there is one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub source: Arc<str>,
+    pub line: Option<usize>,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.source)?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+/// Where a mapping and its keys were written. The default suits a source without lines.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub(super) line: Option<usize>,
+    pub(super) key_lines: Vec<(&'static str, Option<usize>)>,
+    /// The key that holds this mapping, and the index if that key holds a list.
+    pub(super) parent: Option<(&'static str, Option<usize>)>,
+    /// One of the keys could not be read. That error has been reported, so the errors that only follow
+    /// from the key's absence are left out.
+    pub damaged: bool,
+}
+
+impl Origin {
+    pub fn line_of(&self, key: &str) -> Option<usize> {
+        self.key_lines.iter().find(|(name, _)| *name == key).map_or(self.line, |(_, line)| *line)
+    }
+
+    pub(super) fn field(&self, key: &str) -> String {
+        match self.parent {
+            Some((parent, Some(index))) => format!("{parent}[{index}].{key}"),
+            Some((parent, None)) => format!("{parent}.{key}"),
+            None => key.to_owned(),
+        }
+    }
+}
+
+/// Layout is no part of a rule set's version.
+impl Hash for Origin {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -92,8 +134,6 @@ impl std::error::Error for LoadError {}
 pub struct Report {
     /// The file or resource that is being read.
     pub source: Arc<str>,
-    /// The kinds of mapping in that file, if it is not a rule file.
-    pub own_sections: Option<&'static [&'static Section]>,
     errors: Problems,
     warnings: Problems,
     /// The number of errors so far, repeats included. A step has failed if this rose while it ran.

@@ -22,7 +22,7 @@ impl PossibleEntry {
         self.key.as_deref() == Some(key)
     }
 
-    fn to_entry(&self) -> Entry {
+    pub(super) fn to_entry(&self) -> Entry {
         let bytes = |text: &Option<String>, any: &str| Bytes::from(text.as_deref().unwrap_or(any).to_owned());
         Entry { key: bytes(&self.key, "?"), value: bytes(&self.value, "*") }
     }

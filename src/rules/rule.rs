@@ -3,32 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
-use super::Limit;
 use super::side_entries::SideKeys;
+use super::words::words;
+use super::{Limit, Location};
 use crate::algorithm::Micros;
-
-/// One entry of a request's descriptor. Both halves are raw bytes that a client may control.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Entry {
-    pub key: Bytes,
-    pub value: Bytes,
-}
-
-/// Where something was written: a file or an xDS resource, and the line if there is one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Location {
-    pub source: Arc<str>,
-    pub line: Option<usize>,
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.source)?;
-        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
-    }
-}
 
 /// One step on the way to a rule.
 #[derive(Debug)]
@@ -96,6 +74,8 @@ pub enum HeaderStyle {
     /// `RateLimit` and `RateLimit-Policy`.
     Ietf,
 }
+
+words!(HeaderStyle { RateLimit: "ratelimit", Ietf: "ietf" });
 
 /// A domain's `response` key: which headers and body its callers get.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

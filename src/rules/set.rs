@@ -1,10 +1,11 @@
 //! The immutable rule set, which is swapped whole.
 
+use std::fmt::Write;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Domain, Problems, Rule};
+use super::{Domain, Limit, Problems, Rule};
 
 #[derive(Debug, Default)]
 pub struct RuleSet {
@@ -53,4 +54,49 @@ impl RuleSet {
     pub fn warnings(&self) -> &Problems {
         &self.warnings
     }
+
+    /// A line for each limit, as envoyproxy/ratelimit's `/rlconfig` has it, with Weir's keys at the end.
+    /// A line for each plan follows.
+    pub fn dump(&self) -> String {
+        let mut page = String::new();
+        for rule in &self.rules {
+            let path = rule.path();
+            let unlimited = rule.limits.is_empty().then_some(None);
+            for limit in rule.limits.iter().map(Some).chain(unlimited) {
+                let unit =
+                    limit.and_then(|limit| limit.period).map_or("unknown", |period| period.unit.name());
+                let _ = writeln!(
+                    page,
+                    "{path}: unit={} requests_per_unit={}, shadow_mode: {}, quota_mode: {}{}",
+                    unit.to_uppercase(),
+                    limit.map_or(0, |limit| limit.params.rate),
+                    rule.shadow_mode,
+                    rule.quota_mode,
+                    limit.map(additions).unwrap_or_default(),
+                );
+            }
+        }
+        for domain in &self.domains {
+            for (name, plan) in domain.plans() {
+                let _ = writeln!(page, "{}: plan {name}: {}", domain.name, serde_json::json!(plan));
+            }
+        }
+        page
+    }
+}
+
+fn additions(limit: &Limit) -> String {
+    let algorithm = limit.params.algorithm;
+    let multiplier = limit.period.map(|period| period.multiplier).filter(|multiplier| *multiplier > 1);
+    let additions = [
+        (algorithm != Default::default()).then(|| format!(", algorithm: {algorithm}")),
+        multiplier.map(|multiplier| format!(", unit_multiplier: {multiplier}")),
+        algorithm.has_burst().then(|| format!(", burst: {}", limit.params.size)),
+        limit.calendar.as_ref().map(|calendar| format!(", calendar: {}", calendar.zone_name())),
+        limit.counts.as_ref().map(|counts| format!(", counts: {counts}")),
+        limit.cost.map(|cost| format!(", cost: {cost}")),
+        limit.reserve.map(|reserve| format!(", reserve: {reserve}")),
+        limit.trial.then(|| ", trial: true".to_owned()),
+    ];
+    additions.into_iter().flatten().collect()
 }

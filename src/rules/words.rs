@@ -1,7 +1,5 @@
-//! The words by which rules and settings name their choices.
+//! The words by which rules and settings name their choices, and helpers for messages about a user's text.
 
-use super::wording::nearest;
-use super::{Charge, FailurePolicy, HeaderStyle, Unit};
 use crate::algorithm::Algorithm;
 
 pub trait Word: Copy + 'static {
@@ -23,13 +21,21 @@ pub trait Word: Copy + 'static {
     }
 }
 
-impl Word for Unit {
-    const CHOICES: &'static [Self] = &Self::ALL;
+/// Implements `Word` for an enum, from its variants and their words in the order in which messages list them.
+macro_rules! words {
+    ($type:ty { $($variant:ident: $word:literal),* $(,)? }) => {
+        impl $crate::rules::Word for $type {
+            const CHOICES: &'static [Self] = &[$(Self::$variant),*];
 
-    fn word(self) -> &'static str {
-        self.name()
-    }
+            fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),*
+                }
+            }
+        }
+    };
 }
+pub(crate) use words;
 
 impl Word for Algorithm {
     const CHOICES: &'static [Self] = &[
@@ -46,43 +52,6 @@ impl Word for Algorithm {
     }
 }
 
-impl Word for Charge {
-    const CHOICES: &'static [Self] = &[Self::Auto, Self::Admitted, Self::Costs, Self::Always];
-
-    fn word(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Admitted => "admitted",
-            Self::Costs => "costs",
-            Self::Always => "always",
-        }
-    }
-}
-
-impl Word for FailurePolicy {
-    const CHOICES: &'static [Self] = &[Self::Error, Self::Allow, Self::Deny, Self::Local];
-
-    fn word(self) -> &'static str {
-        match self {
-            Self::Error => "error",
-            Self::Allow => "allow",
-            Self::Deny => "deny",
-            Self::Local => "local",
-        }
-    }
-}
-
-impl Word for HeaderStyle {
-    const CHOICES: &'static [Self] = &[Self::RateLimit, Self::Ietf];
-
-    fn word(self) -> &'static str {
-        match self {
-            Self::RateLimit => "ratelimit",
-            Self::Ietf => "ietf",
-        }
-    }
-}
-
 /// An algorithm that may be a default.
 pub fn default_algorithm(text: &str) -> Result<Algorithm, String> {
     match Algorithm::from_word(text)? {
@@ -91,4 +60,42 @@ pub fn default_algorithm(text: &str) -> Result<Algorithm, String> {
         }
         algorithm => Ok(algorithm),
     }
+}
+
+/// A user's text for a message: escaped, and cut if it is long.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Lower-cases and shortens text, so that comparing it for similarity is quick.
+pub(super) fn folded(text: &str) -> String {
+    text.chars().take(80).collect::<String>().to_lowercase()
+}
+
+/// The candidate that `word` is most likely a typo for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = folded(word);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::normalized_damerau_levenshtein(&word, &folded(candidate)), candidate))
+        .filter(|(similarity, _)| *similarity >= 0.5)
+        .max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Such as "no rules", "1 rule" or "2 rules".
+pub fn counted(count: usize, noun: &str) -> String {
+    match count {
+        0 => format!("no {noun}s"),
+        1 => format!("1 {noun}"),
+        _ => format!("{count} {noun}s"),
+    }
+}
+
+/// Such as `did you mean "steady"?`, if one of the candidates is near `word`.
+pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    nearest(word, candidates).map(|near| format!("did you mean {}?", quoted(near)))
 }

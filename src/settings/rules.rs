@@ -36,6 +36,7 @@ pub fn load_options(reader: &mut Reader) -> LoadOptions {
             algorithm: reader.parsed("WEIR_DEFAULT_ALGORITHM", default_algorithm),
             charge: reader.parsed("WEIR_DEFAULT_CHARGE", Word::from_word),
             on_store_failure: reader.parsed("WEIR_DEFAULT_ON_STORE_FAILURE", Word::from_word),
+            ..DefaultsSpec::default()
         },
         client_key: reader.text("WEIR_DEFAULT_CLIENT_KEY"),
         shard_by: reader.text("WEIR_DEFAULT_SHARD_BY"),

@@ -6,8 +6,7 @@ use std::hash::BuildHasher;
 use hashbrown::{DefaultHashBuilder, HashSet};
 
 use super::siblings::Siblings;
-use super::wildcard::Wildcard;
-use super::wildcards::Wildcards;
+use super::wildcards::{Wildcard, Wildcards};
 
 #[derive(Debug, Default)]
 pub struct KeyLists {

@@ -3,18 +3,14 @@
 
 mod key_lists;
 mod ranges;
-mod regex_set;
 mod regexes;
 mod siblings;
 #[cfg(test)]
 mod tests;
-mod value_regex;
-mod wildcard;
 mod wildcards;
 
 pub use self::key_lists::KeyLists;
 pub use self::ranges::{parse_address, parse_range};
-pub use self::regexes::SetBuilder;
+pub use self::regexes::{RegexError, SetBuilder, ValueRegex};
 pub use self::siblings::{Branch, Selector, Siblings};
-pub use self::value_regex::{RegexError, ValueRegex};
-pub use self::wildcard::Wildcard;
+pub use self::wildcards::Wildcard;

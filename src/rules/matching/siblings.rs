@@ -6,10 +6,8 @@ use hashbrown::HashMap;
 use ipnet::IpNet;
 
 use super::ranges::Ranges;
-use super::regexes::{Regexes, SetBuilder};
-use super::value_regex::ValueRegex;
-use super::wildcard::Wildcard;
-use super::wildcards::Wildcards;
+use super::regexes::{Regexes, SetBuilder, ValueRegex};
+use super::wildcards::{Wildcard, Wildcards};
 use crate::rules::{Entry, Level, Location, Rule};
 
 /// Keeps the search for a covering wildcard from making a load quadratic.

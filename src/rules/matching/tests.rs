@@ -4,10 +4,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::regex_set::{GaveUp, RegexSet};
+use super::regexes::ValueRegex;
+use super::regexes::{GaveUp, RegexSet};
 use super::regexes::{Regexes, SetBuilder};
-use super::value_regex::ValueRegex;
-use super::wildcard::Wildcard;
+use super::wildcards::Wildcard;
 use super::wildcards::Wildcards;
 
 fn compile(texts: &[String]) -> Vec<ValueRegex> {

@@ -29,6 +29,7 @@ fn a_setting_comes_from_the_limit_then_the_domain_then_the_environment() {
         algorithm: Some(Algorithm::SlidingLog),
         charge: Some(Charge::Costs),
         on_store_failure: Some(FailurePolicy::Deny),
+        ..DefaultsSpec::default()
     };
     let text = file_with_limit("unit: day, requests_per_unit: 1, algorithm: token_bucket")
         + "defaults: {algorithm: sliding_window, on_store_failure: local}\nclient_key: own";

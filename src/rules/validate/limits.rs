@@ -1,19 +1,25 @@
-//! Checks the limits of one descriptor and applies their defaults.
+//! Checks what the table of keys cannot say about the limits of one descriptor, and applies their defaults.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use serde_json::Number;
 
-use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_WINDOW, Micros, SECOND};
+use crate::algorithm::{Algorithm, BucketParams, FACTOR_ONE, MAX_WINDOW, Micros, PenaltyParams, SECOND};
 use crate::rules::calendar::Calendar;
-use crate::rules::problem::Report;
-use crate::rules::spec::LimitSpec;
-use crate::rules::wording::quoted;
-use crate::rules::{Charge, Defaults, Limit, Period, Unit};
+use crate::rules::limit::Adapt;
+use crate::rules::spec::{AdaptSpec, DescriptorSpec, LimitSpec, PenaltySpec};
+use crate::rules::words::quoted;
+use crate::rules::yaml::{Key, Node, Report, Spec};
+use crate::rules::{Charge, Domain, Limit, LoadError, Period, SharedPool, Unit, read};
 
 const MAX_LIMITS: usize = 16;
 const MAX_NAME_BYTES: usize = 256;
+const MAX_COUNTS_BYTES: usize = 32;
+const MAX_MESSAGE_BYTES: usize = 1024;
+const MAX_PRIORITIES: usize = 16;
+/// The default of a penalty's `max` and `forget_after`.
+const DAY: Micros = 86_400 * SECOND;
 const DEFAULT_HOLD_TIMEOUT: Micros = 60 * SECOND;
 const LOG_ENTRY_BYTES: u64 = 24;
 /// A sliding log with a higher limit gets a warning.
@@ -30,11 +36,33 @@ pub struct Limits {
 /// Calendars by period and time zone, so that limits with the same window share one.
 pub type Calendars = HashMap<(Period, String), Arc<Calendar>>;
 
+impl Domain {
+    /// Checks a JSON object that has `rate_limit` or `rate_limits`, as if it were a descriptor of this
+    /// domain. Each error's `field` is its path, such as `rate_limits[1].burst`.
+    pub fn limits_from_json(&self, json: &serde_json::Value) -> Result<Limits, LoadError> {
+        let mut report = Report::about(&self.name);
+        let body: DescriptorSpec = read::spec(&Node::from_json(json), None, &mut report);
+        if body.limits().is_empty() && report.failures == 0 {
+            report.error_in(None, Some("rate_limit".to_owned()), "give a `rate_limit` or `rate_limits`");
+        }
+        for spec @ LimitSpec { origin, .. } in body.limits() {
+            // A file may leave `requests_per_unit` out, which means 0. Here that would block a client by accident.
+            if spec.unit.is_some() && spec.requests_per_unit.is_none() && !origin.damaged {
+                report.error(origin, "requests_per_unit", "the limit has no `requests_per_unit`; add it");
+            }
+            for Key { name, .. } in spec.given().filter(|key| key.is_only_for_rules) {
+                let fix = "an override with the rule's algorithm and window keeps the rule's";
+                report.error(origin, name, format!("`{name}` belongs in the rules; {fix}"));
+            }
+        }
+        let mut context = Context { domain: self, calendars: &mut Calendars::new(), report: &mut report };
+        let limits = context.limits(body.limits());
+        report.finish().map(|_| limits)
+    }
+}
+
 pub struct Context<'a> {
-    pub defaults: Defaults,
-    pub calendar_months: bool,
-    /// The domain has a `response`, whose headers can quote a limit's name.
-    pub names_in_headers: bool,
+    pub domain: &'a Domain,
     pub calendars: &'a mut Calendars,
     pub report: &'a mut Report,
 }
@@ -49,7 +77,7 @@ impl Context<'_> {
         for spec in specs.iter().filter(|spec| !spec.origin.damaged) {
             let failures = self.report.failures;
             self.check_names(spec, specs);
-            all.replaces.extend(spec.replaces.iter().map(|name| Arc::from(name.as_str())));
+            all.replaces.extend(spec.replaces.iter().filter_map(|item| item.name.as_deref()).map(Arc::from));
             if spec.unlimited {
                 self.check_unlimited(spec, specs.len());
                 continue;
@@ -70,36 +98,31 @@ impl Context<'_> {
             self.reject(adapting, "adapt", format!("{cause}; give the pool a descriptor of its own"));
         }
         if let Some(second) = specs.iter().filter(|spec| spec.adapt.is_some()).nth(1) {
-            self.reject(
-                second,
-                "adapt",
-                "two limits that follow one signal would fight; keep `adapt` on one of them",
-            );
+            let message = "two limits that follow one signal would fight; keep `adapt` on one of them";
+            self.reject(second, "adapt", message);
         }
         all.limits.shrink_to_fit();
         all
     }
 
-    pub(super) fn reject(&mut self, spec: &LimitSpec, key: &str, message: impl Into<String>) {
+    fn reject(&mut self, spec: &LimitSpec, key: &str, message: impl Into<String>) {
         self.report.error(&spec.origin, key, message);
     }
 
     fn check_names(&mut self, spec: &LimitSpec, siblings: &[LimitSpec]) {
         let name = spec.name.as_deref().unwrap_or_default();
-        let quotable = self.names_in_headers || spec.warn_at.is_some();
+        // The headers of a `response`, and the warning, quote the name.
+        let quotable = self.domain.response.is_some() || spec.warn_at.is_some();
         let breaks = |c: char| c.is_control() || (quotable && (!c.is_ascii() || c == '"' || c == '\\'));
         if name.contains(breaks) || name.len() > MAX_NAME_BYTES {
             let fix = format!("use up to {MAX_NAME_BYTES} printable ASCII characters, without `\"` or `\\`");
             self.reject(spec, "name", format!("`name` {} could break an HTTP header; {fix}", quoted(name)));
         }
-        for replaced in &spec.replaces {
-            if replaced.is_empty() {
-                self.reject(
-                    spec,
-                    "replaces",
-                    "an item of `replaces` has no `name`; name a limit, or remove it",
-                );
-            } else if siblings.iter().any(|sibling| sibling.name.as_ref() == Some(replaced)) {
+        for item in &spec.replaces {
+            item.check_keys(None, self.report);
+            if let Some(replaced) =
+                item.name.as_ref().filter(|_| siblings.iter().any(|it| it.name == item.name))
+            {
                 let message =
                     format!("`replaces` names {}, a limit of this same descriptor", quoted(replaced));
                 self.reject(spec, "replaces", format!("{message}; name another descriptor's limit"));
@@ -111,9 +134,10 @@ impl Context<'_> {
         if limits > 1 {
             self.reject(spec, "unlimited", "`unlimited` cannot stand beside other limits; remove it or them");
         }
-        for (key, _) in given_keys(spec) {
+        for key in spec.given().map(|key| key.name) {
             let message = format!("`{key}` means nothing beside `unlimited: true`; remove one of them");
             match (key, spec.requests_per_unit) {
+                ("unlimited" | "name" | "replaces", _) => {}
                 // envoyproxy/ratelimit accepts `requests_per_unit` beside `unlimited`, so it cannot be an error.
                 ("requests_per_unit", Some(0)) => {}
                 ("requests_per_unit", _) => self.report.warn(&spec.origin, key, message),
@@ -123,84 +147,42 @@ impl Context<'_> {
     }
 
     fn limit(&mut self, spec: &LimitSpec) -> Option<Limit> {
-        let algorithm = spec.algorithm.unwrap_or(self.defaults.algorithm);
-        let failures = self.report.failures;
-        for (key, users) in
-            given_keys(spec).filter(|(_, users)| !users.is_empty() && !users.contains(&algorithm))
-        {
-            let fix = match users {
-                [only] => format!("remove it, or set `algorithm: {only}`"),
-                [one, other] => format!("remove it, or set `algorithm` to {one} or {other}"),
-                _ => "remove it".to_owned(),
-            };
-            self.reject(spec, key, format!("`{key}` means nothing for {algorithm}; {fix}"));
-        }
-        let warn_at = spec.warn_at.as_ref().and_then(serde_json::Number::as_f64);
-        if warn_at.is_some_and(|share| share <= 0.0 || share > 1.0) {
-            self.reject(spec, "warn_at", "`warn_at` must be above 0 and at most 1; write 0.8 for 80%");
-        }
-        let limit = match algorithm {
-            Algorithm::Concurrency => self.concurrency(spec),
-            // Concurrency keys with no unit: the missing `algorithm` has been reported, and no unit is due.
-            _ if spec.unit.is_none() && self.report.failures > failures => None,
-            _ => self.rate(spec, algorithm),
-        }?;
-        let name = spec.name.as_deref().filter(|name| !name.is_empty()).map(Arc::from);
-        let mut limit = Limit { name, warn_at, ..limit };
-        self.counting(spec, &mut limit);
-        limit.penalty = self.penalty(spec).map(Arc::new);
-        limit.pool = self.pool(spec, &limit).map(Arc::new);
-        Some(limit)
-    }
-
-    /// Returns `value` if it is given and in range, and reports it if it is out of range.
-    pub(super) fn within(
-        &mut self,
-        spec: &LimitSpec,
-        key: &str,
-        value: Option<u64>,
-        range: RangeInclusive<u64>,
-    ) -> Option<u64> {
-        if !range.contains(&value?) {
-            self.reject(
-                spec,
-                key,
-                format!("`{key}` is out of range; use {} to {}", range.start(), range.end()),
-            );
-            return None;
-        }
-        value
-    }
-
-    fn concurrency(&mut self, spec: &LimitSpec) -> Option<Limit> {
-        if spec.holder_key.is_none() {
-            let fix = "name the entry that carries the request's id, such as `holder_key: request_id`";
-            self.reject(spec, "holder_key", format!("concurrency needs `holder_key`; {fix}"));
-        }
-        if spec.max_in_flight.is_none() {
-            self.reject(
-                spec,
-                "max_in_flight",
-                "concurrency needs `max_in_flight`; say how many may run at once",
-            );
-        }
-        let timeout = spec.hold_timeout.unwrap_or(DEFAULT_HOLD_TIMEOUT);
-        if !(1_000..=MAX_WINDOW).contains(&timeout) {
-            self.reject(spec, "hold_timeout", "`hold_timeout` is out of range; use 1ms to 3650d");
-        }
-        let max_in_flight = self.within(spec, "max_in_flight", spec.max_in_flight, 0..=MAX_AMOUNT)?;
-        let params = BucketParams::new(Algorithm::Concurrency, max_in_flight, timeout);
-        let policy = spec.on_store_failure.or(self.defaults.on_store_failure);
-        Some(Limit::new(params, None, Charge::Admitted, policy))
+        let algorithm = spec.algorithm.unwrap_or(self.domain.defaults.algorithm);
+        spec.check_keys(Some(algorithm), self.report);
+        let counted = match algorithm {
+            Algorithm::Concurrency => {
+                let timeout = spec.hold_timeout.unwrap_or(DEFAULT_HOLD_TIMEOUT);
+                Limit::new(
+                    BucketParams::new(algorithm, spec.max_in_flight?, timeout),
+                    None,
+                    Charge::Admitted,
+                    None,
+                )
+            }
+            _ => self.rate(spec, algorithm)?,
+        };
+        self.check_counting(spec, counted.params.size);
+        Some(Limit {
+            name: spec.name.as_deref().map(Arc::from),
+            on_store_failure: spec.on_store_failure.or(self.domain.defaults.on_store_failure),
+            warn_at: spec.warn_at.as_ref().and_then(Number::as_f64),
+            lease: spec.lease,
+            counts: spec.counts.as_deref().map(Arc::from),
+            cost: spec.cost,
+            reserve: spec.reserve,
+            message: spec.message.as_deref().map(|message| Arc::from(message.trim())),
+            metered: spec.metered,
+            trial: spec.trial,
+            penalty: spec.penalty.as_ref().and_then(|penalty| self.penalty(penalty)).map(Arc::new),
+            pool: self.pool(spec, &counted).map(Arc::new),
+            ..counted
+        })
     }
 
     fn rate(&mut self, spec: &LimitSpec, algorithm: Algorithm) -> Option<Limit> {
-        let rate = self.within(spec, "requests_per_unit", spec.requests_per_unit.or(Some(0)), 0..=MAX_AMOUNT);
-        let burst = self.within(spec, "burst", spec.burst, 1..=MAX_AMOUNT);
         let period = self.period(spec)?;
-        let calendar = self.calendar(spec, algorithm, period);
-        let rate = rate?;
-        if rate == 0 && burst.is_some() {
+        let rate = spec.requests_per_unit.unwrap_or(0);
+        if rate == 0 && spec.burst.is_some() {
             let message =
                 "`burst` with a rate of 0 would never refill; set `requests_per_unit`, or remove `burst`";
             self.reject(spec, "burst", message);
@@ -212,43 +194,39 @@ impl Context<'_> {
         if algorithm == Algorithm::SlidingLog && rate > LARGE_LOG {
             let megabytes = (rate * LOG_ENTRY_BYTES) as f64 / 1e6;
             let cost = format!("a sliding_log of {rate} can take {megabytes:.1} MB for each bucket");
-            self.report.warn(
-                &spec.origin,
-                "requests_per_unit",
-                format!("{cost}; sliding_window keeps two counts"),
-            );
+            let message = format!("{cost}; sliding_window keeps two counts");
+            self.report.warn(&spec.origin, "requests_per_unit", message);
         }
-        let size = burst.unwrap_or(rate);
-        if spec.lease.is_some_and(|lease| !(2..=size).contains(&lease)) && algorithm == Algorithm::TokenBucket
-        {
-            self.reject(
-                spec,
-                "lease",
-                format!("`lease` is out of range; use 2 to the burst, which is {size}"),
-            );
+        let size = spec.burst.unwrap_or(rate);
+        if spec.lease.is_some_and(|lease| lease > size) && algorithm == Algorithm::TokenBucket {
+            let message = format!("`lease` is out of range; use 2 to the burst, which is {size}");
+            self.reject(spec, "lease", message);
         }
         let params = BucketParams { size, ..BucketParams::new(algorithm, rate, period.length()) };
-        let charge = spec.charge.unwrap_or(self.defaults.charge);
-        let policy = spec.on_store_failure.or(self.defaults.on_store_failure);
-        Some(Limit { lease: spec.lease, calendar, ..Limit::new(params, Some(period), charge, policy) })
+        let charge =
+            spec.reserve.map_or(spec.charge.unwrap_or(self.domain.defaults.charge), |_| Charge::Admitted);
+        let calendar = self.calendar(spec, algorithm, period);
+        Some(Limit { calendar, ..Limit::new(params, Some(period), charge, None) })
     }
 
     fn period(&mut self, spec: &LimitSpec) -> Option<Period> {
-        let Some(unit) = spec.unit else {
-            let fix = "add one such as `unit: minute`, or write `unlimited: true`";
-            self.reject(spec, "unit", format!("the limit has no `unit`; {fix}"));
-            return None;
-        };
-        let allowed = 1..=MAX_WINDOW / unit.length();
-        let multiplier = self.within(spec, "unit_multiplier", spec.unit_multiplier.or(Some(1)), allowed)?;
-        Some(Period { unit, multiplier: multiplier.try_into().ok()? })
+        let (unit, multiplier) = (spec.unit?, spec.unit_multiplier.unwrap_or(1));
+        let most = MAX_WINDOW / unit.length();
+        if multiplier > most {
+            self.reject(
+                spec,
+                "unit_multiplier",
+                format!("`unit_multiplier` is out of range; use 1 to {most}"),
+            );
+        }
+        Some(Period { unit, multiplier: multiplier.min(most).try_into().ok()? })
     }
 
     fn calendar(&mut self, spec: &LimitSpec, algorithm: Algorithm, period: Period) -> Option<Arc<Calendar>> {
         if algorithm != Algorithm::FixedWindow {
             return None;
         }
-        if !(spec.calendar || (self.calendar_months && period.unit == Unit::Month)) {
+        if !(spec.calendar || (self.domain.calendar_months && period.unit == Unit::Month)) {
             if spec.time_zone.is_some() {
                 self.reject(spec, "time_zone", "`time_zone` means nothing alone; add `calendar: true`");
             }
@@ -266,37 +244,109 @@ impl Context<'_> {
             .map_err(|error| self.reject(spec, "time_zone", error.to_string()));
         Some(self.calendars.entry(window).or_insert(Arc::new(calendar.ok()?)).clone())
     }
-}
 
-/// The keys that are set, each with the algorithms that use it. No algorithm listed means all.
-fn given_keys(spec: &LimitSpec) -> impl Iterator<Item = (&'static str, &'static [Algorithm])> + use<> {
-    use Algorithm::{Concurrency, FixedWindow, LeakyBucket, TokenBucket};
-    let keys: [(&str, bool, &[Algorithm]); 25] = [
-        ("algorithm", spec.algorithm.is_some(), &[]),
-        ("on_store_failure", spec.on_store_failure.is_some(), &[]),
-        ("warn_at", spec.warn_at.is_some(), &[]),
-        ("unit", spec.unit.is_some(), &Algorithm::RATES),
-        ("unit_multiplier", spec.unit_multiplier.is_some(), &Algorithm::RATES),
-        ("requests_per_unit", spec.requests_per_unit.is_some(), &Algorithm::RATES),
-        ("charge", spec.charge.is_some(), &Algorithm::RATES),
-        ("burst", spec.burst.is_some(), &[TokenBucket, LeakyBucket]),
-        ("lease", spec.lease.is_some(), &[TokenBucket]),
-        ("calendar", spec.calendar, &[FixedWindow]),
-        ("time_zone", spec.time_zone.is_some(), &[FixedWindow]),
-        ("max_in_flight", spec.max_in_flight.is_some(), &[Concurrency]),
-        ("hold_timeout", spec.hold_timeout.is_some(), &[Concurrency]),
-        ("holder_key", spec.holder_key.is_some(), &[Concurrency]),
-        ("counts", spec.counts.is_some(), &Algorithm::RATES),
-        ("cost", spec.cost.is_some(), &Algorithm::RATES),
-        ("reserve", spec.reserve.is_some(), &Algorithm::RATES),
-        ("message", spec.message.is_some(), &[]),
-        ("metered", spec.metered, &[FixedWindow]),
-        ("trial", spec.trial, &[]),
-        ("penalty", spec.penalty.is_some(), &[]),
-        ("fair_by", spec.fair_by.is_some(), &[]),
-        ("priority_key", spec.priority_key.is_some(), &[]),
-        ("priorities", spec.priorities.is_some(), &[]),
-        ("adapt", spec.adapt.is_some(), &[]),
-    ];
-    keys.into_iter().filter(|(_, given, _)| *given).map(|(key, _, users)| (key, users))
+    /// Checks what the limit counts and what a request costs it, in a bucket of this size.
+    fn check_counting(&mut self, spec: &LimitSpec, size: u64) {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || " -_".contains(c);
+        if let Some(counts) = &spec.counts
+            && (counts.len() > MAX_COUNTS_BYTES || !counts.chars().all(is_plain) || counts.trim() != counts)
+        {
+            let cause = format!("`counts` {} could break an HTTP header", quoted(counts));
+            let fix =
+                format!("use a word such as `tokens`, of up to {MAX_COUNTS_BYTES} ASCII letters and digits");
+            self.reject(spec, "counts", format!("{cause}; {fix}"));
+        }
+        if spec.message.as_ref().is_some_and(|message| message.len() > MAX_MESSAGE_BYTES) {
+            let message = format!("`message` is too long; use at most {MAX_MESSAGE_BYTES} bytes");
+            self.reject(spec, "message", message);
+        }
+        if spec.reserve.is_some() && matches!(spec.charge, Some(Charge::Costs | Charge::Always)) {
+            let cause = "only an admitted request reserves, since a refused one is never reported";
+            self.reject(spec, "charge", format!("{cause}; remove `charge`"));
+        }
+        for (key, cost) in [("cost", spec.cost), ("reserve", spec.reserve)] {
+            if size > 0 && cost.is_some_and(|cost| cost > size) {
+                let message =
+                    format!("`{key}` can never fit, since the limit holds {size} at once; lower it");
+                self.report.warn(&spec.origin, key, message);
+            }
+        }
+    }
+
+    fn penalty(&mut self, spec: &PenaltySpec) -> Option<PenaltyParams> {
+        spec.check_keys(None, self.report);
+        let first = spec.r#for.filter(|_| !spec.origin.damaged)?;
+        let max = spec.max.unwrap_or(DAY.max(first));
+        if max < first {
+            self.report.error(&spec.origin, "max", "`max` is shorter than `for`; raise it, or remove it");
+        } else if spec.factor.is_none() && spec.max.is_some_and(|max| max > first) {
+            let message = "`max` is never reached, since the penalty does not grow; add `factor: 2`";
+            self.report.warn(&spec.origin, "max", message);
+        }
+        let factor = spec.factor.as_ref().and_then(Number::as_f64).unwrap_or(1.0);
+        let factor = (factor * FACTOR_ONE as f64).round() as u64;
+        Some(PenaltyParams { first, factor, max, forget_after: spec.forget_after.unwrap_or(DAY) })
+    }
+
+    fn pool(&mut self, spec: &LimitSpec, limit: &Limit) -> Option<SharedPool> {
+        let key = spec.given().find(|key| matches!(key.name, "fair_by" | "priorities" | "adapt"))?;
+        self.check_pool_counting(spec, limit, key.name);
+        spec.priorities.iter().for_each(|classes| self.check_priorities(spec, classes));
+        Some(SharedPool {
+            fair_by: spec.fair_by.clone(),
+            priority_key: spec.priority_key.clone(),
+            priorities: spec.priorities.clone().unwrap_or_default(),
+            adapt: spec.adapt.as_ref().and_then(|adapt| self.adapt(adapt, limit.params.rate)),
+        })
+    }
+
+    /// A pool is divided as its room comes free, so that must happen evenly, and only what is admitted may use it up.
+    fn check_pool_counting(&mut self, spec: &LimitSpec, limit: &Limit, key: &str) {
+        let algorithm = limit.params.algorithm;
+        let unfit = match algorithm {
+            Algorithm::FixedWindow | Algorithm::SlidingLog => {
+                Some("gives a whole window's room to whoever comes first")
+            }
+            Algorithm::LeakyBucket => Some("queues requests in the order of their arrival"),
+            Algorithm::TokenBucket if key == "fair_by" => Some("does not keep what each client has used"),
+            Algorithm::SlidingWindow | Algorithm::TokenBucket | Algorithm::Concurrency => None,
+        };
+        if let Some(cause) = unfit {
+            let fix = "set `algorithm` to sliding_window or concurrency";
+            self.reject(spec, key, format!("`{key}` does not work on {algorithm}, which {cause}; {fix}"));
+        }
+        if limit.charge == Charge::Always {
+            let cause = "under `charge: always` refused requests would use the pool up";
+            self.reject(spec, key, format!("{cause}; set `charge: admitted` on this limit"));
+        }
+        if spec.adapt.is_some() && algorithm == Algorithm::SlidingWindow && limit.params.window > SECOND {
+            let message = "a window longer than a second lets bursts through that `adapt` cannot follow; \
+                           give the amount for `unit: second`";
+            self.report.warn(&spec.origin, "adapt", message);
+        }
+    }
+
+    fn check_priorities(&mut self, spec: &LimitSpec, classes: &[String]) {
+        if !(2..=MAX_PRIORITIES).contains(&classes.len()) {
+            let fix = "write them as a list, such as [critical, normal]";
+            self.reject(
+                spec,
+                "priorities",
+                format!("`priorities` takes 2 to {MAX_PRIORITIES} classes; {fix}"),
+            );
+        } else if let Some((_, twice)) =
+            classes.iter().enumerate().find(|(at, it)| classes[..*at].contains(it))
+        {
+            self.reject(spec, "priorities", format!("`priorities` has {} twice; keep one", quoted(twice)));
+        }
+    }
+
+    fn adapt(&mut self, spec: &AdaptSpec, amount: u64) -> Option<Adapt> {
+        spec.check_keys(None, self.report);
+        if spec.min? > amount {
+            let message = format!("`adapt` needs a `min` from 1 to {amount}, which is the limit's amount");
+            self.report.error(&spec.origin, "min", message);
+        }
+        Some(Adapt { target: spec.target?, min: spec.min? })
+    }
 }

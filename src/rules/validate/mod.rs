@@ -1,28 +1,43 @@
 //! From specs to a rule set: merges domains, applies defaults, and reports every mistake.
 
-mod counting;
-mod json;
 mod limits;
-mod penalty;
 mod plans;
-mod pool;
 mod requests;
-mod selector;
-mod side_keys;
 mod tree;
 mod warnings;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
 use self::tree::{Builder, Output};
+use super::domain::DEFAULT_SHARD_COUNT;
 use super::matching::{KeyLists, Siblings};
-use super::problem::Report;
-use super::spec::{DEFAULT_SHARD_COUNT, Document, DomainSpec};
-use super::wording::quoted;
-use super::{Defaults, Domain, LoadError, LoadOptions, Location, RuleSet, read};
+use super::spec::{DefaultsSpec, Document, DomainSpec};
+use super::words::quoted;
+use super::yaml::{Report, Spec};
+use super::{Charge, Defaults, Domain, LoadError, Location, ResponseOptions, RuleSet, read};
+
+/// What the environment says about all rules.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct LoadOptions {
+    /// A domain may be spread over several files or documents.
+    pub merge_domains: bool,
+    /// The defaults that apply where a domain's own `defaults` are silent.
+    pub defaults: DefaultsSpec,
+    pub client_key: Option<String>,
+    pub shard_by: Option<String>,
+    pub shard_count: Option<NonZeroU16>,
+    pub response: Option<ResponseOptions>,
+    /// Refused requests are charged, unless a `charge` says otherwise.
+    pub charge_refused: bool,
+    /// Every rule has `quota_mode`.
+    pub quota_mode: bool,
+    /// A fixed window of months follows the calendar, in UTC.
+    pub calendar_months: bool,
+}
 
 /// Gathers files or specs into one rule set.
 pub struct Loader<'a> {
@@ -48,24 +63,16 @@ impl<'a> Loader<'a> {
     pub fn add_spec(&mut self, source: Arc<str>, spec: DomainSpec) {
         let report = &mut self.output.report;
         report.source = source.clone();
-        warnings::odd_text(&spec.origin, "domain", &spec.domain, report);
-        if spec.domain.is_empty() {
-            if !spec.origin.damaged {
-                report.error(
-                    &spec.origin,
-                    "domain",
-                    "there is no `domain`; add the one that Envoy's filter names",
-                );
-            }
-        } else if let Some(documents) =
-            self.by_name.get(spec.domain.as_bytes()).map(|index| &mut self.domains[*index])
-        {
+        spec.check_keys(None, report);
+        let name = spec.domain();
+        warnings::odd_text(&spec.origin, "domain", name, report);
+        if let Some(documents) = self.by_name.get(name.as_bytes()).map(|index| &mut self.domains[*index]) {
             if self.options.merge_domains {
                 return documents.push(Document { source, spec });
             }
             let cause = format!(
                 "domain {} is already defined at {}",
-                quoted(&spec.domain),
+                quoted(name),
                 location_of(&documents[0], "domain")
             );
             report.error(
@@ -73,8 +80,8 @@ impl<'a> Loader<'a> {
                 "domain",
                 format!("{cause}; join them, or set MERGE_DOMAIN_CONFIG=true"),
             );
-        } else {
-            self.by_name.insert(spec.domain.as_bytes().into(), self.domains.len());
+        } else if !name.is_empty() {
+            self.by_name.insert(name.as_bytes().into(), self.domains.len());
         }
         // Even a rejected domain is built, for the sake of its other errors.
         self.domains.push(vec![Document { source, spec }]);
@@ -109,20 +116,25 @@ impl RuleSet {
 
 fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Output) -> Domain {
     let report = &mut output.report;
-    let algorithm = agreed(documents, "defaults", |spec| spec.defaults.algorithm, report);
-    let charge =
-        agreed(documents, "defaults", |spec| spec.defaults.charge, report).or(options.defaults.charge);
-    let policy = agreed(documents, "defaults", |spec| spec.defaults.on_store_failure, report);
+    let algorithm = agreed(documents, "defaults", |spec| spec.defaults.as_ref()?.algorithm, report);
+    let charge = agreed(documents, "defaults", |spec| spec.defaults.as_ref()?.charge, report)
+        .or(options.defaults.charge);
+    let policy = agreed(documents, "defaults", |spec| spec.defaults.as_ref()?.on_store_failure, report);
     let mut domain = Domain {
-        name: documents.first().map(|document| document.spec.domain.as_str()).unwrap_or_default().into(),
+        name: documents.first().map(|document| document.spec.domain()).unwrap_or_default().into(),
         client_key: agreed(documents, "client_key", |spec| spec.client_key.clone(), report)
             .or_else(|| options.client_key.clone()),
         plan_key: agreed(documents, "plan_key", |spec| spec.plan_key.clone(), report),
         shard_by: agreed(documents, "shard_by", |spec| spec.shard_by.clone(), report)
             .or_else(|| options.shard_by.clone()),
-        shard_count: agreed(documents, "shard_count", |spec| spec.shard_count, report)
-            .or(options.shard_count)
-            .unwrap_or(DEFAULT_SHARD_COUNT),
+        shard_count: agreed(
+            documents,
+            "shard_count",
+            |spec| NonZeroU16::new(spec.shard_count?.try_into().ok()?),
+            report,
+        )
+        .or(options.shard_count)
+        .unwrap_or(DEFAULT_SHARD_COUNT),
         response: agreed(documents, "response", |spec| spec.response, report).or(options.response),
         requests: agreed(
             documents,
@@ -132,7 +144,7 @@ fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Outp
         ),
         defaults: Defaults {
             algorithm: algorithm.or(options.defaults.algorithm).unwrap_or_default(),
-            charge: charge.unwrap_or_else(|| options.implied_charge()),
+            charge: charge.unwrap_or(if options.charge_refused { Charge::Always } else { Charge::Auto }),
             on_store_failure: policy.or(options.defaults.on_store_failure),
         },
         calendar_months: options.calendar_months,
@@ -158,8 +170,11 @@ fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Outp
     let mut top = Siblings::default();
     let mut builder = Builder {
         domain: &mut domain,
-        options,
-        check_limits: !documents.iter().any(|document| document.spec.defaults_unreadable),
+        all_quota: options.quota_mode,
+        check_limits: !documents
+            .iter()
+            .flat_map(|document| &document.spec.defaults)
+            .any(|it| it.origin.damaged),
         output,
     };
     for Document { source, spec } in documents {

@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::warnings::unknown_limit;
 use crate::algorithm::Algorithm;
 use crate::rules::plan::{Amounts, DEFAULT_PLAN, Plan, check_plan_name};
-use crate::rules::problem::Report;
-use crate::rules::spec::{AmountsSpec, Document};
-use crate::rules::wording::{nearest, quoted};
-use crate::rules::{Domain, Limit, LoadError, Location, Rule, RuleSet, read};
-
-/// Bounds the search for a misspelt name, which would otherwise be quadratic.
-const NAMES_COMPARED: usize = 100;
+use crate::rules::spec::plans::{self, AmountsSpec};
+use crate::rules::spec::{Document, FORMAT};
+use crate::rules::words::quoted;
+use crate::rules::yaml::{Node, Report};
+use crate::rules::{Domain, Limit, LoadError, Location, Rule, RuleSet};
 
 /// The plans of a domain's documents. `rules` are the domain's own.
 pub fn build(
@@ -67,7 +66,7 @@ impl Plan {
     /// Reads the `limits` of a boost. It checks their form, and `RuleSet::check_boost` their names.
     pub fn from_json(json: &serde_json::Value) -> Result<Self, LoadError> {
         let mut report = Report::default();
-        let limits = read::boost(json, &mut report);
+        let limits = plans::limits(&Node::from_json(json), "the boost", None, FORMAT, &mut report);
         report.finish().map(|_| to_plan(&limits))
     }
 }
@@ -122,14 +121,8 @@ impl<'a> NamedLimits<'a> {
     fn check(&self, whose: &str, name: &str, amounts: &Amounts, line: Option<usize>, report: &mut Report) {
         let subject = format!("{whose} names {}", quoted(name));
         let Some(limits) = self.by_name.get(name) else {
-            let fix = match nearest(name, self.by_name.keys().copied().take(NAMES_COMPARED)) {
-                Some(near) => format!("did you mean {}?", quoted(near)),
-                None => "give that `name` to the limit that is meant".to_owned(),
-            };
-            return report.error_at(
-                line,
-                format!("{subject}, which is no limit of {}; {fix}", quoted(&self.domain.name)),
-            );
+            let message = unknown_limit(self.domain, name, self.by_name.keys().copied());
+            return report.error_at(line, format!("{whose} names {message}"));
         };
         if let Some(misfit) = limits.iter().find_map(|(_, limit)| self.misfit(amounts, limit)) {
             return report.error_at(line, format!("{subject}, {misfit}"));

@@ -1,13 +1,12 @@
 //! Holds a domain's `requests` against its rules.
 
 use crate::algorithm::Algorithm;
-use crate::rules::matching::Siblings;
-use crate::rules::problem::Report;
+use crate::rules::problem::{Origin, Report};
 use crate::rules::requests::{EntryTemplate, ValueSource};
 use crate::rules::side_entries::TICKET_KEY;
-use crate::rules::spec::{DescriptorSpec, Document, Origin};
-use crate::rules::wording::quoted;
-use crate::rules::{Charge, Domain, Entry, Limit, Rule};
+use crate::rules::spec::{DescriptorSpec, Document};
+use crate::rules::words::quoted;
+use crate::rules::{Charge, Domain, Entry, Limit, PossibleEntry, Rule};
 
 pub fn review(domain: &Domain, documents: &[Document], report: &mut Report) {
     // The documents of a merged domain agree, so the first that has the key stands for all.
@@ -32,16 +31,13 @@ pub fn review(domain: &Domain, documents: &[Document], report: &mut Report) {
                 "this list is in `requests` twice, so each request counts twice; remove one",
             );
         }
-        if !domain.expects_keys(&list.iter().map(sample).collect::<Vec<_>>()) {
+        let entries: Vec<_> = list.iter().map(possible_entry).collect();
+        if !domain.expects_keys(&entries.iter().map(PossibleEntry::to_entry).collect::<Vec<_>>()) {
             let keys = quoted(&list.iter().map(|template| &*template.key).collect::<Vec<_>>().join(","));
-            let fix = "list the keys as `descriptors` nests them";
-            report.warn(
-                first,
-                "key",
-                format!("no rule has the keys {keys} in this order, so they limit nothing; {fix}"),
-            );
+            let cause = format!("no rule has the keys {keys} in this order, so they limit nothing");
+            report.warn(first, "key", format!("{cause}; list the keys as `descriptors` nests them"));
         }
-        for_each_rule(domain, &domain.top, list, &mut |rule| warn_of_second_calls(rule, report));
+        domain.reach(&entries).rules.iter().for_each(|rule| warn_of_second_calls(rule, report));
     }
 }
 
@@ -50,7 +46,7 @@ fn review_addresses(domain: &Domain, branches: &[DescriptorSpec], report: &mut R
     for branch in branches {
         let ranges = branch.cidr.iter().flatten().map(|range| ("cidr", range));
         for (key, text) in branch.value.iter().map(|value| ("value", value)).chain(ranges) {
-            let entry = Entry { key: branch.key.clone().into(), value: text.clone().into() };
+            let entry = Entry { key: branch.key().to_owned().into(), value: text.clone().into() };
             if let Err(message) = domain.check_addresses(&[entry], key == "cidr") {
                 report.warn(&branch.origin, key, message);
             }
@@ -73,40 +69,10 @@ fn review_template(template: &EntryTemplate, origin: &Origin, report: &mut Repor
     }
 }
 
-/// The template's entry, with an empty value unless it has a constant.
-fn sample(template: &EntryTemplate) -> Entry {
-    let value =
-        if let ValueSource::Constant(value) = &template.source { value.clone() } else { String::new() };
-    Entry { key: template.key.clone().into(), value: value.into() }
-}
-
-/// Visits the rules below `siblings` that some request can reach through `list`.
-fn for_each_rule(
-    domain: &Domain,
-    siblings: &Siblings,
-    list: &[EntryTemplate],
-    visit: &mut impl FnMut(&Rule),
-) {
-    let may_be_side = |template: &EntryTemplate| {
-        domain.plan_key.as_ref() == Some(&template.key)
-            || domain.side_keys.iter().flat_map(|keys| keys.iter()).any(|(_, key)| key == template.key)
-    };
-    let [template, rest @ ..] = list else { return };
-    if may_be_side(template) {
-        for_each_rule(domain, siblings, rest, visit);
-    }
-    let varies = !matches!(template.source, ValueSource::Constant(_));
-    let with_key = siblings.all.iter().filter(|branch| varies && branch.level.key == template.key);
-    let selected =
-        siblings.select(&sample(template)).filter(|branch| !varies || branch.level.key != template.key);
-    for branch in with_key.chain(selected) {
-        if let Some(rule) = branch.rule.as_ref().filter(|_| rest.iter().all(may_be_side)) {
-            visit(rule);
-        }
-        if let Some(children) = &branch.children {
-            for_each_rule(domain, children, rest, visit);
-        }
-    }
+/// The template's entry, whose value is known only if it is a constant.
+fn possible_entry(template: &EntryTemplate) -> PossibleEntry {
+    let value = if let ValueSource::Constant(value) = &template.source { Some(value.clone()) } else { None };
+    PossibleEntry { key: Some(template.key.clone()), value }
 }
 
 fn warn_of_second_calls(rule: &Rule, report: &mut Report) {

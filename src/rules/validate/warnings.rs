@@ -6,9 +6,9 @@ use hashbrown::HashSet;
 
 use crate::rules::descriptor::is_invisible;
 use crate::rules::matching::{Selector, Siblings};
-use crate::rules::problem::Report;
-use crate::rules::spec::{DescriptorSpec, Origin};
-use crate::rules::wording::{nearest, quoted};
+use crate::rules::problem::{Origin, Report};
+use crate::rules::spec::DescriptorSpec;
+use crate::rules::words::{did_you_mean, quoted};
 use crate::rules::{Domain, Rule};
 
 /// Bounds the search for a misspelt name, which would otherwise be quadratic.
@@ -35,13 +35,13 @@ pub fn odd_text(origin: &Origin, key: &str, text: &str, report: &mut Report) {
 /// Warns about one branch. Call this before the branch is added to `siblings`.
 pub fn branch(spec: &DescriptorSpec, selector: &Selector, siblings: &Siblings, report: &mut Report) {
     let origin = &spec.origin;
-    odd_text(origin, "key", &spec.key, report);
-    if spec.limits.is_empty() && (spec.shadow_mode || spec.quota_mode) {
+    odd_text(origin, "key", spec.key(), report);
+    if spec.limits().is_empty() && (spec.shadow_mode || spec.quota_mode) {
         let key = if spec.shadow_mode { "shadow_mode" } else { "quota_mode" };
         let fix = "nested descriptors do not inherit it, so put it beside each `rate_limit`";
         report.warn(origin, key, format!("`{key}` has no effect on a descriptor without a limit; {fix}"));
     }
-    if let Some(limit) = spec.limits.iter().find(|limit| spec.shadow_mode && !limit.replaces.is_empty()) {
+    if let Some(limit) = spec.limits().iter().find(|limit| spec.shadow_mode && !limit.replaces.is_empty()) {
         let message = "a shadow rule's `replaces` still removes the enforced limit, which leaves these requests \
                        unlimited; remove it until the rule is enforced";
         report.warn(&limit.origin, "replaces", message);
@@ -67,13 +67,13 @@ pub fn branch(spec: &DescriptorSpec, selector: &Selector, siblings: &Siblings, r
             value
         }
     };
-    if let Some(cover) = siblings.covering(&spec.key, wildcard) {
+    if let Some(cover) = siblings.covering(spec.key(), wildcard) {
         let fix =
             if matches!(selector, Selector::Any) { "remove one of them" } else { "move this one above it" };
         let cause =
             format!("{} at {} takes all of its values", quoted(&cover.level.to_string()), cover.location);
         report.warn(origin, "key", format!("this descriptor can never match, because {cause}; {fix}"));
-    } else if let (Some("*"), Some(bare)) = (spec.value.as_deref(), siblings.bare(&spec.key)) {
+    } else if let (Some("*"), Some(bare)) = (spec.value.as_deref(), siblings.bare(spec.key())) {
         let cause = format!("the `*` at {} takes all of its values", report.location(origin.line));
         let message = format!("this descriptor can never match, because {cause}; remove one of them");
         report.warn_at(bare.location.clone(), message);
@@ -83,7 +83,7 @@ pub fn branch(spec: &DescriptorSpec, selector: &Selector, siblings: &Siblings, r
 fn plain_value(spec: &DescriptorSpec, value: &str, report: &mut Report) {
     odd_text(&spec.origin, "value", value, report);
     let is_range = value.contains('/') && crate::rules::matching::parse_range(value).is_some();
-    if is_range && spec.key == "remote_address" {
+    if is_range && spec.key() == "remote_address" {
         let message =
             format!("`value` {} is compared as text, so no address matches it; use `cidr`", quoted(value));
         report.warn(&spec.origin, "value", message);
@@ -100,13 +100,15 @@ pub fn dangling_names(domain: &Domain, rules: &[Arc<Rule>], report: &mut Report)
     let compared: Vec<&str> = names().take(NAMES_COMPARED).collect();
     for rule in rules {
         for name in rule.replaces.iter().filter(|name| !known.contains(&***name)) {
-            let fix = match nearest(name, compared.iter().copied()) {
-                Some(near) => format!("did you mean {}?", quoted(near)),
-                None => "give that `name` to the limit that is meant".to_owned(),
-            };
-            let cause =
-                format!("`replaces` names {}, which is no limit of {}", quoted(name), quoted(&domain.name));
-            report.warn_at(rule.location.clone(), format!("{cause}; {fix}"));
+            let message = unknown_limit(domain, name, compared.iter().copied());
+            report.warn_at(rule.location.clone(), format!("`replaces` names {message}"));
         }
     }
+}
+
+/// Says that the domain has no limit of this name, and which of the `known` names may be meant.
+pub fn unknown_limit<'a>(domain: &Domain, name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let fix = did_you_mean(name, known.take(NAMES_COMPARED));
+    let fix = fix.as_deref().unwrap_or("give that `name` to the limit that is meant");
+    format!("{}, which is no limit of {}; {fix}", quoted(name), quoted(&domain.name))
 }

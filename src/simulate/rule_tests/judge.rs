@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::model::{Expected, Verdict};
+use super::model::{CallSpec, Verdict};
 use crate::algorithm::Micros;
 use crate::limiter::{self, AppliedLimit, Outcome, Request};
 use crate::overrides::Tables;
@@ -13,20 +13,20 @@ pub struct Difference {
     pub got: String,
 }
 
-pub fn each_repetition(expected: &Expected, outcome: &Outcome) -> Option<Difference> {
+pub fn each_repetition(expected: &CallSpec, outcome: &Outcome) -> Option<Difference> {
     let got = verdict(outcome);
-    let is_as_expected = match expected.verdict {
+    let is_as_expected = match expected.expect {
         Some(Verdict::Admitted) => outcome.admitted,
         Some(verdict) => verdict == got,
         None => true,
     };
-    let should_name = got == Verdict::Refused || expected.verdict == Some(Verdict::WouldRefuse);
+    let should_name = got == Verdict::Refused || expected.expect == Some(Verdict::WouldRefuse);
     let is_by_other = |name: &String| !without_room(outcome).any(|applied| is_named(applied, name));
     if is_as_expected && !(should_name && expected.by.as_ref().is_some_and(is_by_other)) {
         return None;
     }
     let by = |names: String| if names.is_empty() { names } else { format!(" by {names}") };
-    let verdict = expected.verdict.map_or("each refusal", Verdict::word);
+    let verdict = expected.expect.map_or("each refusal", Verdict::word);
     Some(Difference {
         expected: format!("{verdict}{}", by(expected.by.clone().unwrap_or_default())),
         got: format!(
@@ -38,7 +38,7 @@ pub fn each_repetition(expected: &Expected, outcome: &Outcome) -> Option<Differe
 }
 
 /// `admitted` counts the call's repetitions that were.
-pub fn last_repetition(expected: &Expected, outcome: &Outcome, admitted: u64) -> Option<Difference> {
+pub fn last_repetition(expected: &CallSpec, outcome: &Outcome, admitted: u64) -> Option<Difference> {
     let differs = |expected: String, got: String| Some(Difference { expected, got });
     if let Some(count) = expected.admitted.filter(|count| *count != admitted) {
         return differs(format!("{count} admitted"), admitted.to_string());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::judge::{self, Difference};
-use super::model::{Call, REPETITION, SentDescriptor, Test, Verdict};
+use super::model::{Call, REPETITION, SentSpec, Test, Verdict};
 use crate::algorithm::Micros;
 use crate::limiter::{Descriptor, Outcome, Request};
 use crate::rules::{Location, RuleSet, descriptor};
@@ -70,7 +70,7 @@ impl Runner<'_> {
             let outcome = outcome.map_err(|error| Failure::of_error(&call.location, error))?;
             admitted += u64::from(outcome.admitted);
 
-            let mut difference = judge::each_repetition(&call.expected, &outcome);
+            let mut difference = judge::each_repetition(&call.spec, &outcome);
             if outcome.admitted {
                 difference = difference.or_else(|| self.schedule_report(call, time, &request, &outcome));
             }
@@ -78,8 +78,7 @@ impl Runner<'_> {
                 difference = difference.or_else(|| self.look_for_unmatched(call, &request, &outcome));
             }
             if repetition == call.times {
-                difference =
-                    difference.or_else(|| judge::last_repetition(&call.expected, &outcome, admitted));
+                difference = difference.or_else(|| judge::last_repetition(&call.spec, &outcome, admitted));
             }
             if let Some(difference) = difference {
                 return Err(self.failure(call, repetition, &request, &outcome, difference));
@@ -89,15 +88,17 @@ impl Runner<'_> {
     }
 
     fn request(&self, call: &Call, repetition: u64) -> Request {
-        let descriptor = |sent: &SentDescriptor| Descriptor {
-            entries: descriptor::parse(&sent.text.replace(REPETITION, &repetition.to_string()))
-                .unwrap_or_default(),
-            cost: sent.cost,
-            refund: sent.refund,
+        let descriptor = |sent: &SentSpec| Descriptor {
+            entries: descriptor::parse(
+                &sent.descriptor.as_deref().unwrap_or_default().replace(REPETITION, &repetition.to_string()),
+            )
+            .unwrap_or_default(),
+            cost: sent.cost.or(call.spec.cost),
+            refund: sent.refund || call.spec.refund,
             ..Descriptor::default()
         };
         let domain = Bytes::copy_from_slice(self.test.domain.as_bytes());
-        Request { domain, descriptors: call.send.iter().map(descriptor).collect(), ..Request::default() }
+        Request { domain, descriptors: call.spec.send.iter().map(descriptor).collect(), ..Request::default() }
     }
 
     fn schedule_report(
@@ -107,13 +108,13 @@ impl Runner<'_> {
         request: &Request,
         outcome: &Outcome,
     ) -> Option<Difference> {
-        let report = call.report?;
+        let (cost, after) = (call.spec.report?, call.spec.report_after.unwrap_or(0));
         let Some(ticket) = &outcome.ticket else {
             let got = "none, since no limit has `reserve` or `adapt`".to_owned();
             return Some(Difference { expected: "a ticket for the report".to_owned(), got });
         };
-        let reports = request.descriptors.iter().map(|sent| simulation::report(sent, ticket, report.cost));
-        self.simulation.follow_up(time.saturating_add(report.after), request, reports.collect());
+        let reports = request.descriptors.iter().map(|sent| simulation::report(sent, ticket, cost));
+        self.simulation.follow_up(time.saturating_add(after), request, reports.collect());
         None
     }
 
@@ -124,7 +125,7 @@ impl Runner<'_> {
         request: &Request,
         outcome: &Outcome,
     ) -> Option<Difference> {
-        if call.expected.verdict == Some(Verdict::Unmatched) {
+        if call.spec.expect == Some(Verdict::Unmatched) {
             return None;
         }
         let mut sent = request.descriptors.iter().zip(&outcome.descriptors);

@@ -7,7 +7,7 @@ use prost_types::Any;
 
 use crate::proto::from_struct;
 use crate::proto::ratelimit::config::ratelimit::v3::{RateLimitConfig, RateLimitDescriptor, RateLimitPolicy};
-use crate::rules::spec::{DescriptorSpec, DomainSpec, LimitSpec};
+use crate::rules::spec::{DescriptorSpec, DomainSpec, LimitSpec, ReplacedSpec};
 use crate::rules::{LoadError, LoadOptions, Loader, RuleSet, Unit};
 
 pub const TYPE_URL: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
@@ -52,15 +52,15 @@ fn source(config: &RateLimitConfig) -> String {
 
 fn domain(config: &RateLimitConfig, descriptors: &[RateLimitDescriptor]) -> DomainSpec {
     let descriptors = descriptors.iter().map(descriptor).collect();
-    DomainSpec { domain: config.domain.clone(), descriptors, ..DomainSpec::default() }
+    DomainSpec { domain: text(&config.domain), descriptors, ..DomainSpec::default() }
 }
 
 /// Converts a descriptor and those below it. prost has bounded the depth of the recursion, here and in the metadata.
 fn descriptor(message: &RateLimitDescriptor) -> DescriptorSpec {
     DescriptorSpec {
-        key: message.key.clone(),
-        value: Some(message.value.clone()).filter(|value| !value.is_empty()),
-        limits: message.rate_limit.iter().map(limit).collect(),
+        key: text(&message.key),
+        value: text(&message.value),
+        rate_limit: message.rate_limit.as_ref().map(limit).map(Box::new),
         shadow_mode: message.shadow_mode,
         quota_mode: message.quota_mode,
         detailed_metric: message.detailed_metric,
@@ -70,10 +70,19 @@ fn descriptor(message: &RateLimitDescriptor) -> DescriptorSpec {
     }
 }
 
+/// In protobuf, an absent field is an empty one.
+fn text(field: &str) -> Option<String> {
+    (!field.is_empty()).then(|| field.to_owned())
+}
+
 fn limit(policy: &RateLimitPolicy) -> LimitSpec {
     LimitSpec {
-        name: Some(policy.name.clone()).filter(|name| !name.is_empty()),
-        replaces: policy.replaces.iter().map(|replaced| replaced.name.clone()).collect(),
+        name: text(&policy.name),
+        replaces: policy
+            .replaces
+            .iter()
+            .map(|it| ReplacedSpec { name: text(&it.name), ..ReplacedSpec::default() })
+            .collect(),
         unlimited: policy.unlimited,
         unit: Unit::from_number(policy.unit),
         requests_per_unit: Some(policy.requests_per_unit.into()),

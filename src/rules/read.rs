@@ -1,5 +1,4 @@
-//! Finds the rule files in a Kubernetes manifest. A ConfigMap's entries that look like rules are read.
-//! Anything else that mentions a limit gets a warning, so that no rules are skipped in silence.
+//! Finds the domains in a file: a rule file's documents, or those in the ConfigMaps of a Kubernetes manifest.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -7,35 +6,87 @@ use std::collections::HashSet;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::node::{Node, Pair};
-use super::{encoding, sections, yaml};
-use crate::rules::problem::Report;
-use crate::rules::spec::Document;
-use crate::rules::wording::quoted;
+use super::ResponseOptions;
+use super::spec::{Document, DomainSpec, FORMAT, ResponseSpec};
+use super::words::quoted;
+use super::yaml::{self, Fields, Node, Origin, Pair, Report, Spec};
 
 /// The keys that only a rule file has at its top.
 const TOP_KEYS: [&str; 2] = ["domain", "descriptors"];
 /// The keys that give a limit's amount. Envoy's own configuration has neither.
 const AMOUNT_KEYS: [&str; 2] = ["requests_per_unit", "max_in_flight"];
 
-pub struct Manifest<'a> {
+/// Reads each domain of a rule file, or of the ConfigMaps in a manifest.
+pub(super) fn file(bytes: &[u8], report: &mut Report) -> Vec<Document> {
+    let failures = report.failures;
+    let mut documents = Vec::new();
+    if let Some(text) = yaml::decode(bytes, report) {
+        let manifest = Manifest { text: &text, block_lines: OnceCell::new() };
+        for node in yaml::documents(&text, 0, report) {
+            if node.get("kind").is_some() && node.get("apiVersion").is_some() {
+                documents.extend(manifest.rules_in(&node, "", report));
+            } else if let Some(kind) = other_kind_of_file(&node) {
+                let fix = "keep the rules in a folder of their own, or name the rule file";
+                report.error_at(None, format!("this file holds {kind}, not rules; {fix}"));
+            } else {
+                documents.extend(document(&node, 0, report));
+            }
+        }
+    }
+    if documents.is_empty() && report.failures == failures {
+        report.error_at(None, "the file holds no rules; give it a `domain`, or remove it");
+    }
+    documents
+}
+
+/// Recognises the files that tend to lie beside rules, so that each gets one error and not one for each key.
+fn other_kind_of_file(document: &Node<'_>) -> Option<&'static str> {
+    let kinds = [
+        ("static_resources", "Envoy's configuration"),
+        ("dynamic_resources", "Envoy's configuration"),
+        ("tests", "tests"),
+        ("$schema", "a JSON schema"),
+    ];
+    let (_, kind) = kinds.into_iter().find(|(key, _)| document.get(key).is_some())?;
+    document.get("domain").is_none().then_some(kind)
+}
+
+/// `None` for an empty document. `lines_before` is the number of lines of a manifest above its text.
+fn document(node: &Node<'_>, lines_before: usize, report: &mut Report) -> Option<Document> {
+    let spec: DomainSpec =
+        (!matches!(node, Node::Null)).then(|| spec(node, Some(lines_before + 1), report))?;
+    Some(Document { source: report.source.clone(), spec })
+}
+
+/// Reads a mapping that nothing holds. `line` is named if it has none of its own.
+pub(super) fn spec<S: Spec>(node: &Node<'_>, line: Option<usize>, report: &mut Report) -> S {
+    S::read(Fields::open(node, S::SECTION, FORMAT, Origin { line, ..Origin::default() }, report))
+}
+
+/// Reads what a `response` can say from one line of YAML, with or without its braces.
+pub fn parse_response(text: &str) -> Result<ResponseOptions, String> {
+    let text = if text.starts_with('{') { text.to_owned() } else { format!("{{{text}}}") };
+    let mut report = Report::default();
+    let documents = yaml::documents(&text, 0, &mut report);
+    let response =
+        documents.first().map(|node| spec::<ResponseSpec>(node, None, &mut report).options(&mut report));
+    report.finish().map(|_| response.unwrap_or_default()).map_err(|error| {
+        error.errors.listed.into_iter().map(|problem| problem.message).collect::<Vec<_>>().join("; ")
+    })
+}
+
+/// A ConfigMap's entries that look like rules are read. Anything else that mentions a limit gets a warning, so that no
+/// rules are skipped in silence.
+struct Manifest<'a> {
     text: &'a str,
     /// The lines that open a `|` block. Only such a block has the same lines as the file around it.
     block_lines: OnceCell<HashSet<usize>>,
 }
 
-impl<'a> Manifest<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, block_lines: OnceCell::new() }
-    }
-
+impl Manifest<'_> {
     /// The domains in one of the manifest's objects, which may be a list of others.
-    pub(in crate::rules) fn rules_in(&self, object: &Node<'_>, report: &mut Report) -> Vec<Document> {
-        self.rules_in_kind(object, "", report)
-    }
-
     /// The items of a `ConfigMapList` may leave out their kind, which is then `implied_kind`.
-    fn rules_in_kind(&self, object: &Node<'_>, implied_kind: &str, report: &mut Report) -> Vec<Document> {
+    fn rules_in(&self, object: &Node<'_>, implied_kind: &str, report: &mut Report) -> Vec<Document> {
         let kind = object.get("kind").and_then(Node::text).unwrap_or(implied_kind);
         let mut documents = Vec::new();
         for section in object.pairs() {
@@ -44,7 +95,7 @@ impl<'a> Manifest<'a> {
                 (_, "metadata") => {}
                 (_, "items") => {
                     for item in section.value.items() {
-                        documents.extend(self.rules_in_kind(item, kind.trim_end_matches("List"), report));
+                        documents.extend(self.rules_in(item, kind.trim_end_matches("List"), report));
                     }
                 }
                 ("ConfigMap", "data" | "binaryData") if matches!(section.value, Node::Map(_)) => {
@@ -86,9 +137,9 @@ impl<'a> Manifest<'a> {
         }
         let lines_before = block_line.unwrap_or(0);
         let mut documents = Vec::new();
-        if let Some(text) = encoding::decode(bytes, report) {
+        if let Some(text) = yaml::decode(bytes, report) {
             for node in yaml::documents(&text, lines_before, report) {
-                documents.extend(sections::document(&node, lines_before, report));
+                documents.extend(document(&node, lines_before, report));
             }
         }
         report.source = outer_source;

@@ -1,24 +1,30 @@
-//! Typed access to one mapping. What cannot be read is reported and comes back as absent.
+//! One mapping, held against its section's keys. What cannot be read is reported and comes back as absent.
 
-use super::keys::{SECTIONS, Section, TOLERATED_ANYWHERE};
-use super::node::{self, MERGE_KEY, Node, Pair};
-use crate::algorithm::Micros;
-use crate::rules::problem::Report;
-use crate::rules::spec::Origin;
-use crate::rules::wording::{nearest, quoted};
-use crate::rules::{Location, Word};
+use hashbrown::HashMap;
+
+use super::node::{MERGE_KEY, Node, Pair};
+use super::section::{Format, Section};
+use crate::rules::problem::{Origin, Report};
+use crate::rules::words::{nearest, quoted};
 
 pub struct Fields<'n, 'r> {
     values: Vec<(&'static str, &'n Node<'n>)>,
+    pub format: Format,
     pub origin: Origin,
     pub report: &'r mut Report,
 }
 
 impl<'n, 'r> Fields<'n, 'r> {
     /// `origin` has the mapping's parent, and the line to name if it has none of its own.
-    pub fn open(node: &'n Node<'n>, section: &Section, mut origin: Origin, report: &'r mut Report) -> Self {
+    pub fn open(
+        node: &'n Node<'n>,
+        section: &Section,
+        format: Format,
+        mut origin: Origin,
+        report: &'r mut Report,
+    ) -> Self {
         origin.line = node.pairs().first().and_then(|pair| pair.line).or(origin.line);
-        let mut fields = Self { values: Vec::new(), origin, report };
+        let mut fields = Self { values: Vec::new(), format, origin, report };
         if !matches!(node, Node::Map(_)) {
             let message = format!("{} must have keys, such as `{}`", section.name, section.example);
             let field = fields.origin.parent.map(|(parent, _)| parent.to_owned());
@@ -41,10 +47,10 @@ impl<'n, 'r> Fields<'n, 'r> {
             }
             return;
         }
-        let Some(key) = section.keys.iter().find(|key| **key == pair.key) else {
+        let Some(key) = section.key(&pair.key).map(|key| key.name) else {
             return self.reject_unknown(pair, section);
         };
-        match self.values.iter().position(|(name, _)| name == key) {
+        match self.values.iter().position(|(name, _)| *name == key) {
             None => {
                 self.values.push((key, &pair.value));
                 self.origin.key_lines.push((key, pair.line));
@@ -52,7 +58,7 @@ impl<'n, 'r> Fields<'n, 'r> {
             // A mapping overrides the keys of one that it merges.
             Some(index) if index < earlier_layers => {}
             Some(_) => {
-                let fix = match *key {
+                let fix = match key {
                     "rate_limit" | "unit" | "requests_per_unit" => {
                         "for several limits, list them under `rate_limits`"
                     }
@@ -69,21 +75,19 @@ impl<'n, 'r> Fields<'n, 'r> {
 
     fn reject_unknown(&mut self, pair: &Pair<'_>, section: &Section) {
         let key = &*pair.key;
-        let sections = self.report.own_sections.unwrap_or(&SECTIONS);
-        if let Some(home) = sections.iter().find(|other| other.keys.contains(&key)) {
+        if let Some((home, known)) = self.format.iter().find_map(|other| Some((other, other.key(key)?))) {
             let fix = format!("it belongs in {}, so check its indentation", home.name);
-            if pair.line.is_some() && self.report.own_sections.is_none() && TOLERATED_ANYWHERE.contains(&key)
-            {
+            if pair.line.is_some() && known.is_of_reference {
                 let message = format!("`{key}` has no effect in {}; {fix}", section.name);
                 return self.report.warn_at(self.report.location(pair.line), message);
             }
             return self.reject_pair(pair, format!("`{key}` is not a key of {}; {fix}", section.name));
         }
-        let fix = match nearest(key, section.keys.iter().copied()) {
+        let fix = match nearest(key, section.names()) {
             _ if key.contains('\u{a0}') => "replace its no-break spaces with spaces".to_owned(),
             _ if key.contains(':') => "put a space after the colon".to_owned(),
             Some(near) => format!("did you mean `{near}`?"),
-            None => format!("the keys are {}", section.keys.join(", ")),
+            None => format!("the keys are {}", section.names().join(", ")),
         };
         self.reject_pair(pair, format!("unknown key {} in {}; {fix}", quoted(key), section.name));
     }
@@ -96,16 +100,6 @@ impl<'n, 'r> Fields<'n, 'r> {
     pub fn reject(&mut self, key: &str, message: String) {
         self.origin.damaged = true;
         self.report.error(&self.origin, key, message);
-    }
-
-    /// Where the key was written or, if it is absent, the mapping.
-    pub fn location(&self, key: &str) -> Location {
-        self.report.location(self.origin.line_of(key))
-    }
-
-    /// Whether no key has been rejected. After one has, an error about an absent key may only follow from it.
-    pub fn is_whole(&self) -> bool {
-        !self.origin.damaged
     }
 
     /// The key's value. A null counts as absent.
@@ -124,30 +118,7 @@ impl<'n, 'r> Fields<'n, 'r> {
     ) -> Fields<'n, '_> {
         let origin =
             Origin { line: self.origin.line_of(key), parent: Some((key, index)), ..Origin::default() };
-        Fields::open(node, section, origin, self.report)
-    }
-
-    /// Reads each mapping of a list.
-    pub fn each<T>(
-        &mut self,
-        key: &'static str,
-        section: &Section,
-        mut read: impl FnMut(Fields<'n, '_>) -> T,
-    ) -> Vec<T> {
-        match self.node(key) {
-            None => Vec::new(),
-            Some(Node::List(items)) => {
-                let items = items.iter().enumerate();
-                items.map(|(index, item)| read(self.child(key, Some(index), item, section))).collect()
-            }
-            Some(other) => {
-                self.reject(
-                    key,
-                    format!("`{key}` must be a list, but is {}; start each item with `- `", shown(other)),
-                );
-                Vec::new()
-            }
-        }
+        Fields::open(node, section, self.format, origin, self.report)
     }
 
     /// `parse` gives the fix as its error. Empty text counts as absent.
@@ -157,57 +128,27 @@ impl<'n, 'r> Fields<'n, 'r> {
         let outcome = node.text().map_or_else(not_single, parse);
         outcome.map_err(|fix| self.reject(key, format!("`{key}` cannot be {}: {fix}", shown(node)))).ok()
     }
-
-    pub fn text(&mut self, key: &str) -> Option<String> {
-        self.parsed(key, |text| Ok(text.to_owned()))
-    }
-
-    pub fn word<T: Word>(&mut self, key: &str) -> Option<T> {
-        self.parsed(key, T::from_word)
-    }
-
-    pub fn flag(&mut self, key: &str) -> bool {
-        let parse = |text: &str| node::boolean(text.trim()).ok_or_else(|| "use true or false".to_owned());
-        self.parsed(key, parse).unwrap_or(false)
-    }
-
-    pub fn duration(&mut self, key: &str) -> Option<Micros> {
-        let duration = self.parsed(key, |text| crate::duration::parse(text.trim()))?;
-        Some(duration.as_micros().try_into().unwrap_or(Micros::MAX))
-    }
-
-    pub fn number(&mut self, key: &str) -> Option<u64> {
-        let text = self.node(key).and_then(Node::text).map(str::trim);
-        if text == Some("") {
-            self.reject(key, format!("`{key}` is empty; give a whole number"));
-        }
-        let number = self.parsed(key, |text| whole_number(key, text.trim()))?;
-        if number > 7 && text.is_some_and(|text| text.starts_with('0') && !text.contains(char::is_alphabetic))
-        {
-            let message =
-                format!("`{key}` has a leading zero, so it is octal and means {number}; remove the zero");
-            self.report.warn(&self.origin, key, message);
-        }
-        Some(number)
-    }
 }
 
-pub(super) fn whole_number(key: &str, text: &str) -> Result<u64, String> {
-    let fix = match node::integer(text) {
-        Some(number @ 0..) => return Ok(number.try_into().unwrap_or(u64::MAX)),
-        Some(_) => "it is negative; for no limit, write `unlimited: true`",
-        None if text.contains('$') => "this variable was not expanded; fill it in first",
-        None if key == "requests_per_unit"
-            && text.parse::<f64>().is_ok_and(|number| number.fract() > 0.0) =>
-        {
-            "it is a fraction; use a longer window, such as 1 with `unit_multiplier: 2` for 0.5"
+/// The pairs of a mapping whose keys are names that the author chooses, and of those that it merges.
+pub fn named_pairs<'n>(node: &'n Node<'n>, report: &mut Report) -> Vec<&'n Pair<'n>> {
+    let mut pairs = Vec::new();
+    let mut layer_of = HashMap::new();
+    for (layer, own) in node.layers().into_iter().enumerate() {
+        for pair in own.iter().filter(|pair| pair.key != MERGE_KEY) {
+            match layer_of.insert(&*pair.key, layer) {
+                None => pairs.push(pair),
+                Some(earlier) if earlier == layer => {
+                    report.error_at(pair.line, format!("{} is given twice; keep one", quoted(&pair.key)));
+                }
+                Some(_) => {}
+            }
         }
-        None => "write a whole number in plain digits, such as 1000 or 1_000",
-    };
-    Err(fix.to_owned())
+    }
+    pairs
 }
 
-pub(super) fn shown(node: &Node<'_>) -> String {
+pub fn shown(node: &Node<'_>) -> String {
     match node {
         Node::Null => "empty".to_owned(),
         Node::Scalar { text, .. } => quoted(text),

@@ -7,12 +7,15 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
-use std::fmt;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::{self, Write};
 
-use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor,
+};
 
 use super::node::{Node, Pair};
-use super::{anchors, syntax};
+use super::syntax;
 use crate::rules::problem::Report;
 
 /// Aliases may expand a file to this many values, and one more for each of its bytes.
@@ -38,12 +41,56 @@ pub fn documents<'a>(text: &'a str, lines_before: usize, report: &mut Report) ->
         syntax::report_error(text, lines_before, line, &error.to_string(), report);
         return documents;
     }
-    for anchors::Reuse { first, again } in anchors::reused(text) {
+    for (first, again) in reused_anchors(text) {
         let line = source.line_of(first).unwrap_or_default();
         let message = format!("line {line} has the anchor `&{again}` already; give each a name of its own");
         report.error_at(source.line_of(again), message);
     }
     documents
+}
+
+/// Each anchor name that a document defines again, at its first use and there, as slices of the text. serde_yaml would
+/// point its aliases at the next anchor of any name, and so silently put a wrong limit in force.
+///
+/// Only the parser can tell an anchor from the same letters in a comment or a value, and it reports none. It does
+/// report tags, so each candidate gets a numbered tag, and the copy is read.
+fn reused_anchors(text: &str) -> Vec<(&str, &str)> {
+    let candidates = anchor_candidates(text);
+    if candidates.is_empty() {
+        return Vec::new();
+    }
+    let (mut copy, mut copied) = (String::new(), 0);
+    for (number, &(_, end)) in candidates.iter().enumerate() {
+        let _ = write!(copy, "{} !{number} ", &text[copied..end]);
+        copied = end;
+    }
+    copy += &text[copied..];
+
+    let tags = RefCell::default();
+    let source = Source { tags: Some(&tags), ..Source::new(&copy, 0, Vec::new()) };
+    let mut reuses = Vec::new();
+    for document in serde_yaml::Deserializer::from_str(&copy) {
+        if (Seed { source: &source, is_scalar: false }).deserialize(document).is_err() {
+            break;
+        }
+        let mut seen = HashMap::new();
+        for &(name, _) in tags.take().iter().filter_map(|number| candidates.get(*number)) {
+            reuses.extend(seen.insert(name, name).map(|first| (first, name)));
+        }
+    }
+    reuses
+}
+
+/// Each name that follows a `&` more than once, with the offset of its end.
+fn anchor_candidates(text: &str) -> Vec<(&str, usize)> {
+    let names = text.match_indices('&').filter_map(|(at, _)| {
+        let name =
+            text[at + 1..].split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-').next()?;
+        (!name.is_empty()).then_some((name, at + 1 + name.len()))
+    });
+    let mut counts = HashMap::<&str, usize>::new();
+    names.clone().for_each(|(name, _)| *counts.entry(name).or_default() += 1);
+    names.filter(|(name, _)| counts.get(name) > Some(&1)).collect()
 }
 
 struct Source<'a> {
@@ -57,6 +104,8 @@ struct Source<'a> {
     converted: RefCell<Vec<usize>>,
     /// What `converted` held after the first reading.
     known_scalars: Vec<usize>,
+    /// Collects the numbers that are tags, in the search for anchors. Otherwise a tag is an error.
+    tags: Option<&'a RefCell<BTreeSet<usize>>>,
 }
 
 impl<'a> Source<'a> {
@@ -69,6 +118,7 @@ impl<'a> Source<'a> {
             place: Cell::new(0),
             converted: RefCell::default(),
             known_scalars,
+            tags: None,
         }
     }
 
@@ -128,7 +178,9 @@ impl<'a> DeserializeSeed<'a> for Seed<'_, 'a> {
         self.source.spend(1)?;
         let place = self.source.place.get() + 1;
         self.source.place.set(place);
-        match self.is_scalar || self.source.known_scalars.binary_search(&place).is_ok() {
+        let is_scalar = self.is_scalar || self.source.known_scalars.binary_search(&place).is_ok();
+        // Text comes without its tag.
+        match is_scalar && self.source.tags.is_none() {
             true => deserializer.deserialize_option(self),
             false => deserializer.deserialize_any(self),
         }
@@ -182,8 +234,11 @@ impl<'a> Visitor<'a> for Seed<'_, 'a> {
         Ok(Node::Scalar { text: Cow::Owned(text.to_owned()), plain: false })
     }
 
-    fn visit_enum<A: EnumAccess<'a>>(self, _: A) -> Result<Node<'a>, A::Error> {
-        Err(de::Error::custom(syntax::TAGGED))
+    fn visit_enum<A: EnumAccess<'a>>(self, tagged: A) -> Result<Node<'a>, A::Error> {
+        let tags = self.source.tags.ok_or_else(|| de::Error::custom(syntax::TAGGED))?;
+        let (tag, value) = tagged.variant::<String>()?;
+        tags.borrow_mut().extend(tag.parse::<usize>());
+        value.newtype_variant_seed(self)
     }
 
     fn visit_seq<A: SeqAccess<'a>>(self, mut list: A) -> Result<Node<'a>, A::Error> {
