@@ -104,6 +104,7 @@ impl Section {
     }
 
     /// The schema of a whole file, with the `definitions` to which its keys refer.
+    #[cfg(test)]
     pub fn file_schema(&self, title: &str, definitions: Json) -> Json {
         let mut schema = self.schema();
         schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
