@@ -48,13 +48,15 @@ impl fmt::Display for NodeId {
 /// The latest head of each collection's change log, by the collection's suffix. `None` if it is not known.
 pub type Heads = BTreeMap<&'static str, Option<Position>>;
 
+type TablesInMemory = HashMap<&'static str, Arc<Mutex<Entries>>>;
+
 #[derive(Clone)]
 pub struct SharedState {
     node_id: NodeId,
     pub(super) clock: StoreClock,
     redis: Option<Redis>,
     state_file: Option<PathBuf>,
-    tables_in_memory: Arc<Mutex<HashMap<&'static str, Arc<Mutex<Entries>>>>>,
+    tables_in_memory: Arc<Mutex<TablesInMemory>>,
     pub(super) heads: watch::Sender<Heads>,
 }
 
