@@ -27,7 +27,7 @@ pub struct UnknownZone {
 }
 
 /// The day of the month on which a client's calendar months start. A month without that day starts on its last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "u8")]
 pub struct BillingDay(i8);
 

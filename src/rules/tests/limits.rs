@@ -148,7 +148,7 @@ fn shard_count_comes_from_the_domain_then_the_environment_and_is_256_otherwise()
     ];
     assert_eq!(counts, [12, 9, 256]);
     for wrong in ["shard_count: 0", "shard_count: 16385", "shard_count: 65537"] {
-        assert!(read(wrong, &default).unwrap_err().to_string().contains("from 1 to 16384"), "{wrong}");
+        assert!(read(wrong, &default).unwrap_err().to_string().contains("use 1 to 16384"), "{wrong}");
     }
     assert!(
         format!("{:?}", read("shard_count: 4", &default).unwrap().warnings()).contains("without `shard_by`")

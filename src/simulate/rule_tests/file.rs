@@ -10,9 +10,7 @@ use crate::clock::micros;
 use crate::input;
 use crate::overrides::{Assignment, Boost, Tables, Target};
 use crate::rules::yaml::{self, Fields, Node, Origin, Report, Spec};
-use crate::rules::{
-    BillingDay, Domain, LoadError, MAX_FILE_BYTES, RuleSet, descriptor, did_you_mean, quoted,
-};
+use crate::rules::{Domain, LoadError, MAX_FILE_BYTES, RuleSet, descriptor, did_you_mean, quoted};
 use crate::simulate::simulation::LATEST;
 
 /// 2026-01-01T00:00:00Z, a Thursday. It starts a day, a week as windows count them, and a calendar month and year.
@@ -92,8 +90,7 @@ fn add_client(tables: &Tables, name: &str, client: &ClientSpec, domain: &Domain,
             format!("the rules have no plan {}; {}", quoted(plan), domain.plans_hint(plan)),
         );
     }
-    let billing_day = billing_day.and_then(|day| BillingDay::try_from(u8::try_from(day).ok()?).ok());
-    tables.set(&target, Assignment::new(plan.as_deref(), billing_day).ok().as_ref());
+    tables.set(&target, Assignment::new(plan.as_deref(), *billing_day).ok().as_ref());
     match boost.as_ref().map(Boost::new).transpose() {
         Ok(boost) => tables.set(&target, boost.as_ref()),
         Err(error) => report.error(origin, "boost", error.to_string()),

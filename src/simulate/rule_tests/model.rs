@@ -9,7 +9,7 @@ use crate::overrides::Tables;
 use crate::rules::yaml::{
     Choice, Custom, Fields, Flag, Format, List, Node, Parsed, Span, Spec, Text, Whole, named_pairs, section,
 };
-use crate::rules::{Location, quoted, words};
+use crate::rules::{BillingDay, Location, quoted, words};
 
 /// In a descriptor, this stands for the number of the repetition.
 pub const REPETITION: &str = "{n}";
@@ -48,7 +48,7 @@ section! {
         /// The plan that is assigned to the client.
         plan: Option<String> = Text;
         /// The day of the month on which the client's calendar months start.
-        billing_day: Option<u64> = Whole(1..=31);
+        billing_day: Option<BillingDay> = Parsed(billing_day, || Whole(1..=31).schema());
         /// Amounts by the names of their limits, as in a plan.
         boost: Option<Json> = Custom(|fields, key| fields.node(key).map(Node::to_json), || json!({ "type": "object" }));
     }
@@ -193,6 +193,10 @@ fn count(text: &str) -> Result<u64, String> {
 fn times(text: &str) -> Result<u64, String> {
     let times = count(text)?;
     (1..=MAX_TIMES).contains(&times).then_some(times).ok_or_else(|| format!("give from 1 to {MAX_TIMES}"))
+}
+
+fn billing_day(text: &str) -> Result<BillingDay, String> {
+    BillingDay::try_from(u8::try_from(count(text)?).unwrap_or(0)).map_err(|error| error.to_string())
 }
 
 pub fn date(text: &str) -> Result<Micros, String> {
