@@ -8,7 +8,7 @@
 //! A limit on requests in flight is simpler. The backend's queue is as long as the amount lets it be, so the amount
 //! moves by the ratio of target to signal.
 //!
-//! The constants were tuned with `weir simulate`, and `cli/simulate/backend/tests.rs` holds them to their targets.
+//! The constants were tuned with `weir simulate`, and `simulate/backend/tests.rs` holds them to their targets.
 
 use std::collections::VecDeque;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::error::with_causes;
-use super::{Client, Error};
+use super::{Client, Error, OnFailure};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(100);
 /// `grpc-timeout` cannot say every duration, and no call should take longer.
@@ -16,17 +16,6 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 /// Pings find a node that vanished, whose connection would otherwise swallow calls for minutes.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PEM_CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----";
-
-/// What a [`Client`] decides when Weir gives no verdict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnFailure {
-    /// Fail open, as Envoy does by default.
-    #[default]
-    Admit,
-    /// Fail closed.
-    Refuse,
-}
 
 /// The settings of a [`Client`], from [`Client::builder`].
 #[derive(Clone)]
@@ -41,18 +30,22 @@ pub struct Builder {
     identity: Option<Identity>,
 }
 
-impl Builder {
-    pub(super) fn new(url: String, domain: String) -> Self {
-        Self {
-            url,
-            domain,
+impl Client {
+    /// Begins a client for the rules of `domain`. `url` is Weir's gRPC port, such as `http://weir:8081`, or
+    /// `unix:///path` for its `GRPC_UDS`.
+    pub fn builder(url: impl Into<String>, domain: impl Into<String>) -> Builder {
+        Builder {
+            url: url.into(),
+            domain: domain.into(),
             timeout: DEFAULT_TIMEOUT,
             on_failure: OnFailure::default(),
             authority: None,
             identity: None,
         }
     }
+}
 
+impl Builder {
     /// Sets the deadline of each call, connecting included. The default is 100 ms. Weir is told, so it answers by
     /// `on_store_failure` in time, and a leaky bucket holds a call no longer.
     pub fn timeout(self, timeout: Duration) -> Self {

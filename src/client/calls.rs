@@ -11,7 +11,7 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 
 use super::error::with_causes;
-use super::{Builder, Decision, Descriptor, Error, OnFailure};
+use super::{Decision, Descriptor, Error, OnFailure};
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use crate::proto::{CHECK_METADATA, LOOK_METADATA};
@@ -70,12 +70,6 @@ struct Connection {
 }
 
 impl Client {
-    /// Begins a client for the rules of `domain`. `url` is Weir's gRPC port, such as `http://weir:8081`, or
-    /// `unix:///path` for its `GRPC_UDS`.
-    pub fn builder(url: impl Into<String>, domain: impl Into<String>) -> Builder {
-        Builder::new(url.into(), domain.into())
-    }
-
     pub(super) fn new(channel: Channel, domain: String, timeout: Duration, on_failure: OnFailure) -> Self {
         let service = RateLimitServiceClient::new(channel);
         Self(Arc::new(Connection { service, domain, timeout, on_failure, warnings: Throttle::default() }))

@@ -6,9 +6,20 @@ use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{Error, OnFailure};
+use super::Error;
 use crate::proto::envoy::service::ratelimit::v3::RateLimitResponse;
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::Code;
+
+/// What a [`Client`](super::Client) decides when Weir gives no verdict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnFailure {
+    /// Fail open, as Envoy does by default.
+    #[default]
+    Admit,
+    /// Fail closed.
+    Refuse,
+}
 
 /// Whether a request may go ahead, and what to tell its sender.
 #[derive(Clone, Debug)]

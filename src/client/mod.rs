@@ -21,9 +21,9 @@ mod error;
 mod limit;
 mod pace;
 
-pub use self::builder::{Builder, OnFailure};
+pub use self::builder::Builder;
 pub use self::calls::{Client, Reservation};
-pub use self::decision::Decision;
+pub use self::decision::{Decision, OnFailure};
 pub use self::descriptor::Descriptor;
 pub use self::error::Error;
 pub use self::limit::{Limit, LimitLayer};
