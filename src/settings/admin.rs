@@ -1,17 +1,17 @@
-//! The admin listener, and where overrides are kept.
+//! The admin listener.
 
 use std::path::PathBuf;
 
 use super::Reader;
 use crate::admin::{AdminSettings, Token, is_loopback};
-use crate::overrides::OverrideSettings;
 use crate::server::{Address, TlsSettings};
+use crate::tls::Identity;
 
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 6080;
 
 pub fn read(reader: &mut Reader) -> AdminSettings {
-    let host = reader.text("WEIR_ADMIN_HOST").map(|host| host.trim_matches(['[', ']', ' ']).to_owned());
+    let host = reader.host("WEIR_ADMIN_HOST", DEFAULT_HOST);
     let port = match reader.text("WEIR_ADMIN_PORT") {
         // Kubernetes sets this for a Service named `weir-admin`.
         Some(link) if link.starts_with("tcp://") => None,
@@ -24,8 +24,7 @@ pub fn read(reader: &mut Reader) -> AdminSettings {
     let tls = tls(reader);
     // Only the commands use it, and the service must not take it for a misspelling.
     authority(reader);
-    let is_chosen = host.is_some() || port.is_some() || has_tokens || tls.is_some();
-    let host = host.unwrap_or_else(|| DEFAULT_HOST.to_owned());
+    let is_chosen = reader.is_set("WEIR_ADMIN_HOST") || port.is_some() || has_tokens || tls.is_some();
     let port = port.unwrap_or(Some(DEFAULT_PORT));
     if port.is_some() && !has_tokens && !is_loopback(&host) {
         reader.refuse(
@@ -45,19 +44,8 @@ pub fn read(reader: &mut Reader) -> AdminSettings {
 }
 
 fn tls(reader: &mut Reader) -> Option<TlsSettings> {
-    const CERTIFICATE: &str = "WEIR_ADMIN_TLS_CERT";
-    const KEY: &str = "WEIR_ADMIN_TLS_KEY";
-    let (certificate, key) = (reader.text(CERTIFICATE), reader.text(KEY));
-    if certificate.is_some() != key.is_some() {
-        let (missing, set) = if key.is_none() { (KEY, CERTIFICATE) } else { (CERTIFICATE, KEY) };
-        reader.refuse(missing, format!("must name a PEM file when {set} is set"));
-    }
-    Some(TlsSettings {
-        certificate: certificate?.into(),
-        key: key?.into(),
-        client_ca: None,
-        client_name: None,
-    })
+    let Identity { certificate, key } = reader.identity("WEIR_ADMIN_TLS_CERT", "WEIR_ADMIN_TLS_KEY")?;
+    Some(TlsSettings { certificate, key, client_ca: None, client_name: None })
 }
 
 /// The file of authorities that the commands trust for the admin listener's certificate.
@@ -72,17 +60,6 @@ pub fn secret(reader: &mut Reader) -> Option<String> {
         reader.refuse("WEIR_ADMIN_TOKEN", "must be printable ASCII without spaces, to fit in a header");
     }
     Some(secret)
-}
-
-pub fn read_overrides(reader: &mut Reader, on_redis: bool) -> OverrideSettings {
-    if on_redis {
-        reader.ignore("WEIR_STATE_FILE", "overrides are kept in Redis");
-    }
-    OverrideSettings {
-        state_file: reader.text("WEIR_STATE_FILE").filter(|_| !on_redis).map(PathBuf::from),
-        max_overrides: reader.number("WEIR_MAX_OVERRIDES", 1..=10_000_000).unwrap_or(250_000),
-        max_clients: reader.number("WEIR_MAX_CLIENTS", 1..=10_000_000).unwrap_or(2_000_000),
-    }
 }
 
 #[cfg(test)]

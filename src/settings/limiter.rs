@@ -15,10 +15,6 @@ pub fn read(reader: &mut Reader) -> LimiterSettings {
             "an empty {} would turn off the hash tags that keep a request's keys together",
         );
     }
-    let store_timeout = reader.duration("WEIR_STORE_TIMEOUT", default.store_timeout);
-    if store_timeout.is_zero() {
-        reader.refuse("WEIR_STORE_TIMEOUT", "must be above zero");
-    }
     let usage_retention = reader.duration("WEIR_USAGE_RETENTION", default.usage_retention);
     if !(Duration::from_secs(1)..=Duration::from_micros(MAX_WINDOW)).contains(&usage_retention) {
         reader.refuse("WEIR_USAGE_RETENTION", "must be from 1s to 3650d");
@@ -34,7 +30,7 @@ pub fn read(reader: &mut Reader) -> LimiterSettings {
             .number("WEIR_MEMORY_BUCKETS", 1..=1_000_000_000)
             .unwrap_or(default.memory_buckets),
         store_share: reader.number("WEIR_STORE_DEADLINE_SHARE", 0.05..=0.95).unwrap_or(default.store_share),
-        store_timeout,
+        store_timeout: reader.duration_above_zero("WEIR_STORE_TIMEOUT", default.store_timeout),
         store_queue: reader.number("WEIR_STORE_QUEUE", 1..=10_000_000).unwrap_or(default.store_queue),
         batch_wait: reader.duration("WEIR_BATCH_WAIT", default.batch_wait),
         // envoyproxy/ratelimit takes a negative number for none.

@@ -60,7 +60,7 @@ fn forward_auth(reader: &mut Reader) -> ForwardAuthSettings {
 
 fn address(reader: &mut Reader, host: &str, port: &str, default_port: u16) -> Address {
     Address::Tcp {
-        host: reader.text_or(host, "0.0.0.0").trim_matches(['[', ']', ' ']).to_owned(),
+        host: reader.host(host, "0.0.0.0"),
         port: reader.number(port, 0..=u16::MAX).unwrap_or(default_port),
     }
 }

@@ -11,7 +11,7 @@ mod listeners;
 mod reader;
 pub mod redis;
 pub mod rules;
-mod saving;
+mod state;
 #[cfg(test)]
 mod table_tests;
 mod telemetry;
@@ -35,6 +35,7 @@ use crate::store::redis::RedisSettings;
 use crate::telemetry::TelemetrySettings;
 
 /// Everything that `weir serve` is told.
+#[cfg_attr(test, derive(Debug))]
 pub struct Settings {
     pub server: ServerSettings,
     pub source: SourceSettings,
@@ -56,12 +57,13 @@ impl Settings {
     pub fn read(reader: &mut Reader, config: Option<PathBuf>) -> Self {
         let server = listeners::read(reader);
         let redis = redis::read(reader, config.is_some());
+        let (overrides, saving) = state::read(reader, redis.is_some());
         Self {
             fleet: fleet::read(reader, &server.grpc.address),
             server,
             admin: admin::read(reader),
-            overrides: admin::read_overrides(reader, redis.is_some()),
-            saving: saving::read(reader, redis.is_some()),
+            overrides,
+            saving,
             redis,
             source: rules::read(reader, config),
             limiter: limiter::read(reader),

@@ -7,6 +7,10 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::tls::Identity;
+
 #[derive(Default)]
 pub struct Reader {
     variables: BTreeMap<String, String>,
@@ -84,6 +88,50 @@ impl Reader {
 
     pub fn duration(&mut self, name: &str, default: Duration) -> Duration {
         self.parsed(name, crate::duration::parse).unwrap_or(default)
+    }
+
+    pub fn duration_above_zero(&mut self, name: &str, default: Duration) -> Duration {
+        self.duration_from(name, Duration::from_nanos(1)).unwrap_or(default)
+    }
+
+    /// Reads a duration that must be at least `least`.
+    pub fn duration_from(&mut self, name: &str, least: Duration) -> Option<Duration> {
+        self.parsed(name, |text| match crate::duration::parse(text)? {
+            duration if duration < least => Err(format!("expected at least {least:?}")),
+            duration => Ok(duration),
+        })
+    }
+
+    /// Reads the name or the address of a host, without the brackets of an IPv6 one.
+    pub fn host(&mut self, name: &str, default: &str) -> String {
+        self.text_or(name, default).trim_matches(['[', ']', ' ']).to_owned()
+    }
+
+    /// Reads the two variables that name a certificate and its key. One without the other is an error.
+    pub fn identity(&mut self, certificate: &str, key: &str) -> Option<Identity> {
+        let files = (self.text(certificate), self.text(key));
+        if files.0.is_some() != files.1.is_some() {
+            let (missing, set) = if files.1.is_none() { (key, certificate) } else { (certificate, key) };
+            self.refuse(missing, format!("must name a PEM file when {set} is set"));
+        }
+        Some(Identity { certificate: files.0?.into(), key: files.1?.into() })
+    }
+
+    /// Reads headers such as `name:value,name:value`, where `between` is the colon. They may hold secrets, so the
+    /// error does not repeat them.
+    pub fn headers(&mut self, name: &str, between: char, decode: fn(&str) -> String) -> HeaderMap {
+        let header = |item: &str| {
+            let (name, value) = item.split_once(between)?;
+            let mut value = HeaderValue::try_from(decode(value.trim())).ok()?;
+            value.set_sensitive(true);
+            Some((HeaderName::try_from(decode(name.trim())).ok()?, value))
+        };
+        let text = self.text_or(name, "");
+        let headers: Option<_> = text.split(',').filter(|item| !item.trim().is_empty()).map(header).collect();
+        headers.unwrap_or_else(|| {
+            self.refuse(name, format!("expected name{between}value,name{between}value"));
+            HeaderMap::new()
+        })
     }
 
     /// Reads one of several words, in any case.

@@ -34,24 +34,9 @@ fn table() -> Vec<(String, Option<String>)> {
 fn outcome(variables: &[(&str, &str)]) -> String {
     let mut reader = Reader::new(variables.iter().copied());
     reader.set("TRACING_SERVICE_INSTANCE_ID", "otherwise random");
-    let Settings {
-        server,
-        source,
-        redis,
-        limiter,
-        answers,
-        telemetry,
-        admin,
-        fleet,
-        overrides,
-        saving,
-        webhook,
-    } = Settings::read(&mut reader, None);
+    let settings = Settings::read(&mut reader, None);
     assert_eq!(reader.errors, [""; 0]);
-    format!(
-        "{:?}",
-        (server, source, redis, limiter, answers, telemetry, admin, fleet, overrides, saving, webhook)
-    )
+    format!("{settings:?}")
 }
 
 #[test]

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use http::uri::Authority;
-use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
 use super::Reader;
-use crate::source::xds::{Backoff, Server, TlsFiles, XdsSettings};
-use crate::tls::Identity;
+use crate::source::xds::{Backoff, XdsSettings};
+use crate::tls::{ClientTls, SettingNames};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
@@ -31,10 +30,11 @@ fn settings(reader: &mut Reader) -> XdsSettings {
     let target = reader.parsed("CONFIG_GRPC_XDS_SERVER_URL", target);
     let size = reader.number("XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES", 0..=u32::MAX as usize);
     XdsSettings {
-        server: Server { target: target.unwrap_or_else(|| "localhost:18000".to_owned()), tls: tls(reader) },
+        target: target.unwrap_or_else(|| "localhost:18000".to_owned()),
+        tls: tls(reader),
         node_id: reader.text_or("CONFIG_GRPC_XDS_NODE_ID", "default"),
         node_metadata: node_metadata(reader),
-        headers: headers(reader),
+        headers: reader.headers("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", ':', str::to_owned),
         max_message_bytes: size.filter(|size| *size > 0).unwrap_or(MAX_MESSAGE_BYTES),
         backoff: backoff(reader),
     }
@@ -55,7 +55,7 @@ fn target(text: &str) -> Result<String, String> {
     }
 }
 
-fn tls(reader: &mut Reader) -> Option<TlsFiles> {
+fn tls(reader: &mut Reader) -> Option<ClientTls> {
     const NAMES: [&str; 4] = [
         "CONFIG_GRPC_XDS_CLIENT_TLS_CERT",
         "CONFIG_GRPC_XDS_CLIENT_TLS_KEY",
@@ -66,14 +66,13 @@ fn tls(reader: &mut Reader) -> Option<TlsFiles> {
         NAMES.iter().for_each(|name| reader.ignore(name, "CONFIG_GRPC_XDS_SERVER_USE_TLS is off"));
         return None;
     }
-    let [certificate, key, authority, server_name] = NAMES.map(|name| reader.text(name));
-    if certificate.is_some() != key.is_some() {
-        reader.refuse(NAMES[0], format!("must be set together with {}", NAMES[1]));
-    }
-    let identity = certificate
-        .zip(key)
-        .map(|(certificate, key)| Identity { certificate: certificate.into(), key: key.into() });
-    Some(TlsFiles { authority: authority.map(Into::into), identity, server_name })
+    let [certificate, key, authority, server_name] = NAMES;
+    let file = reader.text(authority).map(Into::into);
+    Some(ClientTls {
+        identity: reader.identity(certificate, key),
+        server_name: reader.text(server_name),
+        ..ClientTls::also_trusting(file, SettingNames { authority, server_name })
+    })
 }
 
 fn node_metadata(reader: &mut Reader) -> Map<String, Value> {
@@ -90,23 +89,6 @@ fn node_metadata(reader: &mut Reader) -> Map<String, Value> {
         reader.notes.push(format!("{NAME} has an item that is not name=value, which is left out"));
     }
     items().filter_map(|item| item.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect()
-}
-
-fn headers(reader: &mut Reader) -> HeaderMap {
-    const NAME: &str = "CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS";
-    let header = |item: &str| {
-        let (name, value) = item.split_once(':')?;
-        let mut value = HeaderValue::from_str(value.trim()).ok()?;
-        value.set_sensitive(true);
-        Some((HeaderName::try_from(name.trim()).ok()?, value))
-    };
-    let text = reader.text_or(NAME, "");
-    let headers: Option<HeaderMap> =
-        text.split(',').filter(|item| !item.trim().is_empty()).map(header).collect();
-    headers.unwrap_or_else(|| {
-        reader.refuse(NAME, "expected name:value,name:value");
-        HeaderMap::new()
-    })
 }
 
 fn backoff(reader: &mut Reader) -> Backoff {
@@ -171,7 +153,9 @@ mod tests {
         let tls = ("CONFIG_GRPC_XDS_SERVER_USE_TLS", "true");
         let mut reader = Reader::new([XDS, tls, ("CONFIG_GRPC_XDS_CLIENT_TLS_KEY", "tls.key")]);
         read(&mut reader, false);
-        assert!(reader.errors[0].contains("must be set together"));
+        assert!(
+            reader.errors[0].contains("TLS_CERT: must name a PEM file when CONFIG_GRPC_XDS_CLIENT_TLS_KEY")
+        );
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! What can be chosen about logs, metrics and traces. The default exports nothing.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use regex::Regex;
 use tracing::level_filters::LevelFilter;
 
 use super::mapper::Mapper;
+use crate::tls::ClientTls;
 
 #[derive(Clone)]
 #[cfg_attr(test, derive(Debug))]
@@ -164,7 +164,5 @@ pub struct Collector {
     pub gzip: bool,
     /// The time allowed for one attempt. No retry starts once an export has taken this long.
     pub timeout: Duration,
-    /// The authorities to trust instead of the system's.
-    pub ca_certificate: Option<PathBuf>,
-    pub identity: Option<crate::tls::Identity>,
+    pub tls: Option<ClientTls>,
 }

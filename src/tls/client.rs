@@ -51,6 +51,11 @@ impl ClientTls {
         Self { authority, trusts_system, identity: None, server_name: None, checks_name: true, settings }
     }
 
+    /// Trusts the authorities in the file beside those of the system.
+    pub fn also_trusting(authority: Option<PathBuf>, settings: SettingNames) -> Self {
+        Self { trusts_system: true, ..Self::trusting(authority, settings) }
+    }
+
     /// Reads the files afresh, and so blocks.
     pub fn load(&self) -> Result<TlsClient, SetupError> {
         let authorities =

@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use self::location::{Kind, locate};
 use super::Reader;
-use crate::store::redis::{
-    Auth, ClockSource, Endpoint, Login, RedisSettings, ServerConfig, TlsFiles, Topology,
-};
-use crate::tls::Identity;
+use crate::store::redis::{Auth, ClockSource, Endpoint, Login, RedisSettings, ServerConfig, Topology};
+use crate::tls::ClientTls;
 
 const MIN_STALL_TIMEOUT: Duration = Duration::from_millis(20);
 const MEMCACHE_SUFFIXES: [&str; 9] = [
@@ -116,15 +114,11 @@ fn server(
     let mut auth = login(reader, &name("AUTH"));
     let mut sentinel_auth = login(reader, &name("SENTINEL_AUTH"));
     let wants_tls = reader.flag(&name("TLS"), false);
-    let tls = tls_files(reader);
+    let tls = tls(reader);
     let key_prefix = reader.text_or("CACHE_KEY_PREFIX", "");
     let clock = reader.choice("WEIR_CLOCK", &[("store", ClockSource::Store), ("node", ClockSource::Node)]);
     let connect_timeout = reader.parsed(&name("TIMEOUT"), crate::duration::parse);
-    let stall_timeout =
-        reader.parsed("WEIR_REDIS_STALL_TIMEOUT", |text| match crate::duration::parse(text)? {
-            timeout if timeout < MIN_STALL_TIMEOUT => Err(format!("expected at least {MIN_STALL_TIMEOUT:?}")),
-            timeout => Ok(timeout),
-        });
+    let stall_timeout = reader.duration_from("WEIR_REDIS_STALL_TIMEOUT", MIN_STALL_TIMEOUT);
     for suffix in ["POOL_SIZE", "POOL_ON_EMPTY_BEHAVIOR"] {
         reader.ignore(&name(suffix), "each thread has one connection to each primary");
     }
@@ -189,15 +183,11 @@ fn login(reader: &mut Reader, name: &str) -> Auth {
     }
 }
 
-fn tls_files(reader: &mut Reader) -> TlsFiles {
-    let mut path = |name| reader.text(name).map(PathBuf::from);
-    let authority = path("REDIS_TLS_CACERT");
-    let certificate = path("REDIS_TLS_CLIENT_CERT");
-    let key = path("REDIS_TLS_CLIENT_KEY");
-    if certificate.is_some() != key.is_some() {
-        reader.refuse("REDIS_TLS_CLIENT_CERT", "set both this and REDIS_TLS_CLIENT_KEY, or neither");
+fn tls(reader: &mut Reader) -> ClientTls {
+    let authority = reader.text("REDIS_TLS_CACERT").map(PathBuf::from);
+    ClientTls {
+        identity: reader.identity("REDIS_TLS_CLIENT_CERT", "REDIS_TLS_CLIENT_KEY"),
+        checks_name: !reader.flag("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION", false),
+        ..ClientTls::also_trusting(authority, ServerConfig::TLS_SETTINGS)
     }
-    let skip_hostname_verification = reader.flag("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION", false);
-    let identity = certificate.zip(key).map(|(certificate, key)| Identity { certificate, key });
-    TlsFiles { authority, identity, skip_hostname_verification }
 }

@@ -90,7 +90,7 @@ fn a_url_carries_a_login_a_database_and_tls() {
     assert_eq!((main.auth, main.database), (Auth::Fixed(Login::new("weir", "p@ss,word")), 4));
     assert_eq!(main.tls.unwrap().authority, Some("/ca".into()));
     let main = settings("REDIS_URL=redis://:old@cache REDIS_AUTH=:a:b").main;
-    assert_eq!((main.auth, main.tls), (Auth::Fixed(Login::new("", "a:b")), None));
+    assert_eq!((main.auth, main.tls.is_some()), (Auth::Fixed(Login::new("", "a:b")), false));
 }
 
 #[test]
@@ -137,7 +137,10 @@ fn each_mistake_is_named_once_and_without_the_password() {
         ("REDIS_TYPE=cluster REDIS_URL=redis://a:1/2", "REDIS_URL: a cluster has only database 0"),
         ("REDIS_AUTH=hunter2 REDIS_AUTH_FILE=/secret", "REDIS_AUTH_FILE: set either"),
         ("REDIS_TLS=true", "REDIS_TLS: TLS cannot be used on a Unix socket"),
-        ("REDIS_TLS_CLIENT_KEY=/key", "REDIS_TLS_CLIENT_CERT: set both"),
+        (
+            "REDIS_TLS_CLIENT_KEY=/key",
+            "REDIS_TLS_CLIENT_CERT: must name a PEM file when REDIS_TLS_CLIENT_KEY",
+        ),
         ("WEIR_REDIS_STALL_TIMEOUT=1ms", "WEIR_REDIS_STALL_TIMEOUT=\"1ms\": expected at least 20ms"),
     ] {
         let errors = outcome(variables, false).1.errors;

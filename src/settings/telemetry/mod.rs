@@ -6,8 +6,6 @@ mod stats;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 use tracing::level_filters::LevelFilter;
 
 use super::Reader;
@@ -41,7 +39,7 @@ pub fn read(reader: &mut Reader) -> TelemetrySettings {
             .unwrap_or(default.max_detailed_series),
         sanitize_dots: reader.flag("SANITIZE_DESCRIPTOR_METRIC_DOTS", default.sanitize_dots),
         extra_tags,
-        flush_interval: interval(reader, "STATS_FLUSH_INTERVAL", default.flush_interval),
+        flush_interval: reader.duration_above_zero("STATS_FLUSH_INTERVAL", default.flush_interval),
         prometheus,
         statsd,
         otlp_metrics: otlp::metrics(reader, stats, sdk_disabled),
@@ -60,15 +58,7 @@ fn refusal_log(reader: &mut Reader) -> RefusalLogSettings {
     RefusalLogSettings {
         mode: reader.choice("WEIR_REFUSAL_LOG", &modes).unwrap_or(default.mode),
         salt: reader.text_or("WEIR_REFUSAL_LOG_SALT", ""),
-        interval: interval(reader, "WEIR_REFUSAL_LOG_INTERVAL", default.interval),
+        interval: reader.duration_above_zero("WEIR_REFUSAL_LOG_INTERVAL", default.interval),
         lines: reader.number("WEIR_REFUSAL_LOG_LINES", 1..=10_000).unwrap_or(default.lines),
     }
-}
-
-fn interval(reader: &mut Reader, name: &str, default: Duration) -> Duration {
-    let interval = reader.duration(name, default);
-    if interval.is_zero() {
-        reader.refuse(name, "must be more than zero");
-    }
-    interval
 }

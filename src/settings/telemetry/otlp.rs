@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::Uri;
 use percent_encoding::percent_decode_str;
 
 use super::sampling;
 use crate::settings::Reader;
 use crate::telemetry::settings::{Collector, OtlpMetricsSettings, TraceSettings};
-use crate::tls::Identity;
+use crate::tls::{ClientTls, SettingNames};
 
 const DAY_IN_MILLISECONDS: u64 = 86_400_000;
+const TLS_SETTINGS: SettingNames =
+    SettingNames { authority: "OTEL_EXPORTER_OTLP_CERTIFICATE", server_name: "OTEL_EXPORTER_OTLP_ENDPOINT" };
 
 struct Signal {
     /// The name as in `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`.
@@ -94,7 +96,9 @@ pub fn resource(reader: &mut Reader) -> Vec<(String, String)> {
         ("service.version".to_owned(), env!("CARGO_PKG_VERSION").to_owned()),
         ("service.instance.id".to_owned(), format!("{:032x}", fastrand::u128(..))),
     ]);
-    attributes.extend(pairs(&reader.text_or("OTEL_RESOURCE_ATTRIBUTES", "")).flatten());
+    let given = reader.text_or("OTEL_RESOURCE_ATTRIBUTES", "");
+    let pairs = given.split(',').filter_map(|item| item.split_once('='));
+    attributes.extend(pairs.map(|(name, value)| (percent_decoded(name), percent_decoded(value))));
     for (variable, attribute) in [
         ("OTEL_SERVICE_NAME", "service.name"),
         ("TRACING_SERVICE_NAME", "service.name"),
@@ -130,29 +134,29 @@ fn collector(reader: &mut Reader, signal: &Signal, grpc: Option<bool>) -> Option
     if !gzip && method != "none" {
         reader.ignore(&compression, "the only compression is gzip");
     }
-    let identity = match (reader.text(&certificate), reader.text(&key)) {
-        (Some(certificate), Some(key)) => Some(Identity { certificate: certificate.into(), key: key.into() }),
-        (None, None) => None,
-        _ => {
-            reader.refuse(&certificate, format!("must be set together with {key}"));
-            None
-        }
+    let tls = ClientTls {
+        identity: reader.identity(&certificate, &key),
+        ..ClientTls::trusting(reader.text(&ca).map(Into::into), TLS_SETTINGS)
     };
     let insecure = reader.leniently(|reader| reader.flag(&insecure, false));
     let timeout = milliseconds(reader, &timeout, 10_000);
-    // The headers and the endpoint may hold secrets, so their errors do not repeat them.
-    let header_map = header_map(&reader.text_or(&headers, ""));
-    if header_map.is_none() {
-        reader.refuse(&headers, "expected name=value,name=value");
-    }
+    let headers = reader.headers(&headers, '=', percent_decoded);
+    // The endpoint may hold a secret, so its error does not repeat it.
     let base =
         reader.text_or(&endpoint, if grpc { "http://localhost:4317" } else { "http://localhost:4318" });
     let url = url(base.trim(), signal, grpc, insecure, endpoint.contains(signal.name));
     if url.is_none() {
         reader.refuse(&endpoint, "expected an http or https URL with no user name");
     }
-    let ca_certificate = reader.text(&ca).map(Into::into);
-    Some(Collector { url: url?, grpc, headers: header_map?, gzip, timeout, ca_certificate, identity })
+    let url = url?;
+    Some(Collector {
+        tls: (url.scheme_str() == Some("https")).then_some(tls),
+        url,
+        grpc,
+        headers,
+        gzip,
+        timeout,
+    })
 }
 
 /// The signal's own variable if it is set, else the one for all signals.
@@ -178,20 +182,8 @@ fn url(endpoint: &str, signal: &Signal, grpc: bool, insecure: bool, is_whole: bo
     format!("{scheme}://{authority}{path}").parse().ok()
 }
 
-fn header_map(text: &str) -> Option<HeaderMap> {
-    let header = |(name, value): (String, String)| {
-        let mut value = HeaderValue::try_from(value).ok()?;
-        value.set_sensitive(true);
-        Some((HeaderName::try_from(name).ok()?, value))
-    };
-    pairs(text).map(|pair| header(pair?)).collect()
-}
-
-/// `name=value,name=value`, percent-encoded. `None` for an item with no `=`.
-fn pairs(text: &str) -> impl Iterator<Item = Option<(String, String)>> {
-    let decode = |part: &str| percent_decode_str(part.trim()).decode_utf8_lossy().into_owned();
-    let items = text.split(',').filter(|item| !item.trim().is_empty());
-    items.map(move |item| item.split_once('=').map(|(name, value)| (decode(name), decode(value))))
+fn percent_decoded(text: &str) -> String {
+    percent_decode_str(text.trim()).decode_utf8_lossy().into_owned()
 }
 
 fn milliseconds(reader: &mut Reader, name: &str, default: u64) -> Duration {

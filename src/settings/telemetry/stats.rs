@@ -50,7 +50,7 @@ fn address(text: &str) -> Result<(String, u16), String> {
 pub fn statsd(reader: &mut Reader, prometheus: bool, tags: Vec<(String, String)>) -> Option<StatsdSettings> {
     let plain = reader.flag("USE_STATSD", !prometheus);
     let dog = reader.flag("USE_DOG_STATSD", false);
-    let host = reader.text_or("STATSD_HOST", "localhost").trim_matches(['[', ']']).to_owned();
+    let host = reader.host("STATSD_HOST", "localhost");
     let port = reader.number("STATSD_PORT", 1..=u16::MAX).unwrap_or(8125);
     let protocols =
         [("tcp", false), ("tcp4", false), ("tcp6", false), ("udp", true), ("udp4", true), ("udp6", true)];

@@ -13,7 +13,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-pub use self::settings::{Backoff, Server, TlsFiles, XdsSettings};
+pub use self::settings::{Backoff, XdsSettings};
 use self::stream::{Client, Progress};
 use super::sink::Sink;
 use crate::dialer::GrpcTarget;
@@ -33,7 +33,7 @@ pub async fn start(
     sink: Arc<dyn Sink>,
 ) -> Result<(), LoadError> {
     let unusable = |cause: String| LoadError::new("xDS", cause);
-    let target = settings.server.grpc_target().map_err(|error| unusable(error.to_string()))?;
+    let target = settings.grpc_target().map_err(|error| unusable(error.to_string()))?;
     let hangups = signal(SignalKind::hangup()).map_err(|error| unusable(error.to_string()))?;
 
     let (progress, mut seen) = watch::channel(Progress::Starting);
@@ -68,7 +68,7 @@ async fn follow(client: Client, target: GrpcTarget, mut hangups: Signal) {
 
 /// One connection, and the pause after it.
 async fn attempt(client: &Client, target: &GrpcTarget, unanswered_streams: &mut u32) {
-    let XdsSettings { server, backoff, .. } = &client.settings;
+    let XdsSettings { target: server, backoff, .. } = &client.settings;
     let (what, cause, pause) = match target.connect().await {
         Err(error) => ("cannot reach", root_cause(&error), backoff.after_failed_connect()),
         Ok(channel) => {
@@ -78,6 +78,6 @@ async fn attempt(client: &Client, target: &GrpcTarget, unanswered_streams: &mut 
         }
     };
     client.reach(Progress::Waiting);
-    tracing::warn!("{what} the xDS server at {}: {cause}; trying again in {pause:.1?}", server.target);
+    tracing::warn!("{what} the xDS server at {server}: {cause}; trying again in {pause:.1?}");
     sleep(pause).await;
 }

@@ -1,13 +1,12 @@
 //! What can be chosen about the xDS client: its server, its identity, and its pauses between attempts.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use http::HeaderMap;
 
 use crate::dialer::GrpcTarget;
 use crate::failure::Failure;
-use crate::tls::{ClientTls, Identity, SettingNames};
+use crate::tls::ClientTls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A stream can be silent for days, so only probes show that the server's machine has gone.
@@ -20,7 +19,9 @@ const SHORTEST: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug)]
 pub struct XdsSettings {
-    pub server: Server,
+    /// The server, as `host:port` or `unix:PATH`.
+    pub target: String,
+    pub tls: Option<ClientTls>,
     pub node_id: String,
     pub node_metadata: serde_json::Map<String, serde_json::Value>,
     /// Headers that are sent when a stream opens. The values may be secrets, and are marked as sensitive.
@@ -29,37 +30,10 @@ pub struct XdsSettings {
     pub backoff: Backoff,
 }
 
-#[derive(Clone, Debug)]
-pub struct Server {
-    /// `host:port` or `unix:PATH`.
-    pub target: String,
-    pub tls: Option<TlsFiles>,
-}
-
-#[derive(Clone, Debug)]
-pub struct TlsFiles {
-    /// Trusted beside the system's authorities.
-    pub authority: Option<PathBuf>,
-    pub identity: Option<Identity>,
-    /// The name to expect in the server's certificate, if not its host's.
-    pub server_name: Option<String>,
-}
-
-impl Server {
+impl XdsSettings {
     /// Fails for TLS files that cannot be used.
     pub(super) fn grpc_target(&self) -> Result<GrpcTarget, Failure> {
-        let tls = self.tls.clone().map(|TlsFiles { authority, identity, server_name }| ClientTls {
-            authority,
-            trusts_system: true,
-            identity,
-            server_name,
-            checks_name: true,
-            settings: SettingNames {
-                authority: "CONFIG_GRPC_XDS_SERVER_TLS_CACERT",
-                server_name: "CONFIG_GRPC_XDS_SERVER_TLS_SAN",
-            },
-        });
-        let mut target = GrpcTarget::new(&self.target, tls, CONNECT_TIMEOUT)?;
+        let mut target = GrpcTarget::new(&self.target, self.tls.clone(), CONNECT_TIMEOUT)?;
         target.probe_tcp(TCP_PROBE_INTERVAL, TCP_PROBES);
         target.endpoint =
             target.endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_while_idle(true);

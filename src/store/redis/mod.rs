@@ -16,7 +16,7 @@ pub use foreign_counters::ForeignCounters;
 pub use keys::Keys;
 pub use pool::{
     Auth, ClockSource, Deployment, Endpoint, Login, Pool, RedisSettings, Script, Search, ServerConfig,
-    ShardHealth, TlsFiles, Topology, Unusable,
+    ShardHealth, Topology, Unusable,
 };
 pub use script_runner::ScriptRunner;
 pub use usage::UsageLists;

@@ -14,14 +14,12 @@ use crate::dialer::GrpcTarget;
 use crate::failure::Failure;
 use crate::http_client::{HttpClient, HttpLimits};
 use crate::telemetry::settings::Collector;
-use crate::tls::{ClientTls, SettingNames};
+use crate::tls::ClientTls;
 
 /// A collector that asks for a longer pause is tried again after this one.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// A reply only says how much was rejected, and why.
 const MAX_REPLY_BYTES: usize = 4 << 20;
-const SETTINGS: SettingNames =
-    SettingNames { authority: "OTEL_EXPORTER_OTLP_CERTIFICATE", server_name: "OTEL_EXPORTER_OTLP_ENDPOINT" };
 
 pub enum Transport {
     Grpc(Channel),
@@ -31,13 +29,9 @@ pub enum Transport {
 impl Transport {
     /// Fails only for certificates that cannot be used. It connects when it first sends.
     pub fn new(collector: &Collector, outages: &Arc<OutageLog>) -> Result<Self, Failure> {
-        let Collector { url, timeout, .. } = collector;
-        let tls = (url.scheme_str() == Some("https")).then(|| ClientTls {
-            identity: collector.identity.clone(),
-            ..ClientTls::trusting(collector.ca_certificate.clone(), SETTINGS)
-        });
+        let Collector { url, timeout, tls, .. } = collector;
         if collector.grpc {
-            let mut target = GrpcTarget::new(&url.to_string(), tls, *timeout)?;
+            let mut target = GrpcTarget::new(&url.to_string(), tls.clone(), *timeout)?;
             target.endpoint = target.endpoint.timeout(*timeout);
             return Ok(Self::Grpc(target.connect_lazily()));
         }
@@ -48,7 +42,7 @@ impl Transport {
             max_reply_bytes: MAX_REPLY_BYTES,
             max_idle_connections: 1,
         };
-        let (client, headers) = (HttpClient::new(tls, limits), collector.headers.clone());
+        let (client, headers) = (HttpClient::new(tls.clone(), limits), collector.headers.clone());
         Ok(Self::Http(Box::new(HttpTransport { client, headers, outages: Arc::clone(outages) })))
     }
 }

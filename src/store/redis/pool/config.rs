@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::tls::{ClientTls, Identity, SettingNames, SetupError, TlsClient};
+use crate::tls::{ClientTls, SettingNames};
 
 #[derive(Clone, Debug)]
 pub struct RedisSettings {
@@ -22,7 +22,8 @@ pub struct ServerConfig {
     pub auth: Auth,
     pub sentinel_auth: Auth,
     pub database: u8,
-    pub tls: Option<TlsFiles>,
+    /// Its files are read again for each connection.
+    pub tls: Option<ClientTls>,
     /// Starts the names of the keys that a new connection is probed with.
     pub key_prefix: String,
     pub clock: ClockSource,
@@ -33,6 +34,11 @@ pub struct ServerConfig {
 }
 
 impl ServerConfig {
+    pub const TLS_SETTINGS: SettingNames = SettingNames {
+        authority: "REDIS_TLS_CACERT",
+        server_name: "REDIS_TLS_SKIP_HOSTNAME_VERIFICATION=true",
+    };
+
     pub fn new(topology: Topology) -> Self {
         Self {
             variable_prefix: "REDIS_",
@@ -157,31 +163,5 @@ impl Login {
 impl fmt::Debug for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Login").field("user", &self.user).finish_non_exhaustive()
-    }
-}
-
-/// The files for TLS. They are read again for each connection.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct TlsFiles {
-    /// An authority to trust as well as the system's.
-    pub authority: Option<PathBuf>,
-    pub identity: Option<Identity>,
-    pub skip_hostname_verification: bool,
-}
-
-impl TlsFiles {
-    pub(super) fn read(&self) -> Result<TlsClient, SetupError> {
-        let tls = ClientTls {
-            authority: self.authority.clone(),
-            trusts_system: true,
-            identity: self.identity.clone(),
-            server_name: None,
-            checks_name: !self.skip_hostname_verification,
-            settings: SettingNames {
-                authority: "REDIS_TLS_CACERT",
-                server_name: "REDIS_TLS_SKIP_HOSTNAME_VERIFICATION=true",
-            },
-        };
-        tls.load()
     }
 }

@@ -7,11 +7,12 @@ use fred::types::RespVersion;
 use fred::types::config::ServerConfig as FredServer;
 use tokio::net::TcpStream;
 
-use super::config::{Auth, Endpoint, ServerConfig, TlsFiles};
+use super::config::{Auth, Endpoint, ServerConfig};
 use super::connection::Connection;
 use super::fault::{Fault, FaultKind};
 use super::timeout;
 use super::tunnel::Tunnel;
+use crate::tls::ClientTls;
 
 /// How long the check of whether a silent port takes connections at all may last.
 const DIAGNOSIS_TIMEOUT: Duration = Duration::from_millis(250);
@@ -53,7 +54,7 @@ async fn log_in(address: &Endpoint, config: &ServerConfig, role: Role) -> Result
     let files = config.tls.clone();
     let secrets = tokio::task::spawn_blocking(move || {
         let login = auth.login().map_err(|cause| FaultKind::Login.because(cause.to_string()))?;
-        let tls = files.as_ref().map(TlsFiles::read).transpose();
+        let tls = files.as_ref().map(ClientTls::load).transpose();
         Ok::<_, Fault>((login, tls.map_err(|cause| FaultKind::Tls.because(cause.to_string()))?))
     });
     let (login, tls) = secrets.await.map_err(|error| FaultKind::Unreachable.because(error.to_string()))??;

@@ -38,7 +38,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::call::{Attempt, Call, Obstacle};
-pub use self::config::{Auth, ClockSource, Endpoint, Login, RedisSettings, ServerConfig, TlsFiles, Topology};
+pub use self::config::{Auth, ClockSource, Endpoint, Login, RedisSettings, ServerConfig, Topology};
 pub use self::connection::LateReply;
 pub use self::deployment::Deployment;
 use self::deployment::Discovered;

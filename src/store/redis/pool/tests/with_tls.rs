@@ -3,16 +3,16 @@ use crate::testing::certificates::{Authority, Leaf};
 use crate::testing::process::{free_port, wait_until};
 use crate::testing::redis::Redis;
 use crate::testing::sentinel::MASTER_NAME;
-use crate::tls::Identity;
+use crate::tls::{ClientTls, Identity};
 
-fn files(trusted: &Authority, identity: Option<&Leaf>, skip_hostname_verification: bool) -> Option<TlsFiles> {
-    Some(TlsFiles {
-        authority: Some(trusted.certificate().into()),
+fn files(trusted: &Authority, identity: Option<&Leaf>, any_name: bool) -> Option<ClientTls> {
+    Some(ClientTls {
         identity: identity.map(|leaf| Identity {
             certificate: leaf.certificate.clone().into(),
             key: leaf.key.clone().into(),
         }),
-        skip_hostname_verification,
+        checks_name: !any_name,
+        ..ClientTls::also_trusting(Some(trusted.certificate().into()), ServerConfig::TLS_SETTINGS)
     })
 }
 
