@@ -11,8 +11,7 @@ use super::requests::{self, HttpRequest, Requests};
 use super::side_entries::{Side, SideEntries, SideKeys, TICKET_KEY};
 use super::words::did_you_mean;
 use super::{
-    Charge, DEFAULT_PLAN, Defaults, Entry, Period, Plan, ResponseOptions, Rule, Unit, descriptor,
-    parse_address,
+    DEFAULT_PLAN, Defaults, Entry, Period, Plan, ResponseOptions, Rule, Unit, descriptor, parse_address,
 };
 
 /// The `shard_count` of a domain that names none. Stored keys depend on this number, so it cannot change.
@@ -47,30 +46,6 @@ pub struct Match<'a> {
 }
 
 impl Domain {
-    /// A domain with no rules and the built-in defaults, for checking limits that belong to no rule file.
-    /// It has a `response`, so that their names stay fit for the headers that a reload may turn on.
-    pub fn neutral() -> Self {
-        Self {
-            name: "override".into(),
-            client_key: None,
-            plan_key: None,
-            shard_by: None,
-            shard_count: DEFAULT_SHARD_COUNT,
-            response: Some(ResponseOptions::default()),
-            requests: None,
-            defaults: Defaults {
-                algorithm: Default::default(),
-                charge: Charge::Auto,
-                on_store_failure: None,
-            },
-            plans: HashMap::new(),
-            calendar_months: false,
-            top: Default::default(),
-            key_lists: KeyLists::default(),
-            side_keys: Vec::new(),
-        }
-    }
-
     pub fn plan(&self, name: &[u8]) -> Option<&Arc<Plan>> {
         self.plans.get(str::from_utf8(name).ok()?)
     }

@@ -114,6 +114,15 @@ impl RuleSet {
     }
 }
 
+impl Domain {
+    /// A domain with no rules and the built-in defaults, for checking limits that belong to no rule file.
+    /// It has a `response`, so that their names stay fit for the headers that a reload may turn on.
+    pub fn neutral() -> Self {
+        let options = LoadOptions { response: Some(ResponseOptions::default()), ..LoadOptions::default() };
+        Self { name: "override".into(), ..build_domain(&[], &options, &mut Output::default()) }
+    }
+}
+
 fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Output) -> Domain {
     let report = &mut output.report;
     let algorithm = agreed(documents, "defaults", |spec| spec.defaults.as_ref()?.algorithm, report);

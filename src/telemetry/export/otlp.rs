@@ -2,7 +2,6 @@
 //! the SDK cannot export a histogram that it did not count itself.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use opentelemetry::KeyValue;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
@@ -16,6 +15,7 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::transform::common::tonic::Attributes;
 
 use super::catalog::{self, RuleFamily};
+use crate::clock::Clock;
 use crate::telemetry::family::{Family, Value};
 use crate::telemetry::otlp::MetricsClient;
 use crate::telemetry::{Metrics, path};
@@ -156,5 +156,5 @@ fn signed(count: u64) -> i64 {
 }
 
 fn unix_nanos() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+    Clock::default().now() * 1000
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::{fs, io};
 
 use regex::Regex;
 use serde::Deserialize;
 
-use super::mapping::{Mapping, MetricType, Observer};
+use super::mapping::{Mapper, Mapping, MetricType, Observer};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The most mappings in a file. Each new series is tried against them one by one.
@@ -49,12 +50,6 @@ pub enum Mistake {
     Buckets,
     #[error("each `quantile` must be from 0 to 1")]
     Quantiles,
-}
-
-pub struct Parsed {
-    /// In the order in which they are tried.
-    pub mappings: Vec<Mapping>,
-    pub default_observer: Observer,
 }
 
 /// The keys of a mapping. `defaults` has some of the same.
@@ -119,40 +114,42 @@ struct Quantile {
     quantile: f64,
 }
 
-pub fn read(path: &Path) -> Result<String, MapperError> {
-    let metadata = fs::metadata(path)?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a file").into());
+impl Mapper {
+    pub fn from_file(path: &Path) -> Result<Self, MapperError> {
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a file").into());
+        }
+        if metadata.len() > MAX_FILE_BYTES {
+            return Err(MapperError::TooLarge);
+        }
+        Self::from_yaml(&crate::input::text(&fs::read(path)?))
     }
-    if metadata.len() > MAX_FILE_BYTES {
-        return Err(MapperError::TooLarge);
-    }
-    Ok(crate::input::text(&fs::read(path)?))
-}
 
-pub fn parse(text: &str) -> Result<Parsed, MapperError> {
-    let file = serde_yaml::from_str::<Option<File>>(text)?.unwrap_or_default();
-    let defaults = file.defaults.unwrap_or_default();
-    let default_observer = defaults.observer(&defaults).map_err(MapperError::Defaults)?;
-    let mut numbered: Vec<(usize, Keys)> = (1..).zip(file.mappings.unwrap_or_default()).collect();
-    if numbered.len() > MAX_MAPPINGS {
-        return Err(MapperError::TooManyMappings);
+    pub fn from_yaml(text: &str) -> Result<Self, MapperError> {
+        let file = serde_yaml::from_str::<Option<File>>(text)?.unwrap_or_default();
+        let defaults = file.defaults.unwrap_or_default();
+        let default_observer = defaults.observer(&defaults).map_err(MapperError::Defaults)?;
+        let mut numbered: Vec<(usize, Keys)> = (1..).zip(file.mappings.unwrap_or_default()).collect();
+        if numbered.len() > MAX_MAPPINGS {
+            return Err(MapperError::TooManyMappings);
+        }
+        // Every glob is tried before any regex. Without ordering, a name goes before a `*` in the same position.
+        numbered.sort_by_cached_key(|(_, keys)| {
+            let is_regex = keys.is_regex(&defaults);
+            let by_stars = defaults.glob_disable_ordering && !is_regex;
+            let stars = by_stars.then(|| keys.pattern.split('.').map(|part| part == "*").collect::<Vec<_>>());
+            (is_regex, stars)
+        });
+        let validate = |(number, keys): (usize, Keys)| {
+            keys.mapping(&defaults).map(Arc::new).map_err(|mistake| MapperError::Mapping {
+                number,
+                pattern: keys.pattern,
+                mistake,
+            })
+        };
+        Ok(Self { mappings: numbered.into_iter().map(validate).collect::<Result<_, _>>()?, default_observer })
     }
-    // Every glob is tried before any regex. Without ordering, a name goes before a `*` in the same position.
-    numbered.sort_by_cached_key(|(_, keys)| {
-        let is_regex = keys.is_regex(&defaults);
-        let by_stars = defaults.glob_disable_ordering && !is_regex;
-        let stars = by_stars.then(|| keys.pattern.split('.').map(|part| part == "*").collect::<Vec<_>>());
-        (is_regex, stars)
-    });
-    let validate = |(number, keys): (usize, Keys)| {
-        keys.mapping(&defaults).map_err(|mistake| MapperError::Mapping {
-            number,
-            pattern: keys.pattern,
-            mistake,
-        })
-    };
-    Ok(Parsed { mappings: numbered.into_iter().map(validate).collect::<Result<_, _>>()?, default_observer })
 }
 
 impl Keys {

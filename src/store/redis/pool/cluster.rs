@@ -7,12 +7,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::config::{Endpoint, ServerConfig};
-use super::deployment::Deployment;
+use super::connection::within;
+use super::deployment::{Deployment, LayoutPublisher};
 use super::fault::{Fault, FaultKind};
 use super::layout::Layout;
 use super::login::{self, Role};
-use super::publisher::LayoutPublisher;
-use super::timeout;
 
 /// The time between readings of the slot map while nothing seems wrong.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
@@ -35,18 +34,18 @@ pub async fn follow(deployment: &Deployment, seeds: &[Endpoint], mut publisher: 
         let mut nodes: Vec<Endpoint> = seeds.iter().filter(|seed| !known.contains(*seed)).cloned().collect();
         nodes.extend_from_slice(&known);
         fastrand::shuffle(&mut nodes);
-        match first_answer(&nodes, deployment.config()).await {
+        match first_answer(&nodes, &deployment.config).await {
             Ok(ClusterView { layout, members }) => {
                 known = members;
                 publisher.found(layout);
             }
             Err(fault) => {
                 publisher.failed(fault);
-                deployment.refresh_topology();
+                deployment.refresh.notify_one();
             }
         }
         tokio::time::sleep(MIN_REFRESH_INTERVAL).await;
-        let _ = tokio::time::timeout(REFRESH_INTERVAL, deployment.refresh_requested()).await;
+        let _ = tokio::time::timeout(REFRESH_INTERVAL, deployment.refresh.notified()).await;
     }
 }
 
@@ -70,7 +69,7 @@ async fn first_answer(nodes: &[Endpoint], config: &ServerConfig) -> Result<Clust
 
 async fn read(node: &Endpoint, config: &ServerConfig) -> Result<ClusterView, Fault> {
     let connection = login::open(node, config, Role::Data).await?;
-    let ranges = timeout::within(config.connect_timeout, connection.call("CLUSTER SLOTS", Vec::new()));
+    let ranges = within(config.connect_timeout, connection.call("CLUSTER SLOTS", Vec::new()));
     let ranges = ranges.await?.map_err(|reply| {
         if ["support disabled", "unknown command", "unsupported command"]
             .iter()

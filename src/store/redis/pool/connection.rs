@@ -1,5 +1,6 @@
 //! One connection to one server. It is never reopened, so nothing sent on it is ever sent again.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -14,7 +15,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::config::Login;
 use super::error_reply::ErrorReplyKind;
 use super::fault::{Fault, FaultKind};
-use super::timeout;
 use super::tunnel::Tunnel;
 
 /// A value, or the text of an error reply.
@@ -199,7 +199,7 @@ impl Connection {
             self.answered.store(false, Ordering::Relaxed);
             tokio::time::sleep(stall_timeout / 4).await;
             if !self.answered.load(Ordering::Relaxed)
-                && let Err(fault) = timeout::within(stall_timeout, self.ping()).await
+                && let Err(fault) = within(stall_timeout, self.ping()).await
             {
                 return fault;
             }
@@ -211,4 +211,18 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.closure.hang_up.cancel();
     }
+}
+
+/// A timeout that does not blame the server for time in which this thread could not run. It waits in slices, each
+/// begun when the last has ended. However long this process is throttled or paused, that uses up one slice, and the
+/// reply that arrived meanwhile is read in the next.
+pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    const SLICES: u32 = 10;
+    let mut work = pin!(work);
+    for _ in 0..SLICES {
+        if let Ok(outcome) = tokio::time::timeout(limit / SLICES, &mut work).await {
+            return outcome;
+        }
+    }
+    Err(FaultKind::Unreachable.because(format!("no answer for {limit:?}")))
 }

@@ -1,21 +1,23 @@
 //! Opens a connection: reads the secrets, shakes hands and logs in, and explains what goes wrong on the way.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
-use fred::prelude::Config;
+use fred::prelude::{Config, Value};
 use fred::types::RespVersion;
 use fred::types::config::ServerConfig as FredServer;
 use tokio::net::TcpStream;
 
 use super::config::{Auth, Endpoint, ServerConfig};
-use super::connection::Connection;
+use super::connection::{Connection, within};
+use super::deployment::Deployment;
 use super::fault::{Fault, FaultKind};
-use super::timeout;
 use super::tunnel::Tunnel;
 use crate::tls::ClientTls;
 
 /// How long the check of whether a silent port takes connections at all may last.
 const DIAGNOSIS_TIMEOUT: Duration = Duration::from_millis(250);
+const PASSWORD_POLL_PAUSE: Duration = Duration::from_millis(250);
 
 /// What the server at the other end is.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +41,7 @@ impl Role {
 /// Connects and logs in, within the connect timeout.
 pub async fn open(address: &Endpoint, config: &ServerConfig, role: Role) -> Result<Connection, Fault> {
     let attempt = async { Ok(log_in(address, config, role).await) };
-    match timeout::within(config.connect_timeout, attempt).await {
+    match within(config.connect_timeout, attempt).await {
         Ok(outcome) => outcome.map_err(|fault| fault.while_logging_in(&role.auth_variable(config))),
         // A port without TLS often waits in silence for the rest of what it takes for a command.
         Err(_) if config.tls.is_some() && accepts_connections(address).await => Err(FaultKind::Tls.because(
@@ -83,4 +85,36 @@ async fn accepts_connections(address: &Endpoint) -> bool {
     let Endpoint::Tcp { host, port } = address else { return false };
     let connected = tokio::time::timeout(DIAGNOSIS_TIMEOUT, TcpStream::connect((host.as_str(), *port))).await;
     matches!(connected, Ok(Ok(_)))
+}
+
+/// Logs an open connection in again when its password file changes. A cloud's login expires within minutes or hours,
+/// and the server then closes the connections that still rest on it. A refused AUTH leaves the old login in force,
+/// and is tried again.
+pub async fn follow_password_file(
+    connection: &Connection,
+    shard: &str,
+    deployment: &Deployment,
+) -> Infallible {
+    let auth = &deployment.config.auth;
+    if !matches!(auth, Auth::File(_)) {
+        return std::future::pending().await;
+    }
+    let mut in_force = connection.first_login.clone();
+    loop {
+        tokio::time::sleep(PASSWORD_POLL_PAUSE).await;
+        let auth = auth.clone();
+        // The file may be missing or empty while it is being replaced.
+        let Ok(Ok(Some(login))) = tokio::task::spawn_blocking(move || auth.login()).await else { continue };
+        if in_force.as_ref() == Some(&login) {
+            continue;
+        }
+        let arguments = login.user.iter().chain([&login.password]).map(Value::from).collect();
+        match connection.require("AUTH", arguments).await {
+            Ok(_) => in_force = Some(login),
+            Err(fault) => {
+                let cause = format!("the new login in the password file does not work yet: {}", fault.cause);
+                deployment.registry.warn_throttled(shard, &cause);
+            }
+        }
+    }
 }

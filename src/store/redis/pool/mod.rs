@@ -16,19 +16,16 @@ mod health;
 mod layout;
 mod login;
 mod probe;
-mod publisher;
-mod relogin;
 mod script;
 mod sentinel;
 mod shard;
 mod shard_map;
 #[cfg(test)]
 mod tests;
-mod timeout;
-mod trial;
 mod tunnel;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -41,10 +38,9 @@ use self::call::{Attempt, Call, Obstacle};
 pub use self::config::{Auth, ClockSource, Endpoint, Login, RedisSettings, ServerConfig, Topology};
 pub use self::connection::LateReply;
 pub use self::deployment::Deployment;
-use self::deployment::Discovered;
+use self::deployment::{Discovered, LayoutPublisher};
 use self::fault::FaultKind;
 pub use self::health::ShardHealth;
-use self::publisher::LayoutPublisher;
 pub use self::script::Script;
 use self::shard::Shard;
 use self::shard_map::ShardMap;
@@ -100,7 +96,7 @@ impl Pool {
     /// Makes one bounded attempt on each shard, and keeps trying those that fail in the background.
     pub async fn connect(deployment: &Deployment) -> Result<Arc<Self>, Unusable> {
         let discovery = AbortOnDropHandle::new(tokio::spawn(discover(deployment.clone())));
-        let mut layouts = deployment.layout().subscribe();
+        let mut layouts = deployment.layout.subscribe();
         let first_outcome = layouts.wait_for(|layout| !matches!(layout, Discovered::Pending));
         let discovered = first_outcome.await.map_or(Discovered::Pending, |found| found.clone());
         let shard_map = ShardMap::new(deployment, &discovered, &[]);
@@ -123,7 +119,7 @@ impl Pool {
 
     /// Whether one script may name keys of any hash tag.
     pub fn spans_tags(&self) -> bool {
-        self.deployment.holds_every_tag()
+        self.deployment.holds_every_tag.load(Relaxed)
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -137,7 +133,7 @@ impl Pool {
 
     /// Whose clock the scripts must go by.
     pub fn clock(&self) -> ClockSource {
-        self.deployment.config().clock
+        self.deployment.config.clock
     }
 
     /// Runs a script that returns one string, on the shard of `keys[0]`. The call is repeated only
@@ -252,7 +248,7 @@ impl Pool {
 
     /// Logs an unexpected error reply, and has a probe find out whether every call would get one.
     fn suspect(&self, shard: &Shard, cause: &str) {
-        self.deployment.registry().warn_throttled(&shard.name, cause);
+        self.deployment.registry.warn_throttled(&shard.name, cause);
         shard.request_probe();
     }
 
@@ -280,7 +276,7 @@ impl Pool {
                 Err(NotSent::Unavailable(cause))
             }
             Obstacle::Moved(owner) => {
-                self.deployment.refresh_topology();
+                self.deployment.refresh.notify_one();
                 call.asking = false;
                 redirect(owner).inspect(|owner| self.shard_map.write().note_move(call.routing_key(), owner))
             }
@@ -289,7 +285,7 @@ impl Pool {
                 redirect(importer)
             }
             Obstacle::OutOfMemory(cause) => {
-                self.deployment.registry().warn_throttled(&shard.name, &cause);
+                self.deployment.registry.warn_throttled(&shard.name, &cause);
                 Err(NotSent::OutOfMemory(cause))
             }
             Obstacle::SlotMoving | Obstacle::ConnectionUseless(_) => {
@@ -302,9 +298,9 @@ impl Pool {
 
 /// Keeps a deployment's layout current. Every thread runs this. One does the work, and another takes over if that one ends.
 async fn discover(deployment: Deployment) {
-    let _turn = deployment.discovery_turn().await;
+    let _turn = deployment.discovery.lock().await;
     let publisher = LayoutPublisher::new(deployment.clone());
-    match &deployment.config().topology {
+    match &deployment.config.topology {
         Topology::Single(_) => {}
         Topology::Sentinel { master, sentinels } => {
             sentinel::follow(&deployment, master, sentinels, publisher).await

@@ -8,13 +8,11 @@ use futures_util::StreamExt;
 use futures_util::stream::{select_all, unfold};
 
 use super::config::{Endpoint, ServerConfig};
-use super::connection::Connection;
-use super::deployment::Deployment;
+use super::connection::{Connection, within};
+use super::deployment::{Deployment, LayoutPublisher};
 use super::fault::{Fault, FaultKind};
 use super::layout::Layout;
 use super::login::{self, Role};
-use super::publisher::LayoutPublisher;
-use super::timeout;
 
 /// After a planned failover the old leader takes writes for seconds more, and they are lost. So the
 /// sentinels are asked all the time, and not only when a connection fails.
@@ -29,7 +27,7 @@ pub async fn follow(
     sentinels: &[Endpoint],
     mut publisher: LayoutPublisher,
 ) {
-    let config = deployment.config();
+    let config = &deployment.config;
     // Each sentinel is polled at its own pace, so one that hangs delays no other.
     let mut polls = select_all(sentinels.iter().enumerate().map(|(index, address)| {
         Box::pin(unfold((None, Duration::ZERO), move |(mut connection, pause)| async move {
@@ -78,7 +76,7 @@ async fn ask(
         Some(connection) => connection,
         None => login::open(address, config, Role::Sentinel).await?,
     };
-    let view = timeout::within(config.connect_timeout, read_view(&connection, master)).await?;
+    let view = within(config.connect_timeout, read_view(&connection, master)).await?;
     *kept = Some(connection);
     view.ok_or_else(|| FaultKind::Unreachable.because("it knows no master of that name"))
 }

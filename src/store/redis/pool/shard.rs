@@ -1,6 +1,7 @@
 //! One thread's connection to one primary: a breaker, and the supervisor that closes it again.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
@@ -13,7 +14,7 @@ use super::deployment::Deployment;
 use super::fault::{Fault, FaultKind};
 use super::health::Reporter;
 use super::login::{self, Role};
-use super::{probe, relogin};
+use super::probe;
 use crate::store::NotSent;
 
 /// The mean pause between attempts on a server that is down.
@@ -50,7 +51,7 @@ impl State {
 
 impl Shard {
     pub fn start(deployment: &Deployment, address: Endpoint) -> Arc<Self> {
-        let name: Arc<str> = match &deployment.config().topology {
+        let name: Arc<str> = match &deployment.config.topology {
             Topology::Sentinel { master, .. } => master.as_str().into(),
             _ => address.to_string().into(),
         };
@@ -62,7 +63,7 @@ impl Shard {
             name: Arc::clone(&name),
             state: sender,
             probe_request: Arc::clone(&probe_request),
-            reporter: deployment.registry().reporter(Arc::clone(&name)),
+            reporter: deployment.registry.reporter(Arc::clone(&name)),
         };
         Arc::new(Self {
             address,
@@ -119,21 +120,21 @@ impl Supervisor {
                     None => continue,
                 },
                 // A server that has served before hangs up because it is dying, and not over the settings.
-                Err(fault) if fault.kind == FaultKind::HungUp && self.deployment.has_served() => {
+                Err(fault) if fault.kind == FaultKind::HungUp && self.deployment.has_served.load(Relaxed) => {
                     Fault::closed()
                 }
                 Err(fault) => fault,
             };
             self.reporter.down(&fault);
             self.state.send_replace(State::Down(fault));
-            self.deployment.refresh_topology();
+            self.deployment.refresh.notify_one();
             // Jitter keeps a fleet from reconnecting in step.
             tokio::time::sleep(RECONNECT_PAUSE.mul_f64(0.5 + fastrand::f64())).await;
         }
     }
 
     async fn connect(&self) -> Result<Connection, Fault> {
-        let connection = login::open(&self.address, self.deployment.config(), Role::Data).await?;
+        let connection = login::open(&self.address, &self.deployment.config, Role::Data).await?;
         probe::check(&connection, &self.address, &self.deployment).await?;
         Ok(connection)
     }
@@ -143,15 +144,15 @@ impl Supervisor {
     async fn serve(&mut self, connection: Connection) -> Option<Fault> {
         let connection = Arc::new(connection);
         let began = Instant::now();
-        self.deployment.note_served();
+        self.deployment.has_served.store(true, Relaxed);
         self.reporter.up();
         self.state.send_replace(State::Up(Arc::clone(&connection)));
         let fault = tokio::select! {
             biased;
             fault = connection.closed() => return (began.elapsed() < RECONNECT_PAUSE).then_some(fault),
-            fault = connection.stalled(self.deployment.config().stall_timeout) => fault,
+            fault = connection.stalled(self.deployment.config.stall_timeout) => fault,
             fault = self.failed_probe(&connection) => fault,
-            never = relogin::follow_password_file(&connection, &self.name, &self.deployment) => match never {},
+            never = login::follow_password_file(&connection, &self.name, &self.deployment) => match never {},
         };
         connection.abandon(fault.clone());
         Some(fault)
