@@ -13,9 +13,8 @@ use std::time::Duration;
 use super::actions::{Context, Prediction};
 use super::field::{Field, Findings};
 use super::resources::Resources;
-use crate::input;
 use crate::rules::yaml::{self, Node, Report};
-use crate::rules::{LoadError, Location, MAX_FILE_BYTES};
+use crate::rules::{LoadError, Location};
 
 const CONNECTION_MANAGER: &str =
     "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
@@ -43,10 +42,7 @@ impl Envoys {
     pub fn read(paths: &[PathBuf]) -> Result<Self, LoadError> {
         let mut envoys = Self::default();
         for path in paths {
-            let name = input::name(path);
-            let bytes = input::read(path, MAX_FILE_BYTES).map_err(|error| {
-                LoadError::new(&name, format!("cannot read Envoy's configuration: {error}"))
-            })?;
+            let (name, bytes) = yaml::read_file(path, "Envoy's configuration")?;
             envoys.add_file(&name, &bytes)?;
         }
         Ok(envoys)

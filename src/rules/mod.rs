@@ -47,5 +47,4 @@ pub use set::RuleSet;
 pub use side_entries::{Side, SideEntries, TICKET_KEY};
 pub use validate::{LoadOptions, Loader};
 pub(crate) use words::words;
-pub use words::{Word, counted, default_algorithm, did_you_mean, quoted};
-pub use yaml::MAX_FILE_BYTES;
+pub use words::{Word, counted, default_algorithm, did_you_mean, quoted, unknown};

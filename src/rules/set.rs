@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Domain, Limit, Problems, Rule};
+use super::{Domain, Limit, Problems, Rule, unknown};
 
 #[derive(Debug, Default)]
 pub struct RuleSet {
@@ -26,6 +26,18 @@ impl RuleSet {
         self.domains.get(self.domain_index(name)?)
     }
 
+    /// The domain that a person has named or, if they named none, the only one. `how` says how to name one.
+    pub fn chosen_domain(&self, name: Option<&str>, how: &str) -> Result<&Domain, String> {
+        let names = self.domains.iter().map(|domain| &*domain.name);
+        match (name, &self.domains[..]) {
+            (None, [only]) => Ok(only),
+            (None, all) => Err(format!("the rules have {} domains; {how}", all.len())),
+            (Some(name), _) => {
+                self.domain(name.as_bytes()).ok_or_else(|| unknown("the rules have no domain", name, names))
+            }
+        }
+    }
+
     /// Where the domain is in `domains`.
     pub fn domain_index(&self, name: &[u8]) -> Option<usize> {
         self.by_name.get(name).copied()
@@ -38,6 +50,11 @@ impl RuleSet {
 
     pub fn rules(&self) -> &[Arc<Rule>] {
         &self.rules
+    }
+
+    /// The rules of one domain. It looks at every rule.
+    pub fn rules_of<'a>(&'a self, domain: &'a Domain) -> impl Iterator<Item = &'a Arc<Rule>> {
+        self.rules.iter().filter(|rule| rule.domain == domain.name)
     }
 
     /// A digest of what the rules say. Comments, layout and file names do not change it.

@@ -99,3 +99,9 @@ pub fn counted(count: usize, noun: &str) -> String {
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
     nearest(word, candidates).map(|near| format!("did you mean {}?", quoted(near)))
 }
+
+/// The complaint, followed by the `name` that is not `known`, and by the known one that it may be a typo for.
+pub fn unknown<'a>(complaint: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let fix = did_you_mean(name, known).map(|fix| format!("; {fix}"));
+    format!("{complaint} {}{}", quoted(name), fix.unwrap_or_default())
+}

@@ -5,7 +5,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use super::compare::{Comparison, Refusals};
 use super::logs::LogSummary;
 use super::replay::Totals;
-use super::timeline::{Demand, PERCENTILES, Share, Timeline};
+use super::timeline::{Demand, Event, PERCENTILES, Share, Timeline};
 use crate::algorithm::{Micros, SECOND};
 use crate::rules::counted;
 use crate::rules::descriptor::visible;
@@ -48,25 +48,21 @@ fn side_by_side(timelines: &[Timeline]) -> String {
     if requests.len() > MAX_REQUESTS_LISTED {
         return String::new();
     }
-    let labels = timelines.iter().map(|timeline| timeline.label.clone());
-    let mut rows = vec![Vec::from_iter(["arrives".to_owned()].into_iter().chain(labels))];
-    for (index, request) in requests.iter().enumerate() {
-        let fates =
-            timelines.iter().filter_map(|timeline| timeline.events.get(index)).map(|event| {
-                match event.forwarded {
-                    None => "refused".to_owned(),
-                    Some(time) if time == event.arrived => "ok".to_owned(),
-                    Some(time) => format!("at {}", duration(time)),
-                }
-            });
-        rows.push([duration(request.arrived)].into_iter().chain(fates).collect());
-    }
-    table(&rows)
+    let fate = |event: &Event| match event.forwarded {
+        None => "refused".to_owned(),
+        Some(time) if time == event.arrived => "ok".to_owned(),
+        Some(time) => format!("at {}", duration(time)),
+    };
+    let rows = requests.iter().enumerate().map(|(index, request)| {
+        let fates = timelines.iter().filter_map(|timeline| timeline.events.get(index)).map(fate);
+        [duration(request.arrived)].into_iter().chain(fates).collect()
+    });
+    let labels = timelines.iter().map(|timeline| &*timeline.label);
+    table(&Vec::from_iter(["arrives"].into_iter().chain(labels)), rows)
 }
 
 fn limits(timelines: &[Timeline]) -> String {
-    let mut rows = header(["limit", "forwarded", "refused", "most in a window", "longest wait"]);
-    rows.extend(timelines.iter().map(|timeline| {
+    let rows = timelines.iter().map(|timeline| {
         vec![
             visible(&timeline.label),
             timeline.forwarded.to_string(),
@@ -74,8 +70,8 @@ fn limits(timelines: &[Timeline]) -> String {
             timeline.most_in_a_window().map_or("-".to_owned(), |most| most.to_string()),
             duration(timeline.longest_wait),
         ]
-    }));
-    table(&rows)
+    });
+    table(&["limit", "forwarded", "refused", "most in a window", "longest wait"], rows)
 }
 
 fn demand(timeline: &Timeline, spare: Share) -> Option<String> {
@@ -89,12 +85,11 @@ fn demand(timeline: &Timeline, spare: Share) -> Option<String> {
         spare.percent(),
         counted(demand.above(amount), "client"),
     );
-    let mut rows = header(["client", "peak", "requests", "refused"]);
-    rows.extend(demand.clients.iter().take(MAX_PEAKS_LISTED).map(|client| {
+    let rows = demand.clients.iter().take(MAX_PEAKS_LISTED).map(|client| {
         let numbers = [client.demand.most, client.requests, client.refused].map(|number| number.to_string());
         [visible(&client.name)].into_iter().chain(numbers).collect()
-    }));
-    Some(text + &table(&rows))
+    });
+    Some(text + &table(&["client", "peak", "requests", "refused"], rows))
 }
 
 fn comparison(Comparison { old, newly_refused, refused_more, refused_less }: &Comparison) -> String {
@@ -110,24 +105,20 @@ fn comparison(Comparison { old, newly_refused, refused_more, refused_less }: &Co
 }
 
 fn changes(title: &str, clients: &[Refusals]) -> String {
-    let mut rows = header([title, "before", "after", "by"]);
-    rows.extend(clients.iter().take(MAX_CHANGES_LISTED).map(|it| {
+    let rows = clients.iter().take(MAX_CHANGES_LISTED).map(|it| {
         vec![
             visible(&it.client),
             it.before.to_string(),
             it.after.to_string(),
             visible(it.by.as_deref().unwrap_or("-")),
         ]
-    }));
+    });
+    let table = table(&[title, "before", "after", "by"], rows);
     match clients.len() {
         0 => String::new(),
-        1..=MAX_CHANGES_LISTED => table(&rows),
-        count => format!("{}and {} more, which --json lists\n", table(&rows), count - MAX_CHANGES_LISTED),
+        1..=MAX_CHANGES_LISTED => table,
+        count => format!("{table}and {} more, which --json lists\n", count - MAX_CHANGES_LISTED),
     }
-}
-
-fn header<const N: usize>(titles: [&str; N]) -> Vec<Vec<String>> {
-    vec![titles.map(String::from).to_vec()]
 }
 
 /// A time as text, in the largest unit that shows it whole. Any other time is rounded up to a millisecond.
@@ -144,9 +135,9 @@ pub fn duration(time: Micros) -> String {
 }
 
 /// Lays out a table after an empty line, with the first column aligned left and the others right.
-pub fn table(rows: &[Vec<String>]) -> String {
+pub fn table(titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows);
+    table.load_style(presets::NOTHING).add_row(titles).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((if index == 0 { 0 } else { 2 }, 0));
         column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });

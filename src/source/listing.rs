@@ -152,6 +152,6 @@ fn is_leftover(name: &str) -> bool {
         || name.contains("___jb_")
 }
 
-pub fn unreadable(path: &Path, error: &io::Error) -> LoadError {
+fn unreadable(path: &Path, error: &io::Error) -> LoadError {
     LoadError::new(&path.to_string_lossy(), format!("cannot read the rules: {error}"))
 }

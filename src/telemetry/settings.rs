@@ -156,7 +156,7 @@ pub struct Sampling {
 #[derive(Clone)]
 #[cfg_attr(test, derive(Debug))]
 pub struct Collector {
-    /// The URL to post to, with a scheme, a host and the whole path.
+    /// A scheme and a host and, for HTTP, the whole path to post to.
     pub url: Uri,
     pub grpc: bool,
     /// Headers for each export. They often hold a secret.

@@ -74,7 +74,7 @@ impl Plan {
 impl RuleSet {
     /// Checks a boost as a plan of this domain would be checked, and gives the warnings. It looks at every rule.
     pub fn check_boost(&self, domain: &Domain, boost: &Plan) -> Result<Vec<String>, LoadError> {
-        let limits = NamedLimits::of(domain, self.rules.iter().filter(|rule| rule.domain == domain.name));
+        let limits = NamedLimits::of(domain, self.rules_of(domain));
         let mut report = Report::default();
         boost.iter().for_each(|(name, amounts)| limits.check("the boost", name, amounts, None, &mut report));
         Ok(report.finish()?.listed.into_iter().map(|warning| warning.message).collect())
@@ -82,7 +82,7 @@ impl RuleSet {
 
     /// The first limit of each name in the domain, in the order of the rules. It looks at every rule.
     pub fn named_limits<'a>(&'a self, domain: &'a Domain) -> Vec<NamedLimit<'a>> {
-        let limits = NamedLimits::of(domain, self.rules.iter().filter(|rule| rule.domain == domain.name));
+        let limits = NamedLimits::of(domain, self.rules_of(domain));
         let mut groups = Vec::from_iter(limits.by_name.values());
         groups.sort_by_key(|group| (group[0].0.index, &group[0].1.name));
         let named = groups.into_iter().map(|group| NamedLimit {

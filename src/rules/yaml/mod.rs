@@ -19,5 +19,5 @@ pub use self::node::{Node, Pair, boolean};
 pub use self::parse::documents;
 pub(crate) use self::section::section;
 pub use self::section::{Format, Key, Section};
-pub use self::syntax::{MAX_FILE_BYTES, decode, too_deep};
+pub use self::syntax::{MAX_FILE_BYTES, decode, read_file, too_deep};
 pub use super::problem::{Origin, Report};

@@ -1,10 +1,21 @@
 //! What makes a file unreadable before any key is looked at, in an operator's words: its encoding, and YAML's syntax.
 
+use std::path::Path;
+
 use crate::input;
 use crate::rules::descriptor::MAX_DEPTH;
-use crate::rules::problem::Report;
+use crate::rules::problem::{LoadError, Report};
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;
+
+/// The name and the bytes of a file, or of standard input for `-`. An error says `what` it should hold.
+pub fn read_file(path: &Path, what: &str) -> Result<(String, Vec<u8>), LoadError> {
+    let name = input::name(path);
+    match input::read(path, MAX_FILE_BYTES) {
+        Ok(bytes) => Ok((name, bytes)),
+        Err(error) => Err(LoadError::new(&name, format!("cannot read {what}: {error}"))),
+    }
+}
 
 /// A file as an editor saved it, as plain text with `\n` line ends. Line numbers are kept.
 pub fn decode(bytes: &[u8], report: &mut Report) -> Option<String> {

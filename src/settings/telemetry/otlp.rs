@@ -15,25 +15,6 @@ const DAY_IN_MILLISECONDS: u64 = 86_400_000;
 const TLS_SETTINGS: SettingNames =
     SettingNames { authority: "OTEL_EXPORTER_OTLP_CERTIFICATE", server_name: "OTEL_EXPORTER_OTLP_ENDPOINT" };
 
-struct Signal {
-    /// The name as in `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`.
-    name: &'static str,
-    http_path: &'static str,
-    grpc_path: &'static str,
-}
-
-const TRACES: Signal = Signal {
-    name: "TRACES",
-    http_path: "/v1/traces",
-    grpc_path: "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
-};
-
-const METRICS: Signal = Signal {
-    name: "METRICS",
-    http_path: "/v1/metrics",
-    grpc_path: "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
-};
-
 pub fn sdk_disabled(reader: &mut Reader) -> bool {
     reader.leniently(|reader| reader.flag("OTEL_SDK_DISABLED", false))
 }
@@ -52,7 +33,7 @@ pub fn traces(reader: &mut Reader, sdk_disabled: bool) -> Option<TraceSettings> 
         only_if(!is_turned_off, reader, |reader| {
             let grpc = reader.choice("TRACING_EXPORTER_PROTOCOL", &[("http", false), ("grpc", true)]);
             let sampling = sampling::read(reader);
-            Some(TraceSettings { collector: collector(reader, &TRACES, grpc)?, sampling: sampling? })
+            Some(TraceSettings { collector: collector(reader, "TRACES", grpc)?, sampling: sampling? })
         })
     })
 }
@@ -62,7 +43,7 @@ pub fn metrics(reader: &mut Reader, stats: bool, sdk_disabled: bool) -> Option<O
     let enabled = unless_sdk_disabled(enabled, sdk_disabled, "OTEL_METRICS_EXPORTER", reader);
     only_if(enabled && stats, reader, |reader| {
         let interval = milliseconds(reader, "OTEL_METRIC_EXPORT_INTERVAL", 60_000);
-        Some(OtlpMetricsSettings { collector: collector(reader, &METRICS, None)?, interval })
+        Some(OtlpMetricsSettings { collector: collector(reader, "METRICS", None)?, interval })
     })
 }
 
@@ -110,7 +91,8 @@ pub fn resource(reader: &mut Reader) -> Vec<(String, String)> {
     attributes.into_iter().collect()
 }
 
-fn collector(reader: &mut Reader, signal: &Signal, grpc: Option<bool>) -> Option<Collector> {
+/// `signal` is spelt as in `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`.
+fn collector(reader: &mut Reader, signal: &str, grpc: Option<bool>) -> Option<Collector> {
     let options = [
         "ENDPOINT",
         "PROTOCOL",
@@ -144,7 +126,7 @@ fn collector(reader: &mut Reader, signal: &Signal, grpc: Option<bool>) -> Option
     // The endpoint may hold a secret, so its error does not repeat it.
     let base =
         reader.text_or(&endpoint, if grpc { "http://localhost:4317" } else { "http://localhost:4318" });
-    let url = url(base.trim(), signal, grpc, insecure, endpoint.contains(signal.name));
+    let url = url(base.trim(), signal, grpc, insecure, endpoint.contains(signal));
     if url.is_none() {
         reader.refuse(&endpoint, "expected an http or https URL with no user name");
     }
@@ -160,24 +142,24 @@ fn collector(reader: &mut Reader, signal: &Signal, grpc: Option<bool>) -> Option
 }
 
 /// The signal's own variable if it is set, else the one for all signals.
-fn variable(reader: &mut Reader, signal: &Signal, option: &str) -> String {
-    let own = format!("OTEL_EXPORTER_OTLP_{}_{option}", signal.name);
+fn variable(reader: &mut Reader, signal: &str, option: &str) -> String {
+    let own = format!("OTEL_EXPORTER_OTLP_{signal}_{option}");
     let general = format!("OTEL_EXPORTER_OTLP_{option}");
     reader.known.insert(general.clone());
     if reader.text(&own).is_some() { own } else { general }
 }
 
 /// An HTTP endpoint for one signal is used as it stands; one for all signals gets the signal's path.
-fn url(endpoint: &str, signal: &Signal, grpc: bool, insecure: bool, is_whole: bool) -> Option<Uri> {
+fn url(endpoint: &str, signal: &str, grpc: bool, insecure: bool, is_whole: bool) -> Option<Uri> {
     let (scheme, rest) =
         endpoint.split_once("://").unwrap_or((if insecure { "http" } else { "https" }, endpoint));
     let given: Uri = format!("{}://{rest}", scheme.to_ascii_lowercase()).parse().ok()?;
     let scheme = given.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
     let authority = given.authority().filter(|authority| !authority.as_str().contains('@'))?;
     let path = match (grpc, is_whole) {
-        (true, _) => signal.grpc_path.to_owned(),
+        (true, _) => String::new(),
         (false, true) => return Some(given),
-        (false, false) => format!("{}{}", given.path().trim_end_matches('/'), signal.http_path),
+        (false, false) => format!("{}/v1/{}", given.path().trim_end_matches('/'), signal.to_lowercase()),
     };
     format!("{scheme}://{authority}{path}").parse().ok()
 }

@@ -36,7 +36,6 @@ fn envoy_gateways_variables_start_with_a_note() {
 
 #[test]
 fn endpoints_follow_the_opentelemetry_rules() {
-    const GRPC_PATH: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
     for (variables, url) in [
         ("", "http://localhost:4318/v1/traces"),
         ("*ENDPOINT=https://c/base/", "https://c/base/v1/traces"),
@@ -49,10 +48,7 @@ fn endpoints_follow_the_opentelemetry_rules() {
         let (settings, _) =
             settings(&format!("TRACING_ENABLED=1 {}", variables.replace('*', "OTEL_EXPORTER_OTLP_")));
         let collector = settings.traces.unwrap().collector;
-        assert_eq!(
-            collector.url.to_string(),
-            format!("{url}{}", if collector.grpc { GRPC_PATH } else { "" })
-        );
+        assert_eq!(collector.url.to_string(), format!("{url}{}", if collector.grpc { "/" } else { "" }));
     }
 }
 

@@ -16,7 +16,7 @@ use super::report::table;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::micros;
 use crate::failure::Failure;
-use crate::rules::{Domain, Limit, RuleSet, descriptor};
+use crate::rules::{Limit, RuleSet, descriptor};
 
 const MAX_SECONDS: u64 = 3600;
 const MAX_ARRIVALS: f64 = 20_000_000.0;
@@ -121,7 +121,11 @@ fn scenario(args: &Args, rules: Arc<RuleSet>) -> Result<Scenario, Failure> {
         Ok(Stream { entries, rate: rate.clone() })
     };
     Ok(Scenario {
-        domain: domain(&rules, args.domain.as_deref())?.name.to_string().into(),
+        domain: rules
+            .chosen_domain(args.domain.as_deref(), "name one with --domain")?
+            .name
+            .to_string()
+            .into(),
         rules,
         streams: args.send.iter().zip(&args.rate).map(stream).collect::<Result<_, Failure>>()?,
         workers: args.workers.clone(),
@@ -134,16 +138,6 @@ fn scenario(args: &Args, rules: Arc<RuleSet>) -> Result<Scenario, Failure> {
         seconds: seconds as usize,
         seed: args.seed,
     })
-}
-
-fn domain<'r>(rules: &'r RuleSet, name: Option<&str>) -> Result<&'r Domain, Failure> {
-    match (name, rules.domains()) {
-        (Some(name), _) => {
-            Ok(rules.domain(name.as_bytes()).ok_or(format!("the rules have no domain {name:?}"))?)
-        }
-        (None, [only]) => Ok(only),
-        (None, all) => Err(format!("the rules have {} domains; name one with --domain", all.len()).into()),
-    }
 }
 
 /// The limit that the picture is about: the first stream's pool, or else its first limit. Every stream must meet one.
@@ -171,7 +165,7 @@ fn over_time(seconds: &[Second]) -> String {
         row.extend([0.5, 0.9].map(|share| millis(latency(span, share))));
         row
     });
-    table(&[header.map(String::from).to_vec()].into_iter().chain(rows).collect::<Vec<_>>())
+    table(&header, rows)
 }
 
 /// `counts` has what each stream offered in the second half of the run, and how much of it was admitted.
@@ -182,5 +176,5 @@ fn streams(scenario: &Scenario, counts: &[(u64, u64)]) -> String {
         let percent = format!("{:.1}%", 100.0 * admitted as f64 / offered.max(1) as f64);
         vec![descriptor::write(&stream.entries), per_second(offered), per_second(admitted), percent]
     });
-    table(&[header.map(String::from).to_vec()].into_iter().chain(rows).collect::<Vec<_>>())
+    table(&header, rows)
 }

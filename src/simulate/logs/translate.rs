@@ -120,14 +120,8 @@ impl<'a> Translator<'a> {
         };
         let mut notes: Vec<String> = missing.into_iter().map(no_field).collect();
 
-        let any_limit = |test: fn(&Limit) -> bool| {
-            self.rules
-                .rules()
-                .iter()
-                .filter(|rule| rule.domain == domain.name)
-                .flat_map(|rule| &rule.limits)
-                .any(test)
-        };
+        let any_limit =
+            |test: fn(&Limit) -> bool| self.rules.rules_of(domain).flat_map(|rule| &rule.limits).any(test);
         let is_short = |limit: &Limit| limit.period.is_some_and(|period| period.length() < 10 * SECOND);
         let others = [
             (

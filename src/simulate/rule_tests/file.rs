@@ -7,19 +7,16 @@ use std::time::Duration;
 use super::model::{Call, CallSpec, ClientSpec, FORMAT, FileSpec, REPETITION, Test, TestSpec, Verdict, date};
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::micros;
-use crate::input;
 use crate::overrides::{Assignment, Boost, Tables, Target};
 use crate::rules::yaml::{self, Fields, Node, Origin, Report, Spec};
-use crate::rules::{Domain, LoadError, MAX_FILE_BYTES, RuleSet, descriptor, did_you_mean, quoted};
+use crate::rules::{Domain, LoadError, RuleSet, descriptor, did_you_mean, quoted};
 use crate::simulate::simulation::LATEST;
 
 /// 2026-01-01T00:00:00Z, a Thursday. It starts a day, a week as windows count them, and a calendar month and year.
 const DEFAULT_START: Micros = 1_767_225_600 * SECOND;
 
 pub fn read(path: &Path, rules: &RuleSet) -> Result<Vec<Test>, LoadError> {
-    let name = input::name(path);
-    let bytes = input::read(path, MAX_FILE_BYTES)
-        .map_err(|error| LoadError::new(&name, format!("cannot read the tests: {error}")))?;
+    let (name, bytes) = yaml::read_file(path, "the tests")?;
     let mut report = Report::about(&name);
     let text = yaml::decode(&bytes, &mut report).unwrap_or_default();
     let mut tests = Vec::new();
@@ -37,7 +34,8 @@ pub fn read(path: &Path, rules: &RuleSet) -> Result<Vec<Test>, LoadError> {
 fn test(spec: TestSpec, rules: &RuleSet, report: &mut Report) -> Option<Test> {
     let failures = report.failures;
     spec.check_keys(None, report);
-    let domain = domain(&spec, rules).map_err(|error| report.error(&spec.origin, "domain", error)).ok()?;
+    let domain = rules.chosen_domain(spec.domain.as_deref(), "the test needs a `domain`");
+    let domain = domain.map_err(|error| report.error(&spec.origin, "domain", error)).ok()?;
     let TestSpec { name, start, clients, calls, origin, .. } = spec;
     if !clients.is_empty() && domain.client_key.is_none() {
         report.error(&origin, "clients", "`clients` needs a `client_key` in the domain's rules");
@@ -64,16 +62,6 @@ fn test(spec: TestSpec, rules: &RuleSet, report: &mut Report) -> Option<Test> {
     }
     let location = report.location(origin.line_of("name"));
     Some(Test { name: name?, location, domain: domain.name.clone(), start, tables, calls })
-}
-
-fn domain<'r>(test: &TestSpec, rules: &'r RuleSet) -> Result<&'r Domain, String> {
-    match (&test.domain, rules.domains()) {
-        (None, [only]) => Ok(only),
-        (None, _) => Err("the rules have several domains, so the test needs a `domain`".to_owned()),
-        (Some(name), all) => rules
-            .domain(name.as_bytes())
-            .ok_or_else(|| unknown("the rules have no domain", name, all.iter().map(|domain| &*domain.name))),
-    }
 }
 
 /// Sets what an operator would have set for the client, through the admin API.
@@ -161,9 +149,4 @@ impl CallReader<'_> {
             }
         }
     }
-}
-
-fn unknown<'a>(complaint: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let fix = did_you_mean(name, known).map(|fix| format!("; {fix}"));
-    format!("{complaint} {}{}", quoted(name), fix.unwrap_or_default())
 }

@@ -8,15 +8,12 @@ use flate2::write::GzEncoder;
 use http::Request;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use opentelemetry_http::HttpClient;
-use opentelemetry_proto::tonic::collector::metrics::v1::{
-    ExportMetricsServiceRequest, ExportMetricsServiceResponse,
-};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client::MetricsServiceClient;
 use prost::Message;
-use tonic::client::Grpc;
 use tonic::codec::CompressionEncoding;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
-use tonic_prost::ProstCodec;
 
 use super::transport::{HttpTransport, OutageLog, Transport};
 use crate::failure::{Failure, root_cause};
@@ -52,16 +49,13 @@ impl MetricsClient {
         channel: &Channel,
         message: ExportMetricsServiceRequest,
     ) -> Result<(), Failure> {
-        let mut client = Grpc::new(channel.clone());
+        let mut client = MetricsServiceClient::new(channel.clone());
         if self.collector.gzip {
             client = client.send_compressed(CompressionEncoding::Gzip);
         }
         let mut request = tonic::Request::new(message);
         *request.metadata_mut() = MetadataMap::from_headers(self.collector.headers.clone());
-        let codec = ProstCodec::<_, ExportMetricsServiceResponse>::default();
-        client.ready().await?;
-        let call = client.unary(request, self.collector.url.path().parse()?, codec);
-        tokio::time::timeout(self.collector.timeout, call).await??;
+        tokio::time::timeout(self.collector.timeout, client.export(request)).await??;
         Ok(())
     }
 
