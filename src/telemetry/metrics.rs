@@ -41,6 +41,10 @@ metrics! {
             = "ratelimit_service_should_rate_limit_error", "ratelimit.service.call.should_rate_limit.{}", by "err_type";
         /// Refusals that SHADOW_MODE turned into OK.
         pub global_shadow_mode: Counter = "ratelimit_service_global_shadow_mode", "ratelimit.service.global_shadow_mode";
+        /// Rule loads.
+        rule_loads: Counter = "ratelimit_service_config_load_success", "ratelimit.service.config_load_success";
+        /// Failed rule loads.
+        failed_rule_loads: Counter = "ratelimit_service_config_load_error", "ratelimit.service.config_load_error";
         /// Lookups in a domain that has no rules.
         unknown_domains: ByName<Counter, MAX_UNKNOWN_NAMES>
             = "ratelimit_service_rate_limit_domain_not_found", "ratelimit.service.rate_limit.{}.domain_not_found", by "domain";
@@ -92,6 +96,8 @@ metrics! {
         /// Counters of envoyproxy/ratelimit that could not be read, and counted as zero.
         pub unread_adopted_counters: Counter = "weir_unread_adopted_counters_total", "weir.unread_adopted_counters";
 
+        /// 1 if the last load of the rules failed.
+        rules_load_failing: Gauge = "weir_rules_load_failing", "weir.rules.load_failing";
         /// 1 if the nodes have run different rules for five seconds or more.
         pub rules_differ: Gauge = "weir_rules_differ", "weir.rules.differ";
         /// Requests to the admin API with a wrong token.
@@ -146,8 +152,6 @@ pub struct Breaker {
 
 #[derive(Clone, Debug, Default)]
 pub struct Reloads {
-    pub successes: u64,
-    pub failures: u64,
     /// The version in force, and since when.
     pub loaded: Option<(String, SystemTime)>,
     /// Why and when the last load failed. A load that succeeds clears it.
@@ -198,7 +202,8 @@ impl Metrics {
 
     pub fn rules_loaded(&self, version: &str) {
         let mut reloads = self.reloads.lock();
-        reloads.successes += 1;
+        self.rule_loads.inc();
+        self.rules_load_failing.set(0);
         reloads.error = None;
         if reloads.loaded.as_ref().is_none_or(|(current, _)| current != version) {
             reloads.loaded = Some((version.to_owned(), SystemTime::now()));
@@ -208,7 +213,8 @@ impl Metrics {
     pub fn rules_failed(&self, error: &str) {
         let error = String::from_utf8_lossy(text::head(error.as_bytes(), MAX_ERROR_BYTES)).into_owned();
         let mut reloads = self.reloads.lock();
-        reloads.failures += 1;
+        self.failed_rule_loads.inc();
+        self.rules_load_failing.set(1);
         reloads.error = Some((error, SystemTime::now()));
     }
 
@@ -276,7 +282,7 @@ mod tests {
         metrics.rules_loaded("v1");
         let reloads = metrics.reloads();
         assert_eq!(
-            (reloads.successes, reloads.failures, reloads.error, reloads.loaded),
+            (metrics.rule_loads.get(), metrics.failed_rule_loads.get(), reloads.error, reloads.loaded),
             (2, 1, None, loaded)
         );
     }

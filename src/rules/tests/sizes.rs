@@ -1,7 +1,8 @@
 //! The stated limits on rule files.
 
 use super::*;
-use crate::rules::{MAX_DEPTH, MAX_FILE_BYTES};
+use crate::rules::MAX_DEPTH;
+use crate::rules::yaml::MAX_FILE_BYTES;
 
 fn nested(levels: usize) -> String {
     let (open, close) = ("{key: k, descriptors: [".repeat(levels - 1), "]}".repeat(levels - 1));

@@ -19,5 +19,7 @@ pub use self::node::{Node, Pair, boolean};
 pub use self::parse::documents;
 pub(crate) use self::section::section;
 pub use self::section::{Format, Key, Section};
-pub use self::syntax::{MAX_FILE_BYTES, decode, read_file, too_deep};
+#[cfg(test)]
+pub use self::syntax::MAX_FILE_BYTES;
+pub use self::syntax::{decode, read_file, too_deep};
 pub use super::problem::{Origin, Report};

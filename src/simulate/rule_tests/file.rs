@@ -9,7 +9,7 @@ use crate::algorithm::{Micros, SECOND};
 use crate::clock::micros;
 use crate::overrides::{Assignment, Boost, Tables, Target};
 use crate::rules::yaml::{self, Fields, Node, Origin, Report, Spec};
-use crate::rules::{Domain, LoadError, RuleSet, descriptor, did_you_mean, quoted};
+use crate::rules::{Domain, LoadError, RuleSet, descriptor, quoted, unknown};
 use crate::simulate::simulation::LATEST;
 
 /// 2026-01-01T00:00:00Z, a Thursday. It starts a day, a week as windows count them, and a calendar month and year.

@@ -62,18 +62,6 @@ fn rules(metrics: &Metrics) -> Vec<Family> {
     let reloads = metrics.reloads();
     let age = reloads.loaded.as_ref().map(|(_, since)| since.elapsed().unwrap_or_default().as_secs());
     vec![
-        Family::new(
-            "ratelimit_service_config_load_success",
-            "ratelimit.service.config_load_success",
-            "Rule loads.",
-        )
-        .is(Value::Counter(reloads.successes)),
-        Family::new(
-            "ratelimit_service_config_load_error",
-            "ratelimit.service.config_load_error",
-            "Failed rule loads.",
-        )
-        .is(Value::Counter(reloads.failures)),
         Family::new("weir_rules_info", "weir.rules.version.{}", "The version of the rules in force.")
             .by("version", reloads.loaded.map(|(version, _)| (version, Value::Gauge(1)))),
         Family::new(
@@ -82,12 +70,6 @@ fn rules(metrics: &Metrics) -> Vec<Family> {
             "Time since this version of the rules loaded.",
         )
         .by("", age.map(|age| ("", Value::Gauge(age as i64)))),
-        Family::new(
-            "weir_rules_load_failing",
-            "weir.rules.load_failing",
-            "1 if the last load of the rules failed.",
-        )
-        .is(Value::Gauge(reloads.error.is_some().into())),
         Family::new(
             "weir_detailed_series",
             "weir.detailed_series",
