@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use utoipa::openapi::{Array, Object, Ref, RefOr, Schema, Type};
+use utoipa::openapi::{Array, Object, RefOr, Schema, Type};
 use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 use super::call::{Answer, Call, Reply, in_background, reply};
-use super::description::reference;
+use super::description::{Describe, Schemas, describe};
 use super::import::{Import, Imported, MAX_IMPORT_BYTES, require_loaded};
 use super::input::{Form, OnlyDomain};
 use super::kinds::Resource;
@@ -32,27 +32,32 @@ const LISTS: [List; 5] = [
 
 pub struct List {
     name: &'static str,
-    item: fn() -> Ref,
+    item: Describe,
     write: fn(&Collections, Option<&str>, &mut String) -> Result<(), Problem>,
     restore: fn(&mut Restorer, &RawValue) -> Result<(), Problem>,
 }
 
 impl List {
     const fn of<K: Resource>() -> Self {
-        Self { name: K::PLURAL, item: reference::<View<K::Fields>>, write: write::<K>, restore: restore::<K> }
+        Self { name: K::PLURAL, item: describe::<View<K::Fields>>, write: write::<K>, restore: restore::<K> }
     }
 }
 
 /// Stands for a backup in the description. It can be too large to hold as structs, so it is handled list by list.
 pub struct Backup;
 
-impl ToSchema for Backup {}
+impl ToSchema for Backup {
+    fn schemas(schemas: &mut Schemas) {
+        LISTS.iter().for_each(|list| drop((list.item)(schemas)));
+    }
+}
 
 impl PartialSchema for Backup {
     fn schema() -> RefOr<Schema> {
         let format = Object::builder().schema_type(Type::Integer).enum_values(Some([FORMAT]));
         let backup = Object::builder().property("format", format).required("format");
-        LISTS.iter().fold(backup, |backup, list| backup.property(list.name, Array::new((list.item)()))).into()
+        let array = |list: &List| Array::new((list.item)(&mut Schemas::new()));
+        LISTS.iter().fold(backup, |backup, list| backup.property(list.name, array(list))).into()
     }
 }
 

@@ -59,9 +59,9 @@ struct PathParameters {
     id: String,
 }
 
-type Schemas = Vec<(String, RefOr<Schema>)>;
+pub type Schemas = Vec<(String, RefOr<Schema>)>;
 /// Adds the schemas of a type and of its parts, and refers to the type's.
-type Describe = fn(&mut Schemas) -> Ref;
+pub type Describe = fn(&mut Schemas) -> Ref;
 
 pub struct Route {
     path: String,
@@ -192,7 +192,7 @@ pub fn of(routes: Vec<Route>) -> utoipa::openapi::OpenApi {
     description
 }
 
-fn describe<T: ToSchema>(schemas: &mut Schemas) -> Ref {
+pub fn describe<T: ToSchema>(schemas: &mut Schemas) -> Ref {
     T::schemas(schemas);
     schemas.push((name::<T>(), T::schema()));
     reference::<T>()

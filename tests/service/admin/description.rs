@@ -221,11 +221,11 @@ fn set_values(checker: &mut Checker, weir: &Weir) {
     for id in ["listOverrides", "listClients", "listBoosts", "listBlocks"] {
         checker.call(weir, id, &[], "limit=1", "");
     }
+    checker.call(weir, "pinPool", &["test", "backend=shop"], "", r#"{"amount": 5, "expires_in": "1h"}"#);
     let backup = checker.call(weir, "exportOverrides", &[], "", "").to_string();
     checker.call(weir, "importOverrides", &[], "", &backup);
     checker.call(weir, "importOverrides", &[], "dry_run=true", &backup.replace("abuse", "spam"));
     checker.call(weir, "importClients", &[], "", "client,plan\neve,gold\n");
-    checker.call(weir, "pinPool", &["test", "backend=shop"], "", r#"{"amount": 5, "expires_in": "1h"}"#);
 }
 
 /// Sends calls until each report has something to show.
