@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
@@ -22,6 +23,13 @@ use crate::support::runtime;
 use crate::support::weir::{Weir, repository};
 
 pub const BURST: usize = 600;
+
+/// Waits until no other test sends a burst. A recipe's timeout stays as it is, and a debug build of Weir needs a good
+/// part of it for one burst, so several at once would miss it on a machine with few processors.
+pub fn one_burst_at_a_time() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock()
+}
 
 struct Recipe {
     folder: &'static str,
@@ -134,6 +142,7 @@ fn no_address_can_fill_a_bootstrap_s_open_calls_and_none_uses_anything_deprecate
 
 #[test]
 fn a_flood_from_one_subscriber_that_is_larger_than_the_open_calls_is_refused() {
+    let _turn = one_burst_at_a_time();
     let (_weir, envoy) = start(&repository(STARTER.folder));
     let started = Instant::now();
     std::thread::scope(|scope| {
@@ -178,6 +187,7 @@ pub fn spellings_of(path: &str) -> Vec<String> {
 
 impl Recipe {
     fn holds(&self, folder: &Path) {
+        let _turn = one_burst_at_a_time();
         let (_weir, envoy) = start(folder);
         self.holds_a_burst(&envoy);
         match self.path {

@@ -5,7 +5,7 @@ use serde_json::json;
 use weir_ratelimit::client::{Client, Descriptor, LimitLayer};
 
 use super::{ACME, ORG, daily, limiting, status_of};
-use crate::recipes_hold::{BURST, spellings_of};
+use crate::recipes_hold::{BURST, one_burst_at_a_time, spellings_of};
 use crate::support::envoy::{Bootstrap, Envoy};
 use crate::support::process::{PATIENCE, wait_until};
 use crate::support::proxy::{Kind, Proxy};
@@ -81,6 +81,7 @@ fn admits_and_then_refuses(kind: Kind) {
 }
 
 fn holds_as_it_stands(kind: Kind) {
+    let _turn = one_burst_at_a_time();
     let rules = repository("examples/proxies/rules.yaml");
     let weir = Weir::setup().args(&["--config", rules.to_str().unwrap()]).start();
     let proxy = Proxy::edited(kind, &weir, &[]);
