@@ -22,8 +22,8 @@ pub struct NodeHealth {
 }
 
 impl NodeHealth {
-    /// Whether a failure of the store fails some call, which Envoy then admits.
-    fn some_limit_fails_open(&self) -> bool {
+    /// Whether some limit relies on the store: nobody has chosen what it answers without one, or they chose `error`.
+    fn some_limit_needs_the_store(&self) -> bool {
         let rules = self.stores.engine.rules();
         let mut limits = rules.rules().iter().flat_map(|rule| &rule.limits);
         limits.any(|limit| limit.on_store_failure.is_none_or(|policy| policy == FailurePolicy::Error))
@@ -58,7 +58,8 @@ impl HealthChecks for NodeHealth {
             Some("no rules are loaded")
         } else if self.needs_store && !stores.deployments().all(|redis| redis.health().is_connected()) {
             Some("Redis cannot be reached")
-        } else if stores.deployments().any(Deployment::is_misconfigured) && self.some_limit_fails_open() {
+        } else if stores.deployments().any(Deployment::is_misconfigured) && self.some_limit_needs_the_store()
+        {
             Some("Redis has never let this node in; the log has the cause")
         } else {
             None
