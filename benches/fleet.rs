@@ -9,7 +9,7 @@ pub mod support;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use weir::internals::{Counts, History, RefusedClient, history_in, id_of};
+use weir_ratelimit::internals::{Counts, History, RefusedClient, history_in, id_of};
 
 use self::support::redis::Redis;
 use self::support::weir::Weir;
