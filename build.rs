@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
 
-    // Reflection and JSON keep the published types.
+    // Reflection keeps the published types.
     fs::write(out.join("rls.descriptors"), protox::compile([RATE_LIMIT], ["proto"])?.encode_to_vec())?;
 
     let mut files: FileDescriptorSet = protox::compile([RATE_LIMIT, XDS[0], XDS[1]], ["proto"])?;

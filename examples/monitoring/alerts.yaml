@@ -50,7 +50,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The gRPC threads are {{ $value | humanize }}% busy. Add nodes or threads."
+          summary: "The nodes' busiest threads are {{ $value | humanize }}% busy. Add nodes or threads."
 
       - alert: WeirAnswersWithoutStore
         expr: sum by (job, policy) (rate(weir_failure_answers_total[5m])) > 1

@@ -30,7 +30,7 @@ use crate::source;
 use crate::store::Saver;
 use crate::store::redis::{Deployment, evictions};
 use crate::telemetry::settings::PrometheusSettings;
-use crate::telemetry::{Metrics, prometheus_routes, report_worker_load};
+use crate::telemetry::{Metrics, prometheus_routes};
 
 /// How long a stopping node waits for the store to take its leases back. Buckets whose leases are not back by then
 /// refill as usual.
@@ -93,7 +93,7 @@ impl Service {
         let for_workers = stores.clone();
         let worker_metrics = metrics.clone();
         let connect = async move || {
-            tokio::spawn(report_worker_load(worker_metrics));
+            tokio::spawn(async move { worker_metrics.worker_loads.follow_this_thread().await });
             for_workers.connect().await.map(|connected| connected.limiter)
         };
         let http_port = ServicePort::new(
@@ -163,7 +163,7 @@ impl Service {
         let mut listening = Vec::new();
         let listener = Listener::bind("HTTP", &server.http, server.http_limits.max_connections)?;
         listening.push(format!("{} (HTTP)", listener.address()));
-        tasks.spawn(http_port.serve(listener, limiter.clone(), grpc.forward_auth()));
+        tasks.spawn(http_port.serve(listener, limiter.clone(), grpc.hand_over()));
         let listener = Listener::bind("debug", &server.debug, server.http_limits.max_connections)?;
         listening.push(format!("{} (debug)", listener.address()));
         let routes = http::debug_routes(engine.clone(), metrics.clone());

@@ -17,7 +17,7 @@ use crate::proto::envoy::service::ratelimit::v3::rate_limit_service_client::Rate
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use crate::proto::{CHECK_METADATA, LOOK_METADATA, NEVER_FITS_METADATA};
 use crate::rules::{TICKET_KEY, Unit, descriptor};
-use crate::server::proto_json;
+use crate::server::rls::json;
 use crate::tls::{ClientTls, Identity, SettingNames};
 
 /// Ask a running service, as Envoy would
@@ -82,7 +82,7 @@ fn call(args: &Args) -> Result<Code, Failure> {
     let never_fitting = metadata.get_all(NEVER_FITS_METADATA);
     let never_fitting = Vec::from_iter(never_fitting.iter().filter_map(|it| it.to_str().ok()?.parse().ok()));
     let text = match args.json {
-        true => proto_json::write_response(&response)? + "\n",
+        true => String::from_utf8(json::write_response(&response))? + "\n",
         false => describe(&args.descriptors, &response, &never_fitting)?,
     };
     print(text.as_bytes());

@@ -122,7 +122,6 @@ impl Fleet {
         let store_problem = shards
             .find(|shard| !shard.connected || shard.problem.is_some())
             .map(|shard| format!("{}: {}", shard.name, shard.problem.as_deref().unwrap_or("not connected")));
-        let busy = metrics.worker_busy_percents.get().checked_div(metrics.worker_threads.get());
         let shares_calls = self.settings.clients == ClientNames::Values;
         NodeRecord {
             id: self.id.clone(),
@@ -140,7 +139,7 @@ impl Fleet {
             store_problem: store_problem.map(cut),
             shadow_mode: limiter.settings().shadow_mode,
             calls: self.meter.lock().recent_calls,
-            busy_percent: busy.unwrap_or(0).unsigned_abs(),
+            busy_percent: metrics.worker_loads.busiest_percent().into(),
             withholds_clients: self.settings.clients == ClientNames::Off,
             watches: if shares_calls { self.watches.lock().filters(now) } else { Vec::new() },
         }

@@ -7,16 +7,17 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
+use super::applied::{AppliedLimit, CheckOutcome};
 use super::deadlines::Deadlines;
 use super::engine::Engine;
 use super::outcome::{Blocked, Outcome, RequestError, Verdict};
 use super::prepare::{PreparedRequest, ResolvedDescriptor, TooManyLimits};
 use super::request::Request;
-use super::{events, pools, reservations};
+use super::{events, pools, reservations, second_look};
 use crate::algorithm::{Algorithm, Micros};
 use crate::rules::Domain;
-use crate::store::Store;
 use crate::store::redis::{Batcher, BatcherSettings, Keys, Pool, ScriptRunner};
+use crate::store::{Store, StoreError};
 use crate::telemetry::Metrics;
 
 /// One thread's limiter: the shared engine, and this thread's own handle on the store.
@@ -57,19 +58,38 @@ impl Limiter {
     /// Checks the request against all of its limits, charges them if it is admitted, and counts it in the
     /// metrics. Under a leaky bucket, the outcome comes when it is the request's turn.
     pub async fn check(&self, request: &Request) -> Result<Outcome, RequestError> {
+        let mut hold_permit = None;
+        let result = self.decide_and_count(request, &mut hold_permit).await;
+        if let Some(turn) = self.wait_for_turn(&result) {
+            turn.await;
+        }
+        result
+    }
+
+    /// The wait of an outcome that a leaky bucket holds.
+    pub(super) fn wait_for_turn(
+        &self,
+        result: &Result<Outcome, RequestError>,
+    ) -> Option<impl Future<Output = ()> + use<'_>> {
+        let delay = result.as_ref().ok()?.delay;
+        (delay > 0 && self.engine.settings.hold_answers)
+            .then(|| Box::pin(hold(Duration::from_micros(delay), &self.engine.metrics)))
+    }
+
+    pub(super) async fn decide_and_count<'a>(
+        &'a self,
+        request: &Request,
+        hold_permit: &mut Option<SemaphorePermit<'a>>,
+    ) -> Result<Outcome, RequestError> {
         let Engine { metrics, observers, call_log, rules, .. } = &*self.engine;
         let started = Instant::now();
-        let mut hold_permit = None;
         metrics.requests.inc();
-        let result = self.decide(request, started, &mut hold_permit).await;
+        let result = self.decide(request, started, hold_permit).await;
         // The response time leaves out a leaky bucket's hold, because that delay is intended.
         metrics.response_time.observe(started.elapsed());
         observers.record(rules, request, &result);
         call_log.record(metrics, request, &result);
         match &result {
-            Ok(outcome) if outcome.delay > 0 && self.engine.settings.hold_answers => {
-                Box::pin(hold(Duration::from_micros(outcome.delay), metrics)).await;
-            }
             Ok(_) => {}
             Err(RequestError::Store(_)) => metrics.store_errors.inc(),
             Err(_) => metrics.service_errors.inc(),
@@ -87,7 +107,7 @@ impl Limiter {
 
     /// Reaches the outcome, without holding it. If a leaky bucket may have to hold the answer, this leaves a permit
     /// in `hold_permit`, provided that one is free.
-    async fn decide<'a>(
+    pub(super) async fn decide<'a>(
         &'a self,
         request: &Request,
         started: Instant,
@@ -135,6 +155,9 @@ impl Limiter {
         }
         let deadlines = Deadlines::new(&engine.settings, started, request.timeout, hold_permit.is_some());
         engine.stages.run(store, &mut prepared.limits, deadlines).await?;
+        if second_look::is_wanted(&prepared.limits) {
+            Box::pin(self.look_again(&mut prepared.limits, deadlines)).await?;
+        }
         if pools::are_met(&prepared.limits) {
             pools::conclude(&engine.pools, &engine.metrics, request, &mut prepared);
         }
@@ -156,6 +179,23 @@ impl Limiter {
         }
         outcome.ticket = engine.reservations.issue(store, &outcome);
         Ok(outcome)
+    }
+
+    /// Judges a request afresh if the places that it lacked come free soon. A struggling store is spared this, and so is
+    /// a replay, whose clock does not move meanwhile.
+    async fn look_again(
+        &self,
+        limits: &mut Vec<AppliedLimit>,
+        deadlines: Deadlines,
+    ) -> Result<(), StoreError> {
+        let Self { engine, store } = self;
+        let may_wait =
+            engine.settings.hold_answers && !engine.settings.shadow_mode && engine.pressure.level() == 0.0;
+        if may_wait && engine.second_looks.find_room(store, limits, deadlines).await {
+            limits.iter_mut().for_each(|applied| applied.outcome = CheckOutcome::Unchecked);
+            engine.stages.run(store, limits, deadlines).await?;
+        }
+        Ok(())
     }
 
     /// A block comes before every limit, so a blocked request spends nothing. What settles a request that was admitted

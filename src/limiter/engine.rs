@@ -14,6 +14,7 @@ use super::penalty_notes::PenaltyNotes;
 use super::prepare::{Preparation, PreparedRequest, TooManyLimits};
 use super::request::{Descriptor, Request};
 use super::reservations::Reservations;
+use super::second_look::SecondLooks;
 use super::settings::LimiterSettings;
 use super::stages::Stages;
 use crate::adapt::PoolTable;
@@ -55,6 +56,7 @@ pub struct Engine {
     pub(super) reservations: Reservations,
     /// One permit for each call that a leaky bucket may be holding.
     pub(super) held_calls: Semaphore,
+    pub(super) second_looks: SecondLooks,
     pub(super) accounting: Accounting,
     pub(super) events: Arc<Outbox>,
     pub(super) penalty_notes: PenaltyNotes,
@@ -79,6 +81,7 @@ impl Engine {
             )),
             reservations: Reservations::new(node_id, pools.clone(), metrics.clone(), clock.clone()),
             held_calls: Semaphore::new(settings.max_held_calls),
+            second_looks: SecondLooks::default(),
             accounting: Accounting::new(metrics.clone(), settings.near_limit_ratio),
             events: Arc::new(Outbox::new(metrics.clone())),
             penalty_notes: PenaltyNotes::default(),

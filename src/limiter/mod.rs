@@ -43,12 +43,14 @@ mod prepare;
 mod request;
 mod reservations;
 mod resolve;
+mod second_look;
 mod settings;
 mod stages;
 mod terms;
 #[cfg(test)]
 pub mod tests;
 mod ticket;
+mod unanswered;
 mod upkeep;
 mod usage;
 

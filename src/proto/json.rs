@@ -8,7 +8,7 @@ pub fn to_struct(object: Map<String, Value>) -> Struct {
     Struct { fields: object.into_iter().map(|(key, value)| (key, to_value(value))).collect() }
 }
 
-fn to_value(value: Value) -> prost_types::Value {
+pub fn to_value(value: Value) -> prost_types::Value {
     let kind = match value {
         Value::Null => Kind::NullValue(0),
         Value::Bool(flag) => Kind::BoolValue(flag),

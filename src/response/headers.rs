@@ -1,50 +1,55 @@
 //! The headers that tell a caller where it stands.
 
-use super::settings::HeaderNames;
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::settings::{HeaderNames, STANDARD_NAMES};
 use crate::algorithm::{Micros, SECOND};
 use crate::limiter::{AppliedLimit, DescriptorStatus, Outcome, Request};
 use crate::rules::{HeaderStyle, Limit};
 
-pub struct Header {
-    pub name: String,
-    pub value: String,
+pub struct Header<'a> {
+    pub name: &'a str,
+    pub value: Cow<'a, str>,
 }
 
-impl Header {
-    pub(super) fn new(name: impl Into<String>, value: impl ToString) -> Self {
-        Self { name: name.into(), value: value.to_string() }
+impl<'a> Header<'a> {
+    pub(super) fn new(name: &'a str, value: impl Into<Cow<'a, str>>) -> Self {
+        Self { name, value: value.into() }
     }
 }
 
-/// The headers that a domain's `response.headers` asks for.
-pub fn in_style(style: HeaderStyle, outcome: &Outcome) -> Vec<Header> {
-    match (style, binding_limit(outcome)) {
-        (_, None) => Vec::new(),
-        (HeaderStyle::RateLimit, Some(binding)) => limit_remaining_reset(HeaderNames::default(), binding),
-        (HeaderStyle::Ietf, Some(binding)) => ietf(outcome, binding),
+/// The headers that a domain's `response.headers` asks for. `binding` is the limit that refused, or will do so first.
+pub fn in_style<'a>(style: HeaderStyle, outcome: &'a Outcome, binding: &AppliedLimit) -> Vec<Header<'a>> {
+    match style {
+        HeaderStyle::RateLimit => limit_remaining_reset(STANDARD_NAMES, binding),
+        HeaderStyle::Ietf => ietf(outcome, binding),
     }
 }
 
 /// The three headers for the limit that envoyproxy/ratelimit would choose: that of the last enforced status
 /// which refuses, else that of the first status with the least left.
-pub fn compatible(names: &HeaderNames, request: &Request, outcome: &Outcome) -> Vec<Header> {
+pub fn compatible<'a>(names: &'a HeaderNames, request: &Request, outcome: &Outcome) -> Vec<Header<'a>> {
     let shown = outcome.statuses(request).filter_map(|status| match status {
         DescriptorStatus::Limited(applied) => Some(applied),
         DescriptorStatus::Unknown | DescriptorStatus::Unlimited | DescriptorStatus::Blocked => None,
     });
     let refusing = shown.clone().rfind(|applied| applied.refuses() && applied.is_enforced());
     let chosen = refusing.or_else(|| shown.min_by_key(|applied| applied.remaining()));
-    chosen.map_or_else(Vec::new, |applied| limit_remaining_reset(names.clone(), applied))
+    chosen.map_or_else(Vec::new, |applied| {
+        limit_remaining_reset([&names.limit, &names.remaining, &names.reset], applied)
+    })
 }
 
 /// `None` if no wait would help. Up to `jitter` is added at random.
-pub fn retry_after(wait: Option<Micros>, jitter: Micros) -> Option<Header> {
+pub fn retry_after(wait: Option<Micros>, jitter: Micros) -> Option<Header<'static>> {
     let wait = wait?.saturating_add(fastrand::u64(0..=jitter));
-    Some(Header::new("Retry-After", wait.div_ceil(SECOND).max(1)))
+    Some(Header::new("Retry-After", wait.div_ceil(SECOND).max(1).to_string()))
 }
 
 /// A warning about the fullest of the limits that are past their `warn_at`.
-pub fn warning(outcome: &Outcome) -> Option<Header> {
+pub fn warning(outcome: &Outcome) -> Option<Header<'static>> {
     let past_threshold = outcome.limits.iter().filter(|applied| !applied.is_shadow()).filter_map(|applied| {
         let threshold = applied.limit.warn_at?;
         let status = applied.outcome.status().filter(|status| status.fits)?;
@@ -56,14 +61,9 @@ pub fn warning(outcome: &Outcome) -> Option<Header> {
     Some(Header::new("RateLimit-Warning", text))
 }
 
-/// The limit that refused, or else the one that will do so first. Callers are not told of shadow
-/// rules, nor of a spent quota while another serves them.
-fn binding_limit(outcome: &Outcome) -> Option<&AppliedLimit> {
-    if outcome.within_limits {
-        AppliedLimit::tightest(outcome.limits.iter().filter(|applied| is_shown(applied) && applied.fits()))
-    } else {
-        outcome.refused_by().map(|(_, applied)| applied)
-    }
+/// The limit that will refuse first. Callers are not told of shadow rules, nor of a spent quota while another serves them.
+pub fn tightest_shown(outcome: &Outcome) -> Option<&AppliedLimit> {
+    AppliedLimit::tightest(outcome.limits.iter().filter(|applied| is_shown(applied) && applied.fits()))
 }
 
 /// Whether callers are told of the limit. One that their plan has lifted has no numbers worth showing.
@@ -71,32 +71,49 @@ fn is_shown(applied: &AppliedLimit) -> bool {
     !applied.is_shadow() && !applied.limit.unlimited
 }
 
-fn limit_remaining_reset(names: HeaderNames, applied: &AppliedLimit) -> Vec<Header> {
-    vec![
-        Header::new(names.limit, applied.limit.params.rate),
-        Header::new(names.remaining, applied.remaining()),
-        Header::new(names.reset, applied.reset_seconds()),
-    ]
+fn limit_remaining_reset<'a>(names: [&'a str; 3], applied: &AppliedLimit) -> Vec<Header<'a>> {
+    let values = [applied.limit.params.rate, applied.remaining(), applied.reset_seconds()];
+    names.into_iter().zip(values).map(|(name, value)| Header::new(name, value.to_string())).collect()
 }
 
 /// The fields of draft-ietf-httpapi-ratelimit-headers-10: every policy that applies, and where the
 /// caller stands with the one that binds.
-fn ietf(outcome: &Outcome, binding: &AppliedLimit) -> Vec<Header> {
-    let mut policies = Vec::new();
-    for AppliedLimit { limit, .. } in outcome.limits.iter().filter(|applied| is_shown(applied)) {
+fn ietf<'a>(outcome: &'a Outcome, binding: &AppliedLimit) -> Vec<Header<'a>> {
+    let mut policies = SmallVec::<[&str; 8]>::new();
+    for applied in outcome.limits.iter().filter(|applied| is_shown(applied)) {
+        let [_, item] = policy(&applied.limit);
+        if !policies.contains(&item.as_str()) {
+            policies.push(item);
+        }
+    }
+    let ([name, _], mut digits) = (policy(&binding.limit), [itoa::Buffer::new(); 2]);
+    let [remaining, seconds] = &mut digits;
+    let standing = [
+        name,
+        ";r=",
+        remaining.format(binding.remaining()),
+        ";t=",
+        seconds.format(binding.more_in_seconds()),
+    ];
+    // A refusal adds two more.
+    let mut headers = Vec::with_capacity(4);
+    headers.push(Header::new("RateLimit-Policy", policies.join(", ")));
+    headers.push(Header::new("RateLimit", standing.concat()));
+    headers
+}
+
+/// The limit's name as a policy, and its item in `RateLimit-Policy`.
+fn policy(limit: &Limit) -> &[String; 2] {
+    limit.texts.policy.get_or_init(|| {
         let extent = match (limit.period, &limit.counts) {
             (Some(period), None) => format!("w={}", period.length() / SECOND),
             (Some(period), Some(counts)) => format!("qu=\"{counts}\";w={}", period.length() / SECOND),
             (None, _) => "qu=\"concurrent-requests\"".to_owned(),
         };
-        let policy = format!("{};q={};{extent}", policy_name(limit), limit.params.rate);
-        if !policies.contains(&policy) {
-            policies.push(policy);
-        }
-    }
-    let standing =
-        format!("{};r={};t={}", policy_name(&binding.limit), binding.remaining(), binding.more_in_seconds());
-    vec![Header::new("RateLimit-Policy", policies.join(", ")), Header::new("RateLimit", standing)]
+        let name = policy_name(limit);
+        let item = format!("{name};q={};{extent}", limit.params.rate);
+        Box::new([name, item])
+    })
 }
 
 /// The limit's name as a structured-field string, which holds printable ASCII only.

@@ -1,17 +1,24 @@
 //! Dynamic metadata, for the proxy's access log and its other filters.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value, json};
 
 use crate::limiter::{AppliedLimit, Descriptor, Outcome, Request, ResolvedDescriptor};
 use crate::rules::Domain;
 use crate::telemetry::PoolCause;
 
+/// A limit without room, and its descriptor.
+pub type Refusing<'a> = (&'a ResolvedDescriptor, &'a AppliedLimit);
+/// The top-level fields, each with a name of its own.
+pub type Metadata = Vec<(Cow<'static, str>, Value)>;
+
 /// `echo` adds what envoyproxy/ratelimit sends under `RESPONSE_DYNAMIC_METADATA`.
-pub fn build(echo: bool, request: &Request, outcome: &Outcome) -> Map<String, Value> {
-    let mut fields = Map::new();
+pub fn build(echo: bool, request: &Request, outcome: &Outcome, refused_by: Option<Refusing>) -> Metadata {
+    let mut fields = Metadata::new();
     if echo {
-        fields.insert("domain".into(), String::from_utf8_lossy(&request.domain).into());
-        fields.insert("descriptors".into(), request.descriptors.iter().map(descriptor).collect());
+        fields.push(("domain".into(), String::from_utf8_lossy(&request.domain).into()));
+        fields.push(("descriptors".into(), request.descriptors.iter().map(descriptor).collect()));
         fields.extend((request.hits > 0).then(|| ("hitsAddend".into(), request.hits.into())));
         let passed = of_rules_that_passed(outcome);
         fields.extend((!passed.is_empty()).then(|| ("metadata".into(), passed.into())));
@@ -19,11 +26,13 @@ pub fn build(echo: bool, request: &Request, outcome: &Outcome) -> Map<String, Va
     let is_remarkable =
         outcome.ticket.is_some() || !outcome.within_limits || !outcome.limits.iter().all(AppliedLimit::fits);
     let Some(domain) = outcome.domain().filter(|_| is_remarkable) else { return fields };
-    fields.extend(outcome.ticket.clone().map(|ticket| (format!("ticket.{}", domain.name), ticket.into())));
+    fields.extend(
+        outcome.ticket.clone().map(|ticket| (["ticket.", &domain.name].concat().into(), ticket.into())),
+    );
     if outcome.blocked.is_some() {
         fields.extend([("blocked".into(), true.into()), ("refused_by".into(), "block".into())]);
     } else if !outcome.within_limits && domain.response.is_some() {
-        fields.extend(outcome.refused_by().map(|refusal| ("refused_by".into(), name_of(domain, refusal))));
+        fields.extend(refused_by.map(|refusal| ("refused_by".into(), name_of(domain, refusal))));
     }
     if !outcome.within_limits {
         fields.extend(pool_cause(outcome).map(|cause| ("pool_cause".into(), cause.name().into())));
@@ -49,7 +58,7 @@ fn pool_cause(outcome: &Outcome) -> Option<PoolCause> {
 }
 
 /// The limit's name, else its rule's path, else the domain.
-fn name_of(domain: &Domain, (descriptor, applied): (&ResolvedDescriptor, &AppliedLimit)) -> Value {
+fn name_of(domain: &Domain, (descriptor, applied): Refusing) -> Value {
     let name = applied.limit.name.as_deref().map(str::to_owned);
     let name = name.or_else(|| Some(descriptor.resolution.rule()?.path()));
     name.unwrap_or_else(|| domain.name.to_string()).into()

@@ -9,34 +9,35 @@ mod metadata;
 mod problem;
 mod settings;
 
-use serde_json::{Map, Value};
+use std::borrow::Cow;
 
 pub use self::headers::Header;
+use self::metadata::Metadata;
 pub use self::settings::{HeaderNames, ResponseSettings};
-use crate::limiter::{Outcome, Request};
+use crate::limiter::{AppliedLimit, Outcome, Request};
 use crate::rules::{HeaderStyle, ResponseOptions};
 
 #[derive(Default)]
-pub struct Response {
+pub struct Response<'a> {
     /// Headers for the response to the client.
-    pub headers: Vec<Header>,
+    pub headers: Vec<Header<'a>>,
     /// Headers for the request on its way to the backend.
-    pub request_headers: Vec<Header>,
+    pub request_headers: Vec<Header<'a>>,
     /// The body of a refusal. It is empty unless the domain asks for one.
-    pub body: Vec<u8>,
+    pub body: Cow<'a, str>,
     /// Fields for the proxy's access log and its other filters.
-    pub metadata: Map<String, Value>,
+    pub metadata: Metadata,
 }
 
-impl Response {
-    pub fn new(settings: &ResponseSettings, request: &Request, outcome: &Outcome) -> Self {
+impl<'a> Response<'a> {
+    pub fn new(settings: &'a ResponseSettings, request: &Request, outcome: &'a Outcome) -> Self {
         let options = outcome.domain().and_then(|domain| domain.response).unwrap_or_default();
         Self::with_options(options, settings, request, outcome)
     }
 
     /// The proxies that use forward auth add nothing of their own, so a refusal always has `Retry-After` and a body.
     /// The `RateLimit` headers are sent too, unless the domain or the environment has made a choice.
-    pub fn for_forward_auth(settings: &ResponseSettings, request: &Request, outcome: &Outcome) -> Self {
+    pub fn for_forward_auth(settings: &'a ResponseSettings, request: &Request, outcome: &'a Outcome) -> Self {
         let headers = settings.response_headers.is_none().then_some(HeaderStyle::RateLimit);
         let chosen = outcome.domain().and_then(|domain| domain.response);
         let options = chosen.unwrap_or(ResponseOptions { headers, ..ResponseOptions::default() });
@@ -50,17 +51,22 @@ impl Response {
 
     fn with_options(
         options: ResponseOptions,
-        settings: &ResponseSettings,
+        settings: &'a ResponseSettings,
         request: &Request,
-        outcome: &Outcome,
+        outcome: &'a Outcome,
     ) -> Self {
         let mut response = Self::default();
         if outcome.is_oversized {
             return response;
         }
-        response.metadata = metadata::build(settings.dynamic_metadata, request, outcome);
+        let refused_by = if outcome.within_limits { None } else { outcome.refused_by() };
+        response.metadata = metadata::build(settings.dynamic_metadata, request, outcome, refused_by);
+        let refusing = refused_by.map(|(_, applied)| applied);
         match (options.headers, &settings.response_headers) {
-            (Some(style), _) => response.headers = headers::in_style(style, outcome),
+            (Some(style), _) => {
+                let binding = if outcome.within_limits { headers::tightest_shown(outcome) } else { refusing };
+                response.headers = binding.map_or_else(Vec::new, |it| headers::in_style(style, outcome, it));
+            }
             (None, Some(names)) => response.headers = headers::compatible(names, request, outcome),
             (None, None) => {}
         }
@@ -71,17 +77,20 @@ impl Response {
         if outcome.admitted {
             response.headers.extend(headers::warning(outcome));
         } else if options.retry_after || options.problem_body {
-            response.explain_refusal(options, outcome);
+            response.explain_refusal(options, outcome, refusing);
         }
         response
     }
 
-    fn explain_refusal(&mut self, options: ResponseOptions, outcome: &Outcome) {
-        let (wait, body) = match (&outcome.blocked, outcome.refused_by()) {
-            (Some(blocked), _) => (blocked.retry_in, options.problem_body.then(problem::blocked)),
-            (None, Some((_, limit))) => {
-                (limit.retry_in(), options.problem_body.then(|| problem::body(limit)))
-            }
+    fn explain_refusal(
+        &mut self,
+        options: ResponseOptions,
+        outcome: &Outcome,
+        refusing: Option<&'a AppliedLimit>,
+    ) {
+        let (wait, body) = match (&outcome.blocked, refusing) {
+            (Some(blocked), _) => (blocked.retry_in, options.problem_body.then_some(problem::BLOCKED.into())),
+            (None, Some(limit)) => (limit.retry_in(), options.problem_body.then(|| problem::body(limit))),
             (None, None) => return,
         };
         if options.retry_after {
@@ -92,5 +101,18 @@ impl Response {
             self.headers.push(Header::new("Content-Type", problem::CONTENT_TYPE));
             self.body = body;
         }
+    }
+}
+
+#[cfg(test)]
+impl Response<'static> {
+    /// A response that a test's helper can return.
+    pub fn leaked(settings: ResponseSettings, request: &Request, outcome: Outcome) -> Self {
+        Self::new(Box::leak(Box::new(settings)), request, Box::leak(Box::new(outcome)))
+    }
+
+    /// A field of the metadata, or null.
+    pub fn field(&self, name: &str) -> serde_json::Value {
+        self.metadata.iter().find(|(key, _)| key == name).map(|(_, value)| value.clone()).unwrap_or_default()
     }
 }

@@ -18,12 +18,11 @@ pub struct HeaderNames {
     pub reset: String,
 }
 
+pub(super) const STANDARD_NAMES: [&str; 3] = ["RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset"];
+
 impl Default for HeaderNames {
     fn default() -> Self {
-        Self {
-            limit: "RateLimit-Limit".into(),
-            remaining: "RateLimit-Remaining".into(),
-            reset: "RateLimit-Reset".into(),
-        }
+        let [limit, remaining, reset] = STANDARD_NAMES.map(str::to_owned);
+        Self { limit, remaining, reset }
     }
 }

@@ -1,6 +1,6 @@
 //! One validated limit, with every default already applied.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -112,6 +112,23 @@ pub struct Limit {
     pub weight: u32,
     /// The day on which the client's calendar months start, if not the first.
     pub billing_day: Option<BillingDay>,
+    pub texts: Texts,
+}
+
+/// What answers say of a limit. Each is written when an answer first needs it, so unused rules take no memory for them.
+#[derive(Debug, Default)]
+pub struct Texts {
+    /// The limit's name and its item in `RateLimit-Policy`.
+    pub policy: OnceLock<Box<[String; 2]>>,
+    /// The body of an ordinary refusal.
+    pub refusal: OnceLock<Box<str>>,
+}
+
+/// A copy starts empty, since a limit is copied in order to be changed.
+impl Clone for Texts {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 impl Limit {

@@ -85,7 +85,7 @@ impl BodyReader<'_> {
         let mut received = Vec::new();
         let mut reservation = Reservation::default();
         let mut deadline = None;
-        while !body.is_end_stream() {
+        loop {
             let frame = match body.frame().now_or_never() {
                 Some(frame) => frame,
                 None => {
@@ -121,17 +121,16 @@ impl BodyReader<'_> {
     }
 }
 
-/// An HTTP request with its whole body in memory, or the status and the cause to refuse it with.
-pub async fn read_body(
-    request: Request<axum::body::Body>,
+/// An HTTP request's whole body, or the status and the cause to refuse it with.
+pub async fn read_whole(
+    body: impl Body<Data = Bytes, Error: Into<Failure>> + Unpin,
     max_bytes: usize,
     timeout: Duration,
     budget: &MemoryBudget,
-) -> Result<Request<axum::body::Body>, (StatusCode, String)> {
-    let (head, body) = request.into_parts();
+) -> Result<Bytes, (StatusCode, String)> {
     let reader = BodyReader { budget, max_bytes, timeout, declared_length: |_| 0 };
     // The headers need no budget: the bound on connections already bounds their sum.
-    let body = reader.read(body, || 0).await.map_err(|error| {
+    reader.read(body, || 0).await.map_err(|error| {
         let status = match error {
             BodyError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             BodyError::TimedOut(_) => StatusCode::REQUEST_TIMEOUT,
@@ -140,6 +139,16 @@ pub async fn read_body(
             BodyError::Broken(_) => StatusCode::BAD_REQUEST,
         };
         (status, error.to_string())
-    })?;
-    Ok(Request::from_parts(head, body.into()))
+    })
+}
+
+/// The request with the result of [`read_whole`] for its body.
+pub async fn read_body(
+    request: Request<axum::body::Body>,
+    max_bytes: usize,
+    timeout: Duration,
+    budget: &MemoryBudget,
+) -> Result<Request<axum::body::Body>, (StatusCode, String)> {
+    let (head, body) = request.into_parts();
+    Ok(Request::from_parts(head, read_whole(body, max_bytes, timeout, budget).await?.into()))
 }

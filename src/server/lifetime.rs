@@ -1,9 +1,10 @@
 //! Ends a connection politely, when it grows old or the process stops.
 
-use std::pin::{Pin, pin};
+use std::future::poll_fn;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Copy, Debug)]
@@ -19,34 +20,39 @@ impl Lifetime {
     /// A time longer than any process lives, and short enough for any clock.
     pub const ENDLESS: Duration = Duration::from_secs(10 * 365 * 86_400);
 
-    /// Drives `connection` to its end. `wind_down` must make it finish its open calls and take no more.
-    pub async fn run<C: Future<Output = hyper::Result<()>>>(
-        self,
-        connection: C,
-        wind_down: impl FnOnce(Pin<&mut C>),
-        draining: &CancellationToken,
-    ) {
-        let mut connection = pin!(connection);
-        // Every poll locks the token, so each connection has its own.
-        let draining = draining.child_token();
-        let age = self.age.mul_f64(0.9 + 0.2 * fastrand::f64());
-        let grace = tokio::select! {
-            biased;
-            result = &mut connection => return report(result),
-            () = sleep(age) => self.grace,
-            // The drain has a deadline of its own.
-            () = draining.cancelled() => Self::ENDLESS,
-        };
-        wind_down(connection.as_mut());
-        match timeout(grace, connection).await {
-            Ok(result) => report(result),
-            Err(_) => tracing::debug!("closed a connection whose grace period ran out"),
-        }
+    /// The life of a connection that opens now.
+    pub fn begin(self) -> Life {
+        Life { old_at: Instant::now() + self.age.mul_f64(0.9 + 0.2 * fastrand::f64()), grace: self.grace }
     }
 }
 
-fn report(result: hyper::Result<()>) {
-    if let Err(error) = result {
-        tracing::debug!(?error, "a connection ended badly");
+#[derive(Clone, Copy)]
+pub struct Life {
+    old_at: Instant,
+    grace: Duration,
+}
+
+impl Life {
+    /// Polls `connection` until it is ready, or returns `None` if its grace runs out. `wind_down` must make it finish its
+    /// open calls and take no more.
+    pub async fn run<C, T>(
+        self,
+        connection: &mut C,
+        mut poll: impl FnMut(&mut C, &mut Context<'_>) -> Poll<T>,
+        wind_down: impl FnOnce(&mut C),
+        draining: &CancellationToken,
+    ) -> Option<T> {
+        // Every poll locks the token, so each connection has its own.
+        let draining = draining.child_token();
+        let grace = tokio::select! {
+            biased;
+            result = poll_fn(|context| poll(connection, context)) => return Some(result),
+            () = sleep_until(self.old_at) => self.grace,
+            // The drain has a deadline of its own.
+            () = draining.cancelled() => Lifetime::ENDLESS,
+        };
+        wind_down(connection);
+        let result = timeout(grace, poll_fn(|context| poll(connection, context))).await;
+        result.inspect_err(|_| tracing::debug!("closed a connection whose grace period ran out")).ok()
     }
 }

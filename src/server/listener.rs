@@ -1,27 +1,23 @@
 //! Listening sockets, and the accept loop that all of them share.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-use rustix::net::RecvFlags;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::io::Interest;
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::stream::{self, Stream};
 use crate::throttle::Throttle;
 
 /// The backlog is long because a fleet of Envoys reconnects all at once after a restart.
 const BACKLOG: i32 = 4096;
 /// Without a pause the accept loop would spin for as long as file descriptors are lacking.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-/// Enough for an HTTP method and the beginning of its path.
-pub const PEEKED_BYTES: usize = 32;
 /// Keepalives find a peer that vanished, which would keep its permit for a whole connection age.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(15));
@@ -60,25 +56,6 @@ pub struct BindError {
     purpose: &'static str,
     address: Address,
     source: io::Error,
-}
-
-pub enum Stream {
-    Tcp(TcpStream),
-    Unix(UnixStream),
-}
-
-impl Stream {
-    /// Waits for the peer's first bytes, and leaves them unread. Zeros stand for those that have not come.
-    pub async fn peek(&self) -> [u8; PEEKED_BYTES] {
-        let mut bytes = [0; PEEKED_BYTES];
-        let mut peek = |socket: BorrowedFd| Ok(rustix::net::recv(socket, &mut bytes, RecvFlags::PEEK)?);
-        // After an error the connection's first read fails too.
-        let _ = match self {
-            Self::Tcp(stream) => stream.async_io(Interest::READABLE, || peek(stream.as_fd())).await,
-            Self::Unix(stream) => stream.async_io(Interest::READABLE, || peek(stream.as_fd())).await,
-        };
-        bytes
-    }
 }
 
 /// Counts a connection against its listener's bound until it is dropped.
@@ -131,9 +108,12 @@ impl Listener {
         loop {
             let accepted = match &self.incoming {
                 Incoming::Tcp(listener) => listener.accept().await.map(|(stream, _)| tuned(stream)),
-                Incoming::Unix(listener) => listener.accept().await.map(|(stream, _)| Stream::Unix(stream)),
+                Incoming::Unix(listener) => {
+                    listener.accept().await.map(|(stream, _)| stream::Socket::Unix(stream))
+                }
             };
-            match accepted.map(|stream| (stream, Arc::clone(&self.permits).try_acquire_owned())) {
+            match accepted.map(|socket| (Stream::new(socket), Arc::clone(&self.permits).try_acquire_owned()))
+            {
                 Ok((stream, Ok(permit))) => return (stream, permit),
                 Ok((stream, Err(_))) if make_room() => {
                     if self.warnings.allows() {
@@ -171,11 +151,11 @@ impl Drop for Listener {
     }
 }
 
-fn tuned(stream: TcpStream) -> Stream {
+fn tuned(stream: TcpStream) -> stream::Socket {
     // These options fail only on a connection that is already gone, which its first read will show.
     let _ = stream.set_nodelay(true);
     let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
-    Stream::Tcp(stream)
+    stream::Socket::Tcp(stream)
 }
 
 /// As in Go, both `0.0.0.0` and `::` mean every address of every family that the machine has.
@@ -225,7 +205,8 @@ mod tests {
                 Listener::bind("a test", &Address::Tcp { host: host.into(), port: 0 }, 1).unwrap();
             let Address::Tcp { port, .. } = *listener.address() else { panic!("not TCP") };
             let _client = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
-            assert!(matches!(listener.accept().await.0, Stream::Tcp(stream) if stream.nodelay().unwrap()));
+            let (mut accepted, _) = listener.accept().await;
+            assert!(matches!(accepted.socket(), Ok(stream::Socket::Tcp(tcp)) if tcp.nodelay().unwrap()));
         }
     }
 

@@ -1,6 +1,7 @@
 //! The listeners: gRPC for Envoy, and HTTP for other proxies, probes and people. Protobuf types stop here.
 
 mod acceptor;
+mod balance;
 mod body;
 pub mod forward_auth;
 pub mod grpc;
@@ -10,9 +11,10 @@ pub mod http;
 pub mod http2;
 mod lifetime;
 mod listener;
-pub mod proto_json;
 mod protocol;
 pub mod rls;
+mod stream;
+mod workers;
 
 use std::time::Duration;
 

@@ -17,6 +17,7 @@ use super::refusals::Refusals;
 use super::series::{RuleCounters, RuleSeries};
 use super::settings::{TagSuffix, TelemetrySettings};
 use super::text;
+use super::worker_load::WorkerLoads;
 
 /// Callers choose the names of unknown domains and plans, so only this many have series of their own.
 const MAX_UNKNOWN_NAMES: usize = 100;
@@ -114,9 +115,7 @@ metrics! {
             pub refusals: Refusals,
             /// Set by the cache of refusals, so that a node without one has none of its gauges.
             pub local_cache: OnceLock<Arc<LocalCacheStats>>,
-            pub worker_threads: Gauge,
-            /// The sum over the gRPC threads of the percentage of the last second in which each was busy.
-            pub worker_busy_percents: Gauge,
+            pub worker_loads: WorkerLoads,
             /// What `EXTRA_TAGS` adds to each StatsD name.
             pub(super) tag_suffix: String,
             pub(super) dropped_log_lines: Counter,

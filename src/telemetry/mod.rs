@@ -18,7 +18,6 @@ pub mod traces;
 mod worker_load;
 
 pub use self::features::{IgnoredReport, LocalCacheStats, PoolCause, PoolGauges};
-pub use self::worker_load::report_worker_load;
 pub use export::prometheus::routes as prometheus_routes;
 pub use metrics::Metrics;
 pub use refusals::Refusal;

@@ -25,6 +25,7 @@ mod docker;
 mod example_rules;
 mod examples;
 mod forward_auth;
+mod grpc_connection;
 mod grpc_listener;
 mod grpc_strain;
 mod grpc_tls;

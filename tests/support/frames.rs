@@ -16,6 +16,7 @@ const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const PING: u8 = 6;
+const GOAWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
@@ -106,6 +107,19 @@ impl RawClient {
 
     pub fn reset(&mut self, stream: u32) {
         self.frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes());
+    }
+
+    pub fn hang_up(self) {
+        http::hang_up(self.socket);
+    }
+
+    pub fn go_away(&mut self) {
+        self.frame(GOAWAY, 0, 0, &[0; 8]);
+    }
+
+    /// Sends the first bytes of a frame, and never the rest.
+    pub fn break_off(&mut self) {
+        self.unsent.extend([0, 0, 9, DATA]);
     }
 
     pub fn flush(&mut self) {

@@ -78,3 +78,9 @@ pub fn read_until_closed(mut stream: TcpStream) -> String {
 pub fn number_in(page: &str, name: &str) -> Option<u64> {
     page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")?.parse().ok())
 }
+
+/// Closes the connection, and returns once the server has closed its end too.
+pub fn hang_up(mut stream: TcpStream) {
+    stream.shutdown(std::net::Shutdown::Write).unwrap();
+    stream.read_to_end(&mut Vec::new()).unwrap();
+}

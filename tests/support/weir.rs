@@ -193,6 +193,16 @@ impl Weir {
         http::number_in(&self.debug_page("/stats"), name).unwrap_or(0)
     }
 
+    /// The nanoseconds on a processor of each thread whose name begins with `name`. Other processes do not change them.
+    pub fn thread_times(&self, name: &str) -> Vec<u64> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
+        let read = |thread: &fs::DirEntry, file| fs::read_to_string(thread.path().join(file)).ok();
+        let named = threads
+            .flatten()
+            .filter(|thread| read(thread, "comm").is_some_and(|comm| comm.starts_with(name)));
+        named.filter_map(|thread| read(&thread, "schedstat")?.split(' ').next()?.parse().ok()).collect()
+    }
+
     pub fn rules_folder(&self) -> PathBuf {
         rules_folder(&self.root)
     }

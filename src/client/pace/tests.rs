@@ -75,7 +75,7 @@ impl Server {
                     response::Response::new(&ResponseSettings::default(), &request, &outcome).headers
                 {
                     let name = HeaderName::try_from(header.name).unwrap();
-                    answer = answer.header(name, HeaderValue::try_from(header.value).unwrap());
+                    answer = answer.header(name, HeaderValue::try_from(&*header.value).unwrap());
                 }
                 answer.body(()).unwrap()
             }

@@ -1,6 +1,7 @@
 //! The wrapper around a gRPC connection, with h2 as the judge of what it passes on.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use fastrand::Rng;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::node::block_on;
-use crate::server::http2::{Http2Socket, Rejections};
+use crate::server::http2::{Http2Connection, Rejections};
 use crate::telemetry::Metrics;
 
 /// The preface, and an empty SETTINGS frame.
@@ -36,10 +37,10 @@ pub fn http2(input: &[u8]) -> bool {
     );
 
     let (whole, rejections) = through_wrapper(input, usize::MAX);
-    // h2 reports a fault ahead of the calls that it has read with it, so faulty input is compared byte by byte.
+    // A fault can undo a call that was read with it, so faulty input is compared byte by byte.
     let (bytewise, _) = through_wrapper(input, 1);
     assert!(rejections > 0 || whole == bytewise, "the size of the reads changed the calls");
-    let unwrapped = serve(Peer::new(input, 1));
+    let unwrapped = without_wrapper(input);
     let mut served = bytewise.iter();
     assert!(
         unwrapped.iter().all(|call| served.any(|served| served == call)),
@@ -51,37 +52,49 @@ pub fn http2(input: &[u8]) -> bool {
 /// The calls that h2 accepts, and the number of rejections that were counted.
 fn through_wrapper(frames: &[u8], step: usize) -> (Vec<Call>, u64) {
     let metrics = Arc::<Metrics>::default();
-    let calls = serve(Http2Socket::new(Peer::new(frames, step), Rejections::new(Arc::clone(&metrics))));
+    let calls = block_on(async {
+        let peer = Box::new(Peer::new(frames, step, 0));
+        let opening = Http2Connection::open(peer, Rejections::new(Arc::clone(&metrics)));
+        let (mut connection, mut open) = (opening.await.expect("the preface is right"), Vec::new());
+        while let Some(call) = poll_fn(|context| connection.poll_call(context)).await {
+            open.push(call);
+        }
+        open.iter().map(|call| summary(&call.request)).collect()
+    });
     (calls, metrics.rejected_calls.get() + metrics.rejected_connections.get())
 }
 
-fn serve(socket: impl AsyncRead + AsyncWrite + Unpin) -> Vec<Call> {
+/// The calls that h2 accepts by itself. Its peer waits before the end, at which h2 would forget some.
+fn without_wrapper(frames: &[u8]) -> Vec<Call> {
     block_on(async {
+        let peer = Peer::new(frames, 1, 500);
         let handshake =
-            h2::server::Builder::new().max_header_list_size(256 << 10).handshake::<_, &[u8]>(socket);
-        let mut connection = handshake.await.expect("the preface is right");
-        let (mut calls, mut open) = (Vec::new(), Vec::new());
-        while let Some(Ok((request, response))) = connection.accept().await {
-            let headers =
-                request.headers().iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into()));
-            calls.push((request.uri().path().to_owned(), headers.collect()));
-            open.push((request, response));
+            h2::server::Builder::new().max_header_list_size(256 << 10).handshake::<_, &[u8]>(peer);
+        let (mut connection, mut open) = (handshake.await.expect("the preface is right"), Vec::new());
+        while let Some(Ok(call)) = connection.accept().await {
+            open.push(call);
         }
-        calls
+        open.iter().map(|(request, _)| summary(request)).collect()
     })
+}
+
+fn summary<B>(request: &http::Request<B>) -> Call {
+    let headers =
+        request.headers().iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into()));
+    (request.uri().path().to_owned(), headers.collect())
 }
 
 /// A socket that moves at most `step` bytes at a time, and makes its reader wait before each read.
 struct Peer {
     unread: VecDeque<u8>,
     step: usize,
-    /// At the end it waits for longer, so that h2 hands over every call before it meets the end.
     waits: usize,
+    waits_at_end: usize,
 }
 
 impl Peer {
-    fn new(frames: &[u8], step: usize) -> Self {
-        Self { unread: [HELLO, frames].concat().into(), step, waits: 0 }
+    fn new(frames: &[u8], step: usize, waits_at_end: usize) -> Self {
+        Self { unread: [HELLO, frames].concat().into(), step, waits: 0, waits_at_end }
     }
 }
 
@@ -98,7 +111,7 @@ impl AsyncRead for Peer {
         }
         let length = self.step.min(self.unread.len()).min(buffer.remaining());
         buffer.put_slice(&Vec::from_iter(self.unread.drain(..length)));
-        self.waits = if self.unread.is_empty() { 500 } else { 1 };
+        self.waits = if self.unread.is_empty() { self.waits_at_end } else { 1 };
         Poll::Ready(Ok(()))
     }
 }

@@ -6,13 +6,11 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::Clock;
-use crate::limiter::{Engine, EngineInputs, Limiter, LimiterSettings};
-use crate::proto::envoy::extensions::common::ratelimit::v3::{RateLimitDescriptor, rate_limit_descriptor};
-use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use crate::limiter::{Descriptor, Engine, EngineInputs, Limiter, LimiterSettings, Request};
+use crate::proto::envoy::service::ratelimit::v3::RateLimitResponse;
 use crate::response::{HeaderNames, ResponseSettings};
 use crate::rules::{Entry, LoadOptions, RuleSet};
-use crate::server::proto_json;
-use crate::server::rls::{Rls, from_message};
+use crate::server::rls::{json, to_message};
 
 /// The time at which every input starts, in January 2027.
 pub const START: Micros = 1_800_000_000 * SECOND;
@@ -21,7 +19,7 @@ pub struct Node {
     pub limiter: Limiter,
     pub clock: Clock,
     pub inputs: EngineInputs,
-    rls: Rls,
+    answers: ResponseSettings,
 }
 
 impl Node {
@@ -35,7 +33,7 @@ impl Node {
         let names = || Some(HeaderNames::default());
         let answers =
             ResponseSettings { response_headers: names(), request_headers: names(), dynamic_metadata: true };
-        Self { rls: Rls::new(limiter.clone(), Arc::new(answers)), limiter, clock, inputs }
+        Self { answers, limiter, clock, inputs }
     }
 
     pub fn with_every_feature() -> Self {
@@ -48,28 +46,31 @@ impl Node {
 
     /// Sends the request three times, the last a little later, and checks what holds for every answer. Only an empty
     /// request gets none: Envoy admits a request whose call fails.
-    pub fn ask(&self, request: &RateLimitRequest) -> Vec<RateLimitResponse> {
+    pub fn ask(&self, request: &Request) -> Vec<RateLimitResponse> {
         let answer = |pause| {
             self.clock.set(self.clock.now() + pause);
-            let answer = block_on(self.rls.answer(&from_message(request.clone())));
+            let outcome = block_on(self.limiter.check(request));
+            let answer = outcome.map(|outcome| to_message(&self.answers, request, &outcome));
             let is_empty = request.domain.is_empty() || request.descriptors.is_empty();
             assert_eq!(answer.is_err(), is_empty, "{answer:?}");
             answer.ok()
         };
         let answers = Vec::from_iter([0, 0, 1_300_000].into_iter().filter_map(answer));
+        let oversized = || to_message(&self.answers, &Request::default(), &self.limiter.check_unread());
         for answer in &answers {
-            assert!(answer.statuses.len() == request.descriptors.len() || *answer == self.rls.oversized());
+            assert!(answer.statuses.len() == request.descriptors.len() || *answer == oversized());
             assert!(!told(answer).any(|text| text.contains(char::is_control)), "{answer:?}");
         }
-        answers.last().map(proto_json::write_response).transpose().expect("/json can write the answer");
+        if let Some(answer) = answers.last() {
+            serde_json::from_slice::<serde_json::Value>(&json::write_response(answer))
+                .expect("/json writes JSON");
+        }
         answers
     }
 
     pub fn ask_about(&self, domain: &str, entries: &[Entry]) {
-        let entries =
-            entries.iter().cloned().map(|Entry { key, value }| rate_limit_descriptor::Entry { key, value });
-        let descriptors = vec![RateLimitDescriptor { entries: entries.collect(), ..Default::default() }];
-        self.ask(&RateLimitRequest { domain: domain.to_owned().into(), descriptors, ..Default::default() });
+        let descriptors = vec![Descriptor { entries: entries.to_vec(), ..Descriptor::default() }];
+        self.ask(&Request { domain: domain.to_owned().into(), descriptors, ..Request::default() });
     }
 }
 

@@ -6,18 +6,17 @@ use prost::Message;
 
 use super::node::{Node, told};
 use crate::proto::envoy::service::ratelimit::v3::RateLimitRequest;
-use crate::server::proto_json;
-use crate::server::rls::{from_message, read_request};
+use crate::server::rls::{from_message, json, read_request};
 
 /// A marker that every seed's values have and the rules do not. Output that contains it has leaked a request's text.
 const DYE: char = '~';
 
 pub fn requests(input: &[u8]) -> bool {
     let request = match input {
-        [b'{', ..] => proto_json::read_request(input).ok(),
+        [b'{', ..] => json::read_request(input).ok(),
         _ => {
-            let by_prost = RateLimitRequest::decode(input).ok();
-            assert_eq!(read_request(input.to_vec().into()).ok(), by_prost.clone().map(from_message));
+            let by_prost = RateLimitRequest::decode(input).ok().map(from_message);
+            assert_eq!(read_request(input.to_vec().into()).ok(), by_prost);
             by_prost
         }
     };

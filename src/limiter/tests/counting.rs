@@ -11,15 +11,12 @@ fn limiter(rules: &str) -> Limiter {
     Limiter::embedded(engine(rules, LimiterSettings::default(), &Clock::manual(3600 * SECOND)))
 }
 
-async fn respond(limiter: &Limiter, request: &Request) -> Response {
-    Response::new(&ResponseSettings::default(), request, &limiter.check(request).await.unwrap())
+async fn respond(limiter: &Limiter, request: &Request) -> Response<'static> {
+    Response::leaked(ResponseSettings::default(), request, limiter.check(request).await.unwrap())
 }
 
 fn detail(response: &Response) -> String {
-    serde_json::from_slice::<serde_json::Value>(&response.body).unwrap()["detail"]
-        .as_str()
-        .unwrap()
-        .to_owned()
+    serde_json::from_str::<serde_json::Value>(&response.body).unwrap()["detail"].as_str().unwrap().to_owned()
 }
 
 const REQUESTS_AND_TOKENS: &str = "response: {body: problem, headers: ietf}
@@ -73,7 +70,7 @@ descriptors:
     );
     assert_eq!(limiter.ask(&request("a=1")).await, "OK 0 3 2");
     let response = respond(&limiter, &request("a=1")).await;
-    assert_eq!(response.metadata["shadow_refused_by"], "tight");
+    assert_eq!(response.field("shadow_refused_by"), "tight");
     assert_eq!(response.headers.iter().map(|header| &header.value[..]).collect::<Vec<_>>(), ["4", "2", "60"]);
 
     let outcome = limiter.check(&request("a=1")).await.unwrap();

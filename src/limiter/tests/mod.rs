@@ -19,6 +19,7 @@ mod penalties;
 mod plans;
 mod reported_costs;
 mod reservations;
+mod second_looks;
 mod sent_limits;
 mod strain;
 

@@ -29,7 +29,7 @@ impl Limiter {
     async fn retry_after(&self, descriptors: &str) -> Option<u64> {
         let request = request(descriptors);
         let outcome = self.check(&request).await.unwrap();
-        let headers = Response::new(&ResponseSettings::default(), &request, &outcome).headers;
+        let headers = Response::leaked(ResponseSettings::default(), &request, outcome).headers;
         headers.iter().find(|header| header.name == "Retry-After").map(|header| header.value.parse().unwrap())
     }
 

@@ -54,13 +54,13 @@ impl Limiter {
         [start, end].map(|edge| Timestamp::from_microsecond(edge.cast_signed()).unwrap().to_string())
     }
 
-    async fn response(&self, text: &str) -> Response {
+    async fn response(&self, text: &str) -> Response<'static> {
         let settings = ResponseSettings {
             response_headers: None,
             request_headers: Some(HeaderNames::default()),
             dynamic_metadata: false,
         };
-        Response::new(&settings, &request(text), &self.check(&request(text)).await.unwrap())
+        Response::leaked(settings, &request(text), self.check(&request(text)).await.unwrap())
     }
 
     fn sources(&self, text: &str) -> Value {
@@ -200,9 +200,9 @@ async fn a_block_refuses_the_whole_request_says_so_and_spends_nothing() {
     let response = limiter.response("org=a").await;
     let headers = Vec::from_iter(response.headers.iter().map(|it| format!("{}: {}", it.name, it.value)));
     assert_eq!(headers, ["Retry-After: 90", "Content-Type: application/problem+json"]);
-    let body: Value = serde_json::from_slice(&response.body).unwrap();
+    let body: Value = serde_json::from_str(&response.body).unwrap();
     assert_eq!((&body["type"], body.to_string().contains("secret")), (&json!("/problems/blocked"), false));
-    assert_eq!(json!(response.metadata), json!({ "blocked": true, "refused_by": "block" }));
+    assert_eq!(response.metadata, [("blocked".into(), json!(true)), ("refused_by".into(), json!("block"))]);
     assert_eq!(limiter.engine.metrics.blocked_requests.get(), 4);
 
     limiter.set::<Block>("org=a", None);

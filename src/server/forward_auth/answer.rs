@@ -32,11 +32,13 @@ pub fn admitted(headers: Vec<Header>) -> Response {
 pub fn refused(response::Response { headers, body, .. }: response::Response, dialect: Dialect) -> Response {
     let mut headers = header_map(headers);
     match dialect {
-        Dialect::Plain => (StatusCode::TOO_MANY_REQUESTS, headers, Body::from(body)).into_response(),
+        Dialect::Plain => {
+            (StatusCode::TOO_MANY_REQUESTS, headers, Body::from(body.into_owned())).into_response()
+        }
         Dialect::Nginx => {
             headers.remove(CONTENT_TYPE);
             if (1..=MAX_PROBLEM_HEADER_BYTES).contains(&body.len())
-                && let Ok(problem) = HeaderValue::try_from(body)
+                && let Ok(problem) = HeaderValue::try_from(&*body)
             {
                 headers.insert(&PROBLEM, problem);
             }

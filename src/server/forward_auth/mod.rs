@@ -99,7 +99,9 @@ impl ForwardAuth {
             Some(descriptors) => request.descriptors = descriptors,
             None => return self.answer_without_rules(request).await,
         }
-        let Ok(outcome) = self.limiter.check(&request).await else { return answer::unavailable() };
+        let Ok((request, outcome)) = self.limiter.check_in_task(request).await else {
+            return answer::unavailable();
+        };
         let response = response::Response::for_forward_auth(&self.shared.answers, &request, &outcome);
         if outcome.admitted { answer::admitted(response.headers) } else { answer::refused(response, dialect) }
     }

@@ -1,94 +1,101 @@
-//! One gRPC connection, from its handshake to its end.
+//! One task drives a gRPC connection and all of its calls. So the calls of one read reach the store together, and
+//! their answers leave in one write.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::time::Duration;
+use std::pin::pin;
+use std::task::{Context, Poll};
 
-use hyper::server::conn::http2;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::timeout;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tokio_util::sync::CancellationToken;
 
-use super::routes::Routes;
-use crate::server::Acceptor;
-use crate::server::Lifetime;
-use crate::server::http2::{Http2Socket, Rejections};
-use crate::server::listener::{PEEKED_BYTES, Stream};
-use crate::server::protocol::{Expected, ProtocolCheck};
+use super::calls::Calls;
+use crate::server::balance::{Placement, REPORT_INTERVAL};
+use crate::server::http2::Http2Connection;
+use crate::server::lifetime::Life;
+use crate::server::listener::Permit;
 
-/// The timeout for a peer's first byte, and again for the rest of a TLS handshake.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// An Envoy worker puts all its calls on one connection, those that a leaky bucket holds included.
-const MAX_STREAMS: u32 = 16_384;
-/// Envoy resets every call that times out. After a stall they are all read at once, and h2's default
-/// of 20 would take that for an attack and close the connection.
-const MAX_RESETS: usize = 1 << 18;
-/// Room for a backlog of calls, so that flow control adds no round trips to a stall.
-const CONNECTION_WINDOW: u32 = 8 << 20;
-/// Envoy passes on trace headers that its own client chose, up to 60 KB by default. Past this limit
-/// the call would fail, and the request be admitted.
-const MAX_HEADER_BYTES: u32 = 256 << 10;
-
-/// What all the connections of a worker share.
-pub struct Connections {
-    pub routes: Arc<Routes>,
-    pub tls: Option<Arc<Acceptor>>,
-    pub protocol: Arc<ProtocolCheck>,
-    pub rejections: Arc<Rejections>,
-    pub lifetime: Lifetime,
-    pub draining: CancellationToken,
+pub struct Connection {
+    http2: Http2Connection,
+    life: Life,
+    placement: Placement,
+    /// The calls since the last report to `placement`.
+    unreported_calls: u64,
+    is_winding_down: bool,
+    _permit: Permit,
 }
 
-impl Connections {
-    pub async fn serve(&self, stream: Stream) {
-        let Ok(first_bytes) = timeout(HANDSHAKE_TIMEOUT, stream.peek()).await else {
-            return tracing::debug!("closed a connection that sent nothing");
+/// Why a thread stops serving a connection.
+enum Parting {
+    Ended,
+    Moves,
+}
+
+impl Connection {
+    pub fn new(http2: Http2Connection, life: Life, placement: Placement, permit: Permit) -> Box<Self> {
+        Box::new(Self {
+            http2,
+            life,
+            placement,
+            unreported_calls: 0,
+            is_winding_down: false,
+            _permit: permit,
+        })
+    }
+
+    /// The worker that is to serve the connection.
+    pub fn worker(&self) -> usize {
+        self.placement.worker()
+    }
+
+    /// Serves the connection until it ends, or passes it to `move_on` if it belongs to another worker. Either way, the
+    /// calls that have begun here are finished here.
+    pub async fn serve(
+        mut self: Box<Self>,
+        calls: &Calls,
+        draining: &CancellationToken,
+        move_on: impl FnOnce(Box<Self>),
+    ) {
+        let mut open = FuturesUnordered::new();
+        let mut reports = interval_at(Instant::now() + REPORT_INTERVAL, REPORT_INTERVAL);
+        reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let turn = |this: &mut Self, context: &mut Context<'_>| {
+            // Everything is read before any call starts, so that the calls which have been reset since are known.
+            let mut arrived = None;
+            while let Poll::Ready(call) = this.http2.poll_call(context) {
+                let Some(call) = call else { return Poll::Ready(Parting::Ended) };
+                open.push(calls.serve(call, *arrived.get_or_insert_with(Instant::now)));
+                this.unreported_calls += 1;
+            }
+            if this.is_due_to_move(&mut reports, context) {
+                return Poll::Ready(Parting::Moves);
+            }
+            // tokio's budget is for one task's work. Past it, each call of a backlog would be polled in vain, many times.
+            while pin!(unconstrained(open.next())).poll(context) == Poll::Ready(Some(())) {}
+            Poll::Pending
         };
-        let expected = if self.tls.is_some() { Expected::GrpcOverTls } else { Expected::Grpc };
-        if self.passes(expected, &first_bytes) {
-            match stream {
-                Stream::Tcp(stream) => self.secure(stream).await,
-                Stream::Unix(stream) => self.secure(stream).await,
+        let wind_down = |this: &mut Self| {
+            this.is_winding_down = true;
+            this.http2.wind_down();
+        };
+        match self.life.run(&mut *self, turn, wind_down, draining).await {
+            Some(Parting::Moves) => move_on(self),
+            Some(Parting::Ended) | None => drop(self),
+        }
+        while unconstrained(open.next()).await.is_some() {}
+    }
+
+    /// Reports the calls when it is time to. An idle connection is not woken for that.
+    fn is_due_to_move(&mut self, reports: &mut Interval, context: &mut Context<'_>) -> bool {
+        while !self.is_winding_down
+            && (self.unreported_calls > 0 || !self.placement.is_idle())
+            && reports.poll_tick(context).is_ready()
+        {
+            if self.placement.report(std::mem::take(&mut self.unreported_calls)) {
+                return true;
             }
         }
-    }
-
-    fn passes(&self, expected: Expected, first_bytes: &[u8]) -> bool {
-        let passes = self.protocol.passes(expected, first_bytes);
-        if !passes {
-            self.rejections.count_connection();
-        }
-        passes
-    }
-
-    async fn secure(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let Some(tls) = &self.tls else { return self.speak_http2(stream).await };
-        let opening = async {
-            let mut stream = tls.accept(stream).await?;
-            let mut first_bytes = [0; PEEKED_BYTES];
-            Pin::new(&mut stream).peek(&mut first_bytes).await.ok()?;
-            self.passes(Expected::Grpc, &first_bytes).then_some(stream)
-        };
-        if let Ok(Some(stream)) = timeout(HANDSHAKE_TIMEOUT, opening).await {
-            self.speak_http2(stream).await;
-        }
-    }
-
-    async fn speak_http2(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let routes = Arc::clone(&self.routes);
-        let connection = http2::Builder::new(TokioExecutor::new())
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_pending_accept_reset_streams(MAX_RESETS)
-            .max_local_error_reset_streams(MAX_RESETS)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_header_list_size(MAX_HEADER_BYTES)
-            .auto_date_header(false)
-            .serve_connection(
-                TokioIo::new(Http2Socket::new(stream, Arc::clone(&self.rejections))),
-                service_fn(move |request| Arc::clone(&routes).call(request)),
-            );
-        self.lifetime.run(connection, http2::Connection::graceful_shutdown, &self.draining).await;
+        false
     }
 }

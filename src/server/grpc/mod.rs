@@ -1,29 +1,29 @@
-//! The gRPC listener. The control thread accepts, and hands each connection to the worker that has
-//! the fewest. Forward auth's connections are handed to the same workers.
+//! The gRPC listener. The control thread accepts, and hands each connection to a worker. The HTTP port's checks go to the
+//! same workers.
 
-mod arrival;
+mod calls;
 mod connection;
-mod routes;
+mod handshake;
+mod others;
 mod unfinished;
-mod worker;
 
 use std::sync::Arc;
 
-use futures_util::future::{join_all, try_join_all};
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::worker::{Caller, Worker, WorkerParts};
-use super::http::{HandOver, ServicePort};
-use super::http2::Rejections;
-use super::listener::{Permit, Stream};
-use super::protocol::ProtocolCheck;
+use self::calls::Calls;
+use self::connection::Connection;
+use self::handshake::Handshake;
+use self::others::OtherServices;
+use self::unfinished::Unfinished;
+use super::balance::{Balance, Protocol};
+use super::http::{self, HandOver, ServicePort};
+use super::workers::Workers;
 use super::{Acceptor, Address, Health, Lifetime, Listener, TlsPort, TlsSettings};
 use crate::failure::Failure;
 use crate::limiter::Limiter;
 use crate::response::ResponseSettings;
 use crate::telemetry::Metrics;
-use crate::throttle::Throttle;
 
 #[derive(Clone, Debug)]
 pub struct GrpcSettings {
@@ -35,12 +35,24 @@ pub struct GrpcSettings {
     pub tls: Option<TlsSettings>,
 }
 
-/// The gRPC workers, which run until this is dropped.
-pub struct GrpcServer {
-    workers: Vec<Worker>,
-    /// One permit for each forward auth connection that the workers may have.
-    forward_auth_permits: Arc<Semaphore>,
+/// What each worker has for itself, so that its calls share no reference count with another thread's.
+struct Worker {
+    calls: Calls,
+    http: http::Server,
+}
+
+struct Shared {
+    workers: Workers<Worker>,
+    balance: Balance,
+    handshake: Handshake,
+    lifetime: Lifetime,
     draining: CancellationToken,
+}
+
+/// The workers, which run until this is dropped.
+pub struct GrpcServer {
+    shared: Arc<Shared>,
+    _stop_workers: DropGuard,
 }
 
 impl GrpcServer {
@@ -54,64 +66,61 @@ impl GrpcServer {
         draining: CancellationToken,
         connect: impl AsyncFnOnce() -> Result<Limiter, E> + Clone + Send + 'static,
     ) -> Result<Self, Failure> {
-        let forward_auth_permits = Arc::new(Semaphore::new(http_port.max_worker_connections()));
-        let parts = Arc::new(WorkerParts {
-            http_port,
-            answers,
-            rejections: Rejections::new(Arc::clone(&metrics)),
-            metrics,
-            unfinished: Arc::default(),
-            others: routes::other_services(health)?,
-            tls: settings.tls.clone().map(|tls| Acceptor::start(TlsPort::Grpc, tls)).transpose()?,
-            protocol: Arc::new(ProtocolCheck::new("gRPC")),
-            lifetime: settings.lifetime,
-            draining: draining.clone(),
-        });
-        let start = |number| Worker::start(number, Arc::clone(&parts), connect.clone());
-        Ok(Self {
-            workers: try_join_all((0..settings.threads).map(start)).await?,
-            forward_auth_permits,
-            draining,
+        let tls = settings.tls.clone().map(|tls| Acceptor::start(TlsPort::Grpc, tls)).transpose()?;
+        let handshake = Handshake::new(tls, Arc::clone(&metrics));
+        let unfinished = Arc::<Unfinished>::default();
+        let others = OtherServices::new(health, Arc::clone(&unfinished))?;
+        let prepare = async move || {
+            let limiter = connect().await.map_err(Into::into)?;
+            let http = http_port.server(limiter.clone());
+            Ok(Worker { calls: Calls { limiter, answers, metrics, unfinished, others }, http })
+        };
+        let stop = CancellationToken::new();
+        let workers = Workers::start(settings.threads, &stop, prepare).await?;
+        let balance = Balance::new(settings.threads);
+        let shared = Arc::new(Shared { workers, balance, handshake, lifetime: settings.lifetime, draining });
+        Ok(Self { shared, _stop_workers: stop.drop_guard() })
+    }
+
+    /// The way by which the HTTP port's connections reach the workers.
+    pub fn hand_over(&self) -> HandOver {
+        let shared = Arc::clone(&self.shared);
+        Box::new(move |connection| {
+            let placement = shared.balance.place(Protocol::Http1);
+            shared.workers.spawn(placement.worker(), async move |worker| {
+                worker.http.serve(connection).await;
+                drop(placement);
+            });
         })
     }
 
-    /// The way by which forward auth's connections reach the workers.
-    pub fn forward_auth(&self) -> HandOver {
-        let workers = self.workers.clone();
-        let permits = Arc::clone(&self.forward_auth_permits);
-        let warnings = Throttle::default();
-        Box::new(move |stream| {
-            let Ok(permit) = Arc::clone(&permits).try_acquire_owned() else {
-                if warnings.allows() {
-                    tracing::warn!(
-                        "forward auth has WEIR_AUTH_MAX_CONNECTIONS open, so each further check is slower"
-                    );
-                }
-                return Some(stream);
-            };
-            give_to_idlest(&workers, Caller::ForwardAuth, stream, permit);
-            None
-        })
-    }
-
-    /// Serves until the drain begins, and ends when the last connection has closed.
+    /// Serves until the drain begins, and ends when the last connection has closed and its calls have ended.
     pub fn serve(&self, mut listener: Listener) -> impl Future<Output = ()> + use<> {
-        let workers = self.workers.clone();
-        let draining = self.draining.clone();
+        let shared = Arc::clone(&self.shared);
         async move {
-            while let Some((stream, permit)) = draining.run_until_cancelled(listener.accept()).await {
-                give_to_idlest(&workers, Caller::Grpc, stream, permit);
+            while let Some((stream, permit)) = shared.draining.run_until_cancelled(listener.accept()).await {
+                let (placement, for_task) = (shared.balance.place(Protocol::Grpc), Arc::clone(&shared));
+                shared.workers.spawn(placement.worker(), async move |worker| {
+                    if let Some(http2) = for_task.handshake.open(stream).await {
+                        let connection = Connection::new(http2, for_task.lifetime.begin(), placement, permit);
+                        for_task.serve_on(&worker, connection).await;
+                    }
+                });
             }
             drop(listener);
-            join_all(workers.iter().map(Worker::drained)).await;
+            shared.workers.drained().await;
         }
     }
 }
 
-/// Each kind of caller is spread on its own, since one gRPC connection carries as much as many of forward auth's.
-fn give_to_idlest(workers: &[Worker], caller: Caller, stream: Stream, permit: Permit) {
-    let idlest = workers.iter().min_by_key(|worker| worker.load(caller));
-    if let Some(Err(error)) = idlest.map(|worker| worker.take(caller, stream, permit)) {
-        tracing::warn!("cannot hand a connection to a worker thread: {error}");
+impl Shared {
+    async fn serve_on(self: Arc<Self>, worker: &Worker, connection: Box<Connection>) {
+        connection.serve(&worker.calls, &self.draining, |connection| self.move_on(connection)).await;
+    }
+
+    fn move_on(self: &Arc<Self>, connection: Box<Connection>) {
+        let shared = Arc::clone(self);
+        self.workers
+            .spawn(connection.worker(), async move |worker| shared.serve_on(&worker, connection).await);
     }
 }

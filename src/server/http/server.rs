@@ -1,32 +1,37 @@
 //! Serves the connections of an HTTP listener.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use http::header::CONNECTION;
-use http::{HeaderMap, HeaderValue, Request};
+use http::{HeaderMap, HeaderValue, Method, Request};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use super::idle::{Activity, IdleConnections};
+use super::json::{self, JsonCalls};
 use super::routes::service_routes;
 use crate::limiter::Limiter;
 use crate::response::ResponseSettings;
+use crate::server::body::read_whole;
 use crate::server::forward_auth::{self, ForwardAuth, ForwardAuthSettings, Tolerant};
-use crate::server::listener::Stream;
+use crate::server::listener::Permit;
 use crate::server::protocol::{Expected, ProtocolCheck};
-use crate::server::rls::Rls;
-use crate::server::{Acceptor, Health, Lifetime, Listener, MemoryBudget, read_body};
+use crate::server::stream::{Stream, Transport};
+use crate::server::{Acceptor, Health, Lifetime, Listener, MemoryBudget};
+use crate::throttle::Throttle;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 /// The memory of all bodies that are still arriving at one listener.
@@ -52,16 +57,38 @@ pub struct HttpLimits {
 #[derive(Clone, Copy)]
 pub struct Delay(pub Duration);
 
-/// Gives a connection to a worker, or gives it back if they have no room.
-pub type HandOver = Box<dyn Fn(Stream) -> Option<Stream> + Send + Sync>;
+/// An accepted connection.
+pub struct Connection {
+    stream: Stream,
+    permit: Permit,
+    /// `None` for forward auth's connections, which have a bound of their own and never give way to a newer one.
+    activity: Option<Activity>,
+}
+
+/// Gives a connection to a worker.
+pub type HandOver = Box<dyn Fn(Connection) + Send + Sync>;
+
+/// What the HTTP port's control thread needs to pass connections on.
+struct ToWorkers {
+    hand_over: HandOver,
+    /// One permit for each forward auth connection that the workers may have.
+    forward_auth_permits: Arc<Semaphore>,
+    warnings: Throttle,
+}
+
+/// The routes that ask the limiter.
+struct Checks {
+    forward_auth: ForwardAuth,
+    json: JsonCalls,
+}
 
 /// What all the connections of a listener on one thread share.
 pub(in crate::server) struct Server {
     routes: Router,
     /// Set on the HTTP port.
-    forward_auth: Option<ForwardAuth>,
+    checks: Option<Checks>,
     /// Set on the HTTP port's control thread.
-    hand_over: Option<HandOver>,
+    to_workers: Option<ToWorkers>,
     tls: Option<Arc<Acceptor>>,
     limits: HttpLimits,
     unfinished: Arc<MemoryBudget>,
@@ -85,7 +112,7 @@ pub async fn serve_with_tls(
     let unfinished = Arc::new(MemoryBudget::new("HTTP", MAX_UNFINISHED_BYTES));
     let protocol = ProtocolCheck::new(listener.purpose);
     let server =
-        Server { routes, forward_auth: None, hand_over: None, tls, limits, unfinished, protocol, draining };
+        Server { routes, checks: None, to_workers: None, tls, limits, unfinished, protocol, draining };
     server.listen(listener).await;
 }
 
@@ -99,10 +126,7 @@ impl Server {
         {
             let server = Arc::clone(&server);
             let activity = Activity::new(Arc::clone(&idle));
-            open.spawn(async move {
-                activity.close.run_until_cancelled(server.greet(stream, &activity)).await;
-                drop(permit);
-            });
+            open.spawn(async move { server.greet(stream, permit, activity).await });
         }
         drop(listener);
         open.close();
@@ -110,80 +134,117 @@ impl Server {
     }
 
     /// Waits for a new connection's first bytes, which say where it is served.
-    async fn greet(&self, stream: Stream, activity: &Activity) {
-        let opening = self.draining.run_until_cancelled(stream.peek());
-        let Ok(Some(first_bytes)) = tokio::time::timeout(self.limits.timeout, opening).await else { return };
-        let expected = if self.tls.is_some() { Expected::Http1OverTls } else { Expected::Http1 };
-        let stays = match &self.hand_over {
-            Some(hand_over) if forward_auth::begins_check(&first_bytes) => hand_over(stream),
-            _ => self.protocol.passes(expected, &first_bytes).then_some(stream),
+    async fn greet(&self, mut stream: Stream, permit: Permit, activity: Activity) {
+        let first_bytes = tokio::select! {
+            biased;
+            () = activity.close.cancelled() => return,
+            () = self.draining.cancelled() => return,
+            first_bytes = stream.peek() => first_bytes,
+            () = tokio::time::sleep(self.limits.timeout) => return,
         };
-        if let Some(stream) = stays {
-            self.serve(stream, Some(activity)).await;
+        let connection = Connection { stream, permit, activity: Some(activity) };
+        let expected = if self.tls.is_some() { Expected::Http1OverTls } else { Expected::Http1 };
+        match &self.to_workers {
+            Some(workers) if json::begins_call(&first_bytes) => (workers.hand_over)(connection),
+            Some(workers) if forward_auth::begins_check(&first_bytes) => {
+                if let Ok(permit) = Arc::clone(&workers.forward_auth_permits).try_acquire_owned() {
+                    return (workers.hand_over)(Connection {
+                        stream: connection.stream,
+                        permit,
+                        activity: None,
+                    });
+                }
+                if workers.warnings.allows() {
+                    tracing::warn!(
+                        "forward auth has WEIR_AUTH_MAX_CONNECTIONS open, so each further check is slower"
+                    );
+                }
+                self.serve(connection).await;
+            }
+            _ if self.protocol.passes(expected, &first_bytes) => self.serve(connection).await,
+            _ => {}
         }
     }
 
-    /// Serves one connection to its end. On a worker it has no `activity`, and never gives way to a newer one.
-    pub(in crate::server) async fn serve(&self, stream: Stream, activity: Option<&Activity>) {
+    /// Serves one connection to its end, or until it must give way.
+    pub(in crate::server) async fn serve(&self, Connection { stream, permit, activity }: Connection) {
+        let serving = async {
+            let transport: Box<dyn Transport> = match &self.tls {
+                Some(tls) => match tokio::time::timeout(self.limits.timeout, tls.accept(stream)).await {
+                    Ok(Some(stream)) => Box::new(stream),
+                    _ => return,
+                },
+                None if self.checks.is_some() => Box::new(Tolerant::new(stream)),
+                None => Box::new(stream),
+            };
+            self.speak_http1(transport, activity.as_ref()).await;
+        };
+        match &activity {
+            Some(activity) => drop(activity.close.run_until_cancelled(serving).await),
+            None => serving.await,
+        }
+        drop(permit);
+    }
+
+    async fn speak_http1(&self, transport: Box<dyn Transport>, activity: Option<&Activity>) {
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
             .header_read_timeout(self.limits.timeout)
             .max_buf_size(MAX_HEADER_BYTES);
-        let has_checks = self.forward_auth.is_some();
-        if has_checks {
+        if self.checks.is_some() {
             builder.max_headers(MAX_CHECK_HEADERS).ignore_invalid_headers(true);
         }
-        match stream {
-            Stream::Tcp(stream) if has_checks => {
-                self.speak_http1(&builder, Tolerant::new(stream), activity).await
-            }
-            Stream::Tcp(stream) if let Some(tls) = &self.tls => {
-                if let Ok(Some(stream)) = tokio::time::timeout(self.limits.timeout, tls.accept(stream)).await
-                {
-                    self.speak_http1(&builder, stream, activity).await;
-                }
-            }
-            Stream::Tcp(stream) => self.speak_http1(&builder, stream, activity).await,
-            Stream::Unix(stream) => self.speak_http1(&builder, stream, activity).await,
-        }
-    }
-
-    async fn speak_http1(
-        &self,
-        builder: &http1::Builder,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        activity: Option<&Activity>,
-    ) {
         let answer = |request| async move {
             let response = self.answer(request, activity).await;
             activity.inspect(|activity| activity.set_idle());
-            response
+            Ok::<_, Infallible>(response.unwrap_or_else(|refusal| *refusal))
         };
-        let connection = builder.serve_connection(TokioIo::new(stream), service_fn(answer));
-        let lifetime = Lifetime { age: AGE, grace: self.limits.timeout };
-        lifetime.run(connection, http1::Connection::graceful_shutdown, &self.draining).await;
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(transport), service_fn(answer)));
+        let result = Lifetime { age: AGE, grace: self.limits.timeout }.begin().run(
+            &mut connection,
+            |connection, context| connection.as_mut().poll(context),
+            |connection| connection.as_mut().graceful_shutdown(),
+            &self.draining,
+        );
+        if let Some(Err(error)) = result.await {
+            tracing::debug!(?error, "a connection ended badly");
+        }
     }
 
+    /// The error is the answer to a request that was not read.
     async fn answer(
         &self,
         mut request: Request<Incoming>,
         activity: Option<&Activity>,
-    ) -> Result<Response, Infallible> {
-        let Some(forward_auth) = &self.forward_auth else { return self.route(request, activity).await };
-        // No other route of the HTTP port reads a header, and so many must not be kept while a body arrives.
+    ) -> Result<Response, Box<Response>> {
+        let Some(checks) = &self.checks else { return Box::pin(self.route(request, activity)).await };
+        // Only forward auth reads the headers, and so many must not be kept while a body arrives.
         let headers: HeaderMap = std::mem::take(request.headers_mut());
-        let Some(route) = forward_auth::Route::of(request.uri().path()) else {
+        let mut response = if let Some(route) = forward_auth::Route::of(request.uri().path()) {
+            activity.inspect(|activity| activity.set_busy());
+            checks.forward_auth.answer(route, headers).await
+        } else if request.uri().path() == json::PATH && request.method() == Method::POST {
+            drop(headers);
+            let body = self.read_body(request.body_mut()).await?;
+            activity.inspect(|activity| activity.set_busy());
+            checks.json.answer(request.uri().query().unwrap_or_default(), &body).await
+        } else {
             drop(headers);
             return Box::pin(self.route(request, activity)).await;
         };
-        activity.inspect(|activity| activity.set_busy());
-        let mut response = forward_auth.answer(route, headers).await;
-        if self.hand_over.is_some() {
-            // The proxy's next connection will begin with a check, and so go to a worker.
+        if self.to_workers.is_some() {
+            // The caller's next connection will begin with a check, and so go to a worker.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
+    }
+
+    async fn read_body(&self, body: &mut Incoming) -> Result<Bytes, Box<Response>> {
+        let body = read_whole(body, MAX_BODY_BYTES, self.limits.timeout, &self.unfinished).await;
+        body.map_err(|(status, cause)| {
+            Box::new((status, [(CONNECTION, "close")], cause + "\n").into_response())
+        })
     }
 
     /// Reads the whole body before routing, so that no route can forget the bounds.
@@ -191,18 +252,15 @@ impl Server {
         &self,
         request: Request<Incoming>,
         activity: Option<&Activity>,
-    ) -> Result<Response, Infallible> {
-        let mut request = request.map(Body::new);
-        if !self.limits.routes_read_bodies {
-            request = match read_body(request, MAX_BODY_BYTES, self.limits.timeout, &self.unfinished).await {
-                Ok(request) => request,
-                Err((status, cause)) => {
-                    return Ok((status, [(CONNECTION, "close")], cause + "\n").into_response());
-                }
-            };
-        }
+    ) -> Result<Response, Box<Response>> {
+        let (head, mut body) = request.into_parts();
+        let body = if self.limits.routes_read_bodies {
+            Body::new(body)
+        } else {
+            self.read_body(&mut body).await?.into()
+        };
         activity.inspect(|activity| activity.set_busy());
-        let response = self.routes.clone().oneshot(request).await?;
+        let Ok(response) = self.routes.clone().oneshot(Request::from_parts(head, body)).await;
         if let Some(&Delay(delay)) = response.extensions().get() {
             activity.inspect(|activity| activity.set_idle());
             self.draining.run_until_cancelled(tokio::time::sleep(delay)).await;
@@ -211,9 +269,9 @@ impl Server {
     }
 }
 
-/// The HTTP port. Its connections stay on the control thread, except those that begin with a forward auth check: these
-/// go to a worker, as gRPC's do. Every thread serves all of the port's routes, since a proxy may send its health checks
-/// on the same connection.
+/// The HTTP port. Its connections stay on the control thread, except those that begin with a check, by forward auth
+/// or `/json`: these go to a worker, as gRPC's do. Every thread serves all of the port's routes, since a proxy may send
+/// its health checks on the same connection.
 pub struct ServicePort {
     limits: HttpLimits,
     answers: Arc<ResponseSettings>,
@@ -241,20 +299,15 @@ impl ServicePort {
         })
     }
 
-    /// The most forward auth connections that the workers take together.
-    pub(in crate::server) fn max_worker_connections(&self) -> usize {
-        self.forward_auth.settings.max_connections
-    }
-
     /// The server of the thread that owns `limiter`.
     pub(in crate::server) fn server(&self, limiter: Limiter) -> Server {
         Server {
-            routes: service_routes(
-                Rls::new(limiter.clone(), Arc::clone(&self.answers)),
-                Arc::clone(&self.health),
-            ),
-            forward_auth: Some(ForwardAuth::new(limiter, Arc::clone(&self.forward_auth))),
-            hand_over: None,
+            routes: service_routes(Arc::clone(&self.health)),
+            checks: Some(Checks {
+                forward_auth: ForwardAuth::new(limiter.clone(), Arc::clone(&self.forward_auth)),
+                json: JsonCalls { limiter, answers: Arc::clone(&self.answers) },
+            }),
+            to_workers: None,
             tls: None,
             limits: self.limits,
             unfinished: Arc::clone(&self.unfinished),
@@ -270,6 +323,8 @@ impl ServicePort {
         limiter: Limiter,
         hand_over: HandOver,
     ) -> impl Future<Output = ()> + use<> {
-        Server { hand_over: Some(hand_over), ..self.server(limiter) }.listen(listener)
+        let forward_auth_permits = Arc::new(Semaphore::new(self.forward_auth.settings.max_connections));
+        let to_workers = ToWorkers { hand_over, forward_auth_permits, warnings: Throttle::default() };
+        Server { to_workers: Some(to_workers), ..self.server(limiter) }.listen(listener)
     }
 }

@@ -1,115 +1,113 @@
-//! The wrapper around a gRPC connection's socket. It deals with what h2 does to a call before Weir sees it.
-//!
-//! h2 resets a call whose `:authority` is not a URI's. Envoy sends its cluster's name there, Istio's names have bars,
-//! and Envoy admits a request whose call fails. So [`incoming`] takes the value out of what h2 reads, and [`outgoing`]
-//! finds h2's other refusals in what it writes.
+//! The server's end of an HTTP/2 connection: h2, with the bounds that suit Envoy and a wrapper around its socket.
 
 mod frame;
 mod hpack;
 mod incoming;
 mod outgoing;
+mod socket;
 
-use std::io::{self, IoSlice};
+use std::io::Cursor;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::Bytes;
+use h2::RecvStream;
+use h2::server::{Builder, Connection, SendResponse};
+use http::Request;
+use hyper::body::{Body, Frame};
 
-use self::frame::PREFACE;
-use self::incoming::Incoming;
 pub use self::outgoing::Rejections;
-use self::outgoing::{Outgoing, Rejection};
+use self::socket::Http2Socket;
+use super::stream::Transport;
 
-pub struct Http2Socket<S> {
-    stream: S,
-    /// The part of the preface that has yet to arrive. h2 answers a wrong one with no frame.
-    preface: &'static [u8],
-    incoming: Incoming,
-    outgoing: Outgoing,
-    rejections: Arc<Rejections>,
+/// An Envoy worker puts all its calls on one connection, those that a leaky bucket holds included.
+const MAX_STREAMS: u32 = 16_384;
+/// Envoy resets every call that times out. After a stall they are all read at once, and h2's default
+/// of 20 would take that for an attack and close the connection.
+const MAX_RESETS: usize = 1 << 18;
+/// Room for a backlog of calls, so that flow control adds no round trips to a stall.
+const CONNECTION_WINDOW: u32 = 8 << 20;
+/// Room for the largest request.
+const STREAM_WINDOW: u32 = 1 << 20;
+/// Envoy passes on trace headers that its own client chose, up to 60 KB by default. Past this limit
+/// the call would fail, and the request be admitted.
+const MAX_HEADER_BYTES: u32 = 256 << 10;
+
+pub type Responder = SendResponse<Cursor<Vec<u8>>>;
+
+pub struct Call {
+    pub request: Request<Incoming>,
+    pub responder: Responder,
 }
 
-impl<S> Http2Socket<S> {
-    pub fn new(stream: S, rejections: Arc<Rejections>) -> Self {
-        Self {
-            stream,
-            preface: PREFACE,
-            incoming: Incoming::new(),
-            outgoing: Outgoing::default(),
-            rejections,
+/// Dropping it closes the socket. Its calls keep what they have received, and find themselves reset.
+pub struct Http2Connection {
+    h2: Connection<Http2Socket, Cursor<Vec<u8>>>,
+    has_ended: Arc<AtomicBool>,
+}
+
+impl Http2Connection {
+    pub async fn open(stream: Box<dyn Transport>, rejections: Arc<Rejections>) -> Option<Self> {
+        let has_ended = Arc::<AtomicBool>::default();
+        let handshake = Builder::new()
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_pending_accept_reset_streams(MAX_RESETS)
+            .max_local_error_reset_streams(Some(MAX_RESETS))
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_window_size(STREAM_WINDOW)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .handshake(Http2Socket::new(stream, rejections, Arc::clone(&has_ended)));
+        Some(Self { h2: handshake.await.inspect_err(report).ok()?, has_ended })
+    }
+
+    /// Reads what has come, writes the answers that are queued, and gives the next call. `None` once the connection has
+    /// ended and each of its calls has been given.
+    #[inline]
+    pub fn poll_call(&mut self, context: &mut Context<'_>) -> Poll<Option<Call>> {
+        match self.h2.poll_accept(context) {
+            Poll::Pending if !self.has_ended.load(Relaxed) => Poll::Pending,
+            Poll::Ready(Some(Ok((request, responder)))) => {
+                Poll::Ready(Some(Call { request: request.map(Incoming), responder }))
+            }
+            Poll::Ready(Some(Err(error))) => {
+                report(&error);
+                Poll::Ready(None)
+            }
+            Poll::Pending | Poll::Ready(None) => Poll::Ready(None),
         }
     }
 
-    fn check_preface(&mut self, read: &[u8]) {
-        let (expected, rest) = self.preface.split_at(read.len().min(self.preface.len()));
-        self.preface = rest;
-        if !read.starts_with(expected) {
-            self.preface = &[];
-            self.rejections.record(Rejection::Preface);
-        }
+    /// Tells the peer to begin no more calls. The connection ends after those that are open.
+    pub fn wind_down(&mut self) {
+        self.h2.graceful_shutdown();
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Http2Socket<S> {
-    fn poll_read(
+fn report(error: &h2::Error) {
+    tracing::debug!(?error, "a connection ended badly");
+}
+
+/// A call's body. The peer may send more as soon as a part has been taken.
+pub struct Incoming(RecvStream);
+
+impl Body for Incoming {
+    type Data = Bytes;
+    type Error = h2::Error;
+
+    #[inline]
+    fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let earlier = buffer.filled().len();
-        while !self.incoming.deliver(buffer) {
-            ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-            let read = &buffer.filled()[earlier..];
-            if read.is_empty() {
-                break;
-            }
-            if !self.preface.is_empty() {
-                self.check_preface(read);
-            }
-            let unchanged = self.incoming.receive(read);
-            buffer.set_filled(earlier + unchanged);
-            if unchanged > 0 {
-                break;
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Http2Socket<S> {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let this = self.get_mut();
-        let written = ready!(Pin::new(&mut this.stream).poll_write(context, bytes))?;
-        this.outgoing.watch(&bytes[..written], &this.rejections);
-        Poll::Ready(Ok(written))
+    ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        let Some(data) = ready!(self.0.poll_data(context)?) else { return Poll::Ready(None) };
+        // This fails only for more than was received.
+        let _ = self.0.flow_control().release_capacity(data.len());
+        Poll::Ready(Some(Ok(Frame::data(data))))
     }
 
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let this = self.get_mut();
-        let written = ready!(Pin::new(&mut this.stream).poll_write_vectored(context, slices))?;
-        let mut unseen = written;
-        for slice in slices {
-            let part = &slice[..unseen.min(slice.len())];
-            this.outgoing.watch(part, &this.rejections);
-            unseen -= part.len();
-        }
-        Poll::Ready(Ok(written))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
     }
 }

@@ -98,17 +98,16 @@ fn descriptor(message: RateLimitDescriptor) -> Descriptor {
             .into_iter()
             .map(|entry| Entry { key: entry.key, value: entry.value })
             .collect(),
-        // A sent limit with no usable unit leaves the rule in force.
-        limit: message.limit.and_then(|limit| {
-            let period = Period {
-                unit: Unit::from_number(limit.unit)?,
-                multiplier: limit.unit_multiplier.unwrap_or(1),
-            };
-            Some(SentLimit { requests_per_unit: limit.requests_per_unit, period })
-        }),
+        limit: message.limit.and_then(|it| sent_limit(it.requests_per_unit, it.unit, it.unit_multiplier)),
         cost: message.hits_addend,
         refund: message.is_negative_hits,
     }
+}
+
+/// A sent limit with no usable unit leaves the rule in force.
+pub fn sent_limit(requests_per_unit: u32, unit: i32, multiplier: Option<u32>) -> Option<SentLimit> {
+    let period = Period { unit: Unit::from_number(unit)?, multiplier: multiplier.unwrap_or(1) };
+    Some(SentLimit { requests_per_unit, period })
 }
 
 /// The value of a call's flag, such as `weir-look`. One that is neither is an error, since the call might otherwise be

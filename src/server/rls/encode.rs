@@ -1,44 +1,46 @@
 //! Writes the limiter's outcome as Envoy's message.
 //!
 //! prost measures a nested message once for each level above it, which makes the statuses a thirtieth of a call's
-//! instructions, more than the 3% that plain code may cost on this path. So they are written here in one pass, to the
-//! same bytes, and prost writes the other fields.
+//! instructions, more than the 3% that plain code may cost on this path. It would also copy each header. So the answer is
+//! written here in one pass, and a test holds it to prost's bytes.
 
-use prost::Message;
+use std::borrow::Cow;
+
 use prost::encoding::WireType::{LengthDelimited, Varint};
+use serde_json::Value;
 
 use crate::limiter::{self, AppliedLimit, Outcome, Request};
 use crate::proto::envoy::config::core::v3::HeaderValue;
 use crate::proto::envoy::service::ratelimit::v3::RateLimitResponse;
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus, RateLimit};
-use crate::proto::to_struct;
+use crate::proto::to_value;
 use crate::response::{Header, Response, ResponseSettings};
 use crate::rules::Limit;
 
 pub fn to_message(settings: &ResponseSettings, request: &Request, outcome: &Outcome) -> RateLimitResponse {
     let statuses = outcome.statuses(request).map(status).collect();
-    RateLimitResponse { statuses, ..without_statuses(settings, request, outcome) }
+    message(code(!outcome.admitted), statuses, Response::new(settings, request, outcome))
 }
 
-/// The bytes of `to_message`. The statuses are written as they are made, with no list between.
-pub fn to_bytes(settings: &ResponseSettings, request: &Request, outcome: &Outcome) -> Vec<u8> {
-    write_response(outcome.statuses(request).map(status), without_statuses(settings, request, outcome))
+/// Appends the bytes of `to_message`.
+pub fn write_answer(settings: &ResponseSettings, request: &Request, outcome: &Outcome, out: &mut Vec<u8>) {
+    let statuses = outcome.statuses(request).map(status);
+    write_message(code(!outcome.admitted), statuses, Response::new(settings, request, outcome), out);
 }
 
-fn without_statuses(settings: &ResponseSettings, request: &Request, outcome: &Outcome) -> RateLimitResponse {
-    let Response { headers, request_headers, body, metadata } = Response::new(settings, request, outcome);
+fn message(overall_code: i32, statuses: Vec<DescriptorStatus>, response: Response) -> RateLimitResponse {
+    let Response { headers, request_headers, body, metadata } = response;
+    let header = |Header { name, value }| HeaderValue { key: name.to_owned(), value: value.into_owned() };
+    let field = |(name, value): (Cow<str>, Value)| (name.into_owned(), to_value(value));
     RateLimitResponse {
-        overall_code: code(!outcome.admitted),
-        statuses: Vec::new(),
-        response_headers_to_add: header_values(headers),
-        request_headers_to_add: header_values(request_headers),
-        raw_body: body.into(),
-        dynamic_metadata: (!metadata.is_empty()).then(|| to_struct(metadata)),
+        overall_code,
+        statuses,
+        response_headers_to_add: headers.into_iter().map(header).collect(),
+        request_headers_to_add: request_headers.into_iter().map(header).collect(),
+        raw_body: body.into_owned().into(),
+        dynamic_metadata: (!metadata.is_empty())
+            .then(|| prost_types::Struct { fields: metadata.into_iter().map(field).collect() }),
     }
-}
-
-fn header_values(headers: Vec<Header>) -> Vec<HeaderValue> {
-    headers.into_iter().map(|Header { name, value }| HeaderValue { key: name, value }).collect()
 }
 
 fn status(status: limiter::DescriptorStatus) -> DescriptorStatus {
@@ -82,16 +84,35 @@ fn saturate(number: u64) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
-/// `rest` has every field but the statuses.
-fn write_response(statuses: impl Iterator<Item = DescriptorStatus>, mut rest: RateLimitResponse) -> Vec<u8> {
-    let mut out = Vec::with_capacity(256);
-    number(&mut out, 1, std::mem::take(&mut rest.overall_code));
+fn write_message(
+    overall_code: i32,
+    statuses: impl Iterator<Item = DescriptorStatus>,
+    Response { headers, request_headers, body, metadata }: Response,
+    out: &mut Vec<u8>,
+) {
+    number(out, 1, overall_code);
     for each in statuses {
-        sized(&mut out, 2, |out| write_status(out, each));
+        sized(out, 2, |out| write_status(out, each));
     }
-    // The only error is a full buffer, and a vector grows.
-    let _ = rest.encode(&mut out);
-    out
+    for (field, headers) in [(3, &headers), (4, &request_headers)] {
+        for Header { name, value } in headers {
+            sized(out, field, |out| {
+                text(out, 1, name);
+                text(out, 2, value);
+            });
+        }
+    }
+    text(out, 5, &body);
+    if !metadata.is_empty() {
+        sized(out, 6, |out| {
+            for (name, value) in metadata {
+                sized(out, 1, |out| {
+                    text(out, 1, &name);
+                    prost::encoding::message::encode(2, &to_value(value), out);
+                });
+            }
+        });
+    }
 }
 
 fn write_status(out: &mut Vec<u8>, status: DescriptorStatus) {
@@ -101,9 +122,7 @@ fn write_status(out: &mut Vec<u8>, status: DescriptorStatus) {
         sized(out, 2, |out| {
             number(out, 1, requests_per_unit);
             number(out, 2, unit);
-            if !name.is_empty() {
-                sized(out, 3, |out| out.extend_from_slice(name.as_bytes()));
-            }
+            text(out, 3, &name);
             if let Some(multiplier) = unit_multiplier {
                 sized(out, 4, |out| number(out, 1, multiplier));
             }
@@ -125,6 +144,16 @@ fn number(out: &mut Vec<u8>, field: u8, value: impl Into<i64>) {
     if value != 0 {
         out.push(field << 3 | Varint as u8);
         varint(out, value);
+    }
+}
+
+/// Writes a field that is a string. Protobuf leaves out an empty one.
+#[inline]
+fn text(out: &mut Vec<u8>, field: u8, value: &str) {
+    if !value.is_empty() {
+        out.push(field << 3 | LengthDelimited as u8);
+        varint(out, value.len() as u64);
+        out.extend_from_slice(value.as_bytes());
     }
 }
 
@@ -158,6 +187,7 @@ mod tests {
     use proptest::collection::vec;
     use proptest::option;
     use proptest::prelude::*;
+    use prost::Message;
 
     use super::*;
 
@@ -197,10 +227,19 @@ mod tests {
             overall_code in 0..3,
             statuses in vec(any_status(), 0..5),
             body in "|.{1,9}",
+            headers in vec(("|.{1,9}", "|.{1,200}"), 0..4),
+            metadata in vec((".{1,9}", prop_oneof![".{0,200}".prop_map(Value::from), any::<bool>().prop_map(Value::from)]), 0..2),
         ) {
-            let rest = RateLimitResponse { overall_code, raw_body: body.into(), ..RateLimitResponse::default() };
-            let written = write_response(statuses.iter().cloned(), rest.clone());
-            prop_assert_eq!(written, RateLimitResponse { statuses, ..rest }.encode_to_vec());
+            let headers = || headers.iter().map(|(name, value)| Header { name, value: value.into() });
+            let response = || Response {
+                headers: headers().collect(),
+                request_headers: headers().skip(1).collect(),
+                body: body.as_str().into(),
+                metadata: metadata.iter().cloned().map(|(name, value)| (name.into(), value)).collect(),
+            };
+            let mut written = Vec::new();
+            write_message(overall_code, statuses.iter().cloned(), response(), &mut written);
+            prop_assert_eq!(written, message(overall_code, statuses, response()).encode_to_vec());
         }
     }
 }

@@ -8,6 +8,7 @@ use prost::Message;
 use prost_types::value::Kind;
 
 use super::encode;
+use super::json::tests::assert_written_as_by_reflection;
 use crate::algorithm::{Algorithm, Micros, SECOND};
 use crate::clock::Clock;
 use crate::limiter::tests::{engine, request};
@@ -42,7 +43,8 @@ impl Service {
 
     fn ask(&self, request: &Request) -> RateLimitResponse {
         let outcome = self.limiter.check(request).now_or_never().unwrap().unwrap();
-        let bytes = encode::to_bytes(&self.settings, request, &outcome);
+        let mut bytes = Vec::new();
+        encode::write_answer(&self.settings, request, &outcome, &mut bytes);
         let sent = RateLimitResponse::decode(&bytes[..]).unwrap();
         assert_eq!(sent.statuses, encode::to_message(&self.settings, request, &outcome).statuses);
         sent
@@ -111,7 +113,8 @@ fn under_shadow_mode_a_refusal_leaves_the_backends_answer_alone() {
 fn size_refuses_unless_under_shadow_mode() {
     for (shadow_mode, code) in [(false, Code::OverLimit), (true, Code::Ok)] {
         let service = Service::with(STANDARD, LimiterSettings { shadow_mode, ..LimiterSettings::default() });
-        assert_eq!(super::Rls::new(service.limiter, Default::default()).oversized().overall_code(), code);
+        let outcome = service.limiter.check_unread();
+        assert_eq!(encode::to_message(&service.settings, &Request::default(), &outcome).overall_code(), code);
     }
 }
 
@@ -222,6 +225,22 @@ fn echoed_text_is_valid_utf8() {
     let mut request = request("k=v");
     request.descriptors[0].entries[0].value = b"caf\xe9"[..].into();
     assert!(format!("{:?}", service.ask(&request).dynamic_metadata).contains("k=caf\u{fffd}"));
+}
+
+#[test]
+fn json_has_each_field_as_reflection_writes_it() {
+    let mut service = Service::new(&format!(
+        "{STANDARD}
+- {{key: u, rate_limit: {{unlimited: true}}}}
+- {{key: m, metadata: {{a: [1.5, null]}}, rate_limit: {{unit: second, unit_multiplier: 30, requests_per_unit: 2}}}}"
+    ));
+    assert_written_as_by_reflection(&RateLimitResponse::default());
+    assert_written_as_by_reflection(&service.ask(&request("k=v")));
+    service.settings.dynamic_metadata = true;
+    service.settings.request_headers = Some(HeaderNames::default());
+    for cost in [1, 99] {
+        assert_written_as_by_reflection(&service.ask(&request("s=v u=v m=v none=v k=v").costing(cost)));
+    }
 }
 
 fn layer() -> impl Strategy<Value = String> {

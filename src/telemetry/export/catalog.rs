@@ -98,9 +98,9 @@ fn node(metrics: &Metrics) -> Vec<Family> {
         Family::new(
             "weir_worker_busy_percent",
             "weir.worker_busy_percent",
-            "How much of the last second the gRPC threads were busy, on average.",
+            "How much of the last second the busiest worker thread was busy.",
         )
-        .is(Value::Gauge(metrics.worker_busy_percents.get() / metrics.worker_threads.get().max(1))),
+        .is(Value::Gauge(metrics.worker_loads.busiest_percent().into())),
         Family::new(
             "weir_telemetry_dropped_total",
             "weir.telemetry_dropped.{}",

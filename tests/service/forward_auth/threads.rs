@@ -28,22 +28,24 @@ fn exchange(mut stream: &TcpStream, request: &[u8]) -> String {
 #[cfg(target_os = "linux")]
 fn the_checks_are_answered_by_a_worker() {
     let weir = Weir::start(&daily(ORG, 1_000_000));
-    // Processor time, which other processes do not change.
-    let time_of = |name: &str| -> u64 {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", weir.process.id())).unwrap();
-        let read = |thread: &std::fs::DirEntry, file| std::fs::read_to_string(thread.path().join(file)).ok();
-        let named = threads
-            .flatten()
-            .filter(|thread| read(thread, "comm").is_some_and(|comm| comm.starts_with(name)));
-        named.filter_map(|thread| read(&thread, "schedstat")?.split(' ').next()?.parse::<u64>().ok()).sum()
+    let time_of = |name: &str| weir.thread_times(name).iter().sum::<u64>();
+    let assert_on_a_worker = |checks: &dyn Fn()| {
+        let before = (time_of("weir-grpc"), time_of(""));
+        (0..500).for_each(|_| checks());
+        let (workers, all) = (time_of("weir-grpc") - before.0, time_of("") - before.1);
+        assert!(workers > all / 2, "{workers} of {all} ns");
     };
-    let before = (time_of("weir-grpc"), time_of(""));
     let stream = http::open(weir.port("PORT"), b"");
-    for _ in 0..500 {
-        exchange(&stream, CHECK);
-    }
-    let (workers, all) = (time_of("weir-grpc") - before.0, time_of("") - before.1);
-    assert!(workers > all / 2, "{workers} of {all} ns");
+    assert_on_a_worker(&|| drop(exchange(&stream, CHECK)));
+
+    // This connection begins on the control thread.
+    let agent = http::agent();
+    agent.get(weir.url("PORT", "/ready")).call().unwrap().body_mut().read_to_vec().unwrap();
+    let call = r#"{"domain": "api", "descriptors": [{"entries": [{"key": "k", "value": "acme"}]}]}"#;
+    assert_on_a_worker(&|| {
+        let answer = agent.post(weir.url("PORT", "/json")).send(call).unwrap().body_mut().read_to_string();
+        assert!(answer.unwrap().contains("limitRemaining"));
+    });
 }
 
 #[test]

@@ -1,0 +1,114 @@
+//! Checks whose caller may leave before the answer.
+//!
+//! Envoy reports a request's cost and releases its place only if it got the check's answer. So what an unanswered check
+//! has taken would stay taken, and Weir sends that report and that release itself.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::applied::AppliedLimit;
+use super::check::Limiter;
+use super::outcome::{Outcome, RequestError};
+use super::request::{Descriptor, Request};
+use crate::algorithm::Algorithm;
+use crate::rules::{Entry, Side, TICKET_KEY};
+use crate::store::{MayHaveRun, StoreError};
+
+impl Limiter {
+    /// As [`check`](Self::check), but `None` once `poll_gone` says that the caller has left. A plain check stops there. One
+    /// that settles an earlier request is finished, and so is one that has to give something back.
+    pub async fn check_unless_gone(
+        &self,
+        request: &Request,
+        mut poll_gone: impl FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> Option<Result<Outcome, RequestError>> {
+        let mut hold_permit = None;
+        let mut deciding = pin!(self.decide_and_count(request, &mut hold_permit));
+        let result = match unless_gone(deciding.as_mut(), &mut poll_gone).await {
+            Some(result) => {
+                let Some(turn) = self.wait_for_turn(&result) else { return Some(result) };
+                if unless_gone(pin!(turn), &mut poll_gone).await.is_some() {
+                    return Some(result);
+                }
+                result
+            }
+            None if request.may_settle() || self.may_take_until_finished(request) => deciding.await,
+            None => return None,
+        };
+        Box::pin(self.give_back(request, &result.ok()?)).await;
+        None
+    }
+
+    /// As [`check_unless_gone`](Self::check_unless_gone), for a server that drops this future when its caller leaves.
+    pub async fn check_in_task(&self, request: Request) -> Result<(Request, Outcome), RequestError> {
+        let (limiter, (mut sender, answer)) = (self.clone(), oneshot::channel());
+        // tokio copies a task's future several times, and a box only once.
+        tokio::spawn(Box::pin(async move {
+            let result = limiter.check_unless_gone(&request, |context| sender.poll_closed(context)).await;
+            if let Some(result) = result
+                && let Err(Ok((request, outcome))) = sender.send(result.map(|outcome| (request, outcome)))
+            {
+                Box::pin(limiter.give_back(&request, &outcome)).await;
+            }
+        }));
+        answer.await.map_err(|_| StoreError::from(MayHaveRun::Interrupted))?
+    }
+
+    /// Returns the places and the reservations of a check whose caller never got `outcome`.
+    pub async fn give_back(&self, request: &Request, outcome: &Outcome) {
+        let mut descriptors = Vec::new();
+        for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
+            if !outcome.within_limits || !resolved.intent.is_attempt() {
+                continue;
+            }
+            let limits = outcome.limits_of(resolved);
+            if let Some(ticket) = &outcome.ticket
+                && limits.iter().any(|applied| applied.limit.reserve.is_some())
+            {
+                let ticket = Entry { key: TICKET_KEY.into(), value: ticket.clone().into() };
+                let entries = descriptor.entries.iter().cloned().chain([ticket]).collect();
+                descriptors.push(Descriptor { entries, cost: Some(0), ..*descriptor });
+            }
+            // A holder that was in flight already has taken nothing, and the place is the earlier request's.
+            let took_a_place =
+                |it: &AppliedLimit| is_place(it) && it.outcome.status().is_none_or(|it| it.taken > 0);
+            if limits.iter().any(took_a_place)
+                && resolved.resolution.side.get(Side::Holder, &descriptor.entries).is_some()
+            {
+                descriptors.push(Descriptor { cost: Some(1), refund: true, ..descriptor.clone() });
+            }
+        }
+        if !descriptors.is_empty() {
+            let ending = Request { domain: request.domain.clone(), descriptors, ..Request::default() };
+            // If the store is late, it still gets these, as it does Envoy's.
+            let _ = self.decide(&ending, Instant::now(), &mut None).await;
+        }
+    }
+
+    /// Whether the request meets a limit that takes a place or a reservation.
+    fn may_take_until_finished(&self, request: &Request) -> bool {
+        let rules = self.engine.rules.load();
+        let domain = rules.set.domain(&request.domain);
+        domain.and_then(|domain| self.engine.prepare(&rules, domain, request).ok()).is_some_and(|prepared| {
+            prepared.limits.iter().any(|applied| is_place(applied) || applied.limit.reserve.is_some())
+        })
+    }
+}
+
+fn is_place(applied: &AppliedLimit) -> bool {
+    applied.check.params.algorithm == Algorithm::Concurrency
+}
+
+fn unless_gone<F: Future>(
+    mut future: Pin<&mut F>,
+    poll_gone: &mut impl FnMut(&mut Context<'_>) -> Poll<()>,
+) -> impl Future<Output = Option<F::Output>> {
+    poll_fn(move |context| match future.as_mut().poll(context) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => poll_gone(context).map(|()| None),
+    })
+}
