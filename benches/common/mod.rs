@@ -2,6 +2,7 @@
 
 pub mod assignments;
 pub mod contender;
+pub mod http1;
 pub mod http2;
 pub mod load;
 pub mod programs;

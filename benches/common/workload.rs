@@ -14,6 +14,8 @@ pub enum Shape {
     Tenant,
     /// This many descriptors, each with a new client of 40 bytes.
     EverNew(u64),
+    /// These messages, in turn.
+    Given(&'static [Vec<u8>]),
 }
 
 pub struct Request<'a> {
@@ -55,6 +57,7 @@ impl Workload {
                     descriptor(message, &[("client", fill(client, format_args!("{number:040}")))]);
                 }
             }
+            Shape::Given(messages) => message.clone_from(&messages[self.sent as usize % messages.len()]),
             Shape::Single | Shape::Tenant => {
                 let client = fill(client, format_args!("client-{}", random.u64(..self.clients)));
                 descriptor(message, &[("client", client)]);

@@ -8,9 +8,9 @@ mod assignments;
 pub mod common;
 mod envoy;
 mod floor;
-mod forward_auth;
 mod memory;
 mod options;
+mod protocols;
 mod rounds;
 mod scenarios;
 #[path = "../../tests/support/mod.rs"]

@@ -6,7 +6,7 @@ use crate::common::workload::Shape;
 use crate::options::Options;
 use crate::support::http;
 use crate::support::weir::Weir;
-use crate::{assignments, envoy, forward_auth, memory, rounds};
+use crate::{assignments, envoy, memory, protocols, rounds};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Scenario {
@@ -18,7 +18,7 @@ pub enum Scenario {
     Latency,
     /// three limits of one tenant a request, 100,000 tenants under shard_by; Redis is summed over the masters
     Cluster,
-    /// one token bucket a request, 1,000,000 clients, 50,000 calls a second for a minute
+    /// one token bucket a request, 1,000,000 clients, 50,000 calls a second for a minute, beside the floor
     Sustained,
     /// layered, with 10 rules and with 100,000, every one of which is hit
     Rules,
@@ -28,8 +28,8 @@ pub enum Scenario {
     Algorithms,
     /// one request at a time through Envoy
     Envoy,
-    /// layered, over gRPC and as forward auth checks
-    ForwardAuth,
+    /// layered, over gRPC, as forward auth checks and to /json
+    Protocols,
     /// 1,000,000 clients on plans: memory, and the time to import, start and export
     Assignments,
     /// 1,000,000 buckets with client ids of 40 bytes
@@ -48,12 +48,12 @@ impl Scenario {
         let weir = |name: &str| programs.weir().named(name);
         let with_peers = programs.all();
         let layered = Load::of(Shape::Layered);
+        let floor =
+            Contender::new("Floor", Program::Floor(std::env::current_exe().unwrap())).on(Store::Embedded);
         match self {
             Self::Layered => {
                 let embedded = programs.weir().variant("embedded");
-                let floor = Contender::new("Floor", Program::Floor(std::env::current_exe().unwrap()));
-                let more = [embedded, floor].map(|contender| contender.on(Store::Embedded));
-                compare(&[&with_peers[..], &more].concat(), layered);
+                compare(&[&with_peers[..], &[embedded.on(Store::Embedded), floor]].concat(), layered);
             }
             Self::Flood => compare(&with_peers, Load::of(Shape::Flood)),
             Self::Latency => {
@@ -71,14 +71,16 @@ impl Scenario {
                 compare(&[&[tenants.named("One server")], &sharded[..]].concat(), Load::of(Shape::Tenant));
             }
             Self::Sustained => {
-                // The usual number, and about as many as Envoy's timeout of 20 ms leaves open at this rate.
-                for in_flight in [layered.in_flight, 1024] {
-                    let buckets = weir(&format!("At most {in_flight} calls open"))
-                        .limiting_clients("algorithm: token_bucket, unit: hour, requests_per_unit: 30");
-                    let pace = Pace::Even(50_000.0);
-                    let load = Load { clients: 1_000_000, in_flight, pace, ..Load::of(Shape::Single) };
-                    rounds::compare(&[buckets], load, 1, 60.0);
-                }
+                let buckets = weir("Weir")
+                    .limiting_clients("algorithm: token_bucket, unit: hour, requests_per_unit: 30");
+                // About as many calls as Envoy's timeout of 20 ms leaves open at this rate.
+                let load = Load {
+                    clients: 1_000_000,
+                    in_flight: 1024,
+                    pace: Pace::Even(50_000.0),
+                    ..Load::of(Shape::Single)
+                };
+                rounds::compare(&[floor, buckets], load, 1, 60.0);
             }
             Self::Rules => {
                 let few = weir("10 rules").with_rules(rules_for_clients(4));
@@ -105,9 +107,7 @@ impl Scenario {
                     Load::of(Shape::Single),
                 );
             }
-            Self::ForwardAuth => {
-                forward_auth::measure(options, &[weir("Redis"), weir("Embedded").on(Store::Embedded)]);
-            }
+            Self::Protocols => protocols::measure(options, &programs.weir()),
             Self::Envoy => envoy::measure(options, &with_peers),
             Self::Assignments => assignments::measure(options),
             Self::Memory => memory::measure(options, 1_000_000, true),

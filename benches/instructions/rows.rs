@@ -6,9 +6,10 @@ use std::time::Duration;
 use crate::callgrind::Callgrind;
 use crate::common::assignments;
 use crate::common::contender::Contender;
+use crate::common::http1::{Callers, REQUESTS, Route};
 use crate::common::load::{Generator, Load, Pace};
 use crate::common::rules::{avoid_end_of_day, daily_rules};
-use crate::common::tally::Outcome;
+use crate::common::tally::{Call, Outcome};
 use crate::common::workload::Shape;
 use crate::support::process::free_port;
 use crate::support::redis::{Redis, server_program};
@@ -27,6 +28,14 @@ pub enum Row {
     ServiceFlood,
     /// The service, `layered`, with 1,000,000 clients on plans
     ServiceAssignments,
+    /// The service, `layered`, refused with `ietf` headers and a body
+    ServiceRefusal,
+    /// The service, twenty descriptors a request
+    ServiceTwenty,
+    /// The service, `layered`, as forward auth checks
+    ServiceForwardAuth,
+    /// The service, `layered`, to `/json`
+    ServiceJson,
     /// Redis, `layered`, 64 calls at a time
     Redis,
     /// Redis, `layered`, a request alone
@@ -47,7 +56,14 @@ pub struct Count {
 impl Row {
     /// `None` if the row means nothing for this contender. Callgrind's profile is copied to `profile`.
     pub fn count(self, contender: &Contender, profile: Option<&Path>) -> Option<Count> {
-        if matches!(self, Self::RedisTokenBuckets | Self::ServiceAssignments) && !contender.is_weir() {
+        let needs_weir = matches!(
+            self,
+            Self::RedisTokenBuckets
+                | Self::ServiceAssignments
+                | Self::ServiceRefusal
+                | Self::ServiceForwardAuth
+        );
+        if needs_weir && !contender.is_weir() {
             return None;
         }
         avoid_end_of_day();
@@ -55,6 +71,8 @@ impl Row {
         let contender = contender
             .with_rules(self.rules())
             .weir_env("WEIR_THREADS", 1)
+            .weir_env("WEIR_AUTH_TIMEOUT", format!("{}s", TIMEOUT.as_secs()))
+            .weir_env("WEIR_HTTP_TIMEOUT", format!("{}s", TIMEOUT.as_secs()))
             .weir_env("WEIR_STORE_TIMEOUT", format!("{}s", TIMEOUT.as_secs()))
             .weir_env("WEIR_REDIS_STALL_TIMEOUT", format!("{}s", TIMEOUT.as_secs()));
         let (redis, service, counted);
@@ -66,7 +84,8 @@ impl Row {
             );
             assert_eq!(service.client().remaining("bench", "client=client-1"), 3_000_000);
             counted = service.process.id();
-        } else if matches!(self, Self::Service | Self::ServiceFlood) {
+        } else if !matches!(self, Self::Redis | Self::RedisAlone | Self::RedisTokenBuckets | Self::RedisFlood)
+        {
             redis = Redis::start();
             let setup = contender.setup_at(&redis.address()).command(callgrind.command(contender.path()));
             // Callgrind cannot follow the signals by which Go preempts.
@@ -83,17 +102,23 @@ impl Row {
         let load = self.load();
         let calls = if load.in_flight == 1 { 512 } else { 4096 };
         let mut generator = Generator::new(load, &service);
+        let mut callers = match self {
+            Self::ServiceForwardAuth => Some(Callers::connect(Route::ForwardAuth, load, &service)),
+            Self::ServiceJson => Some(Callers::connect(Route::Json, load, &service)),
+            _ => None,
+        };
         let mut run = || {
             generator.rewind();
-            let tally = generator.run_to(calls);
+            let tally = callers.as_mut().map_or_else(|| generator.run_to(calls), |it| it.repeat(calls));
             assert_eq!(tally.failures(), 0, "calls to {} failed", contender.name);
             tally
         };
-        // The first run makes the buckets, and spends the flooder's.
+        // The first run makes the buckets, and spends those that are to refuse.
         run();
         let scripts_before = redis.script_calls();
         let instructions = callgrind.count(counted, || {
-            let wrong = run().only(|call| call.from_flooder != (call.outcome == Outcome::Refused));
+            let is_spent = |call: &Call| call.from_flooder || self == Self::ServiceRefusal;
+            let wrong = run().only(|call| is_spent(call) != (call.outcome == Outcome::Refused));
             assert_eq!(wrong.calls.len(), 0, "{} gave wrong verdicts", contender.name);
         });
         let scripts = redis.script_calls() - scripts_before;
@@ -110,18 +135,25 @@ impl Row {
         match self {
             Self::RedisTokenBuckets => include_str!("token_buckets.yaml").to_owned(),
             Self::ServiceAssignments => assignments::rules(),
+            Self::ServiceRefusal => {
+                daily_rules().replace("requests_per_unit: 1000000 ", "requests_per_unit: 1 ")
+                    + "response: { headers: ietf, retry_after: true, body: problem }"
+            }
+            Self::ServiceForwardAuth => daily_rules() + REQUESTS,
             _ => daily_rules(),
         }
     }
 
     fn load(self) -> Load {
-        let shape =
-            if matches!(self, Self::ServiceFlood | Self::RedisFlood) { Shape::Flood } else { Shape::Layered };
-        let in_flight = match self {
-            Self::Service | Self::ServiceFlood | Self::ServiceAssignments => 128,
-            Self::Redis | Self::RedisTokenBuckets | Self::RedisFlood => 64,
-            Self::RedisAlone => 1,
-        };
-        Load { in_flight, pace: Pace::Bursts, deadline: TIMEOUT, ..Load::of(shape) }
+        let usual = Load { pace: Pace::Bursts, deadline: TIMEOUT, ..Load::of(Shape::Layered) };
+        match self {
+            Self::Service | Self::ServiceAssignments | Self::ServiceForwardAuth | Self::ServiceJson => usual,
+            Self::ServiceFlood => Load { shape: Shape::Flood, ..usual },
+            Self::ServiceRefusal => Load { clients: 500, ..usual },
+            Self::ServiceTwenty => Load { shape: Shape::EverNew(20), ..usual },
+            Self::Redis | Self::RedisTokenBuckets => Load { in_flight: 64, ..usual },
+            Self::RedisFlood => Load { shape: Shape::Flood, in_flight: 64, ..usual },
+            Self::RedisAlone => Load { in_flight: 1, ..usual },
+        }
     }
 }
