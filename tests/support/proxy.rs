@@ -61,9 +61,10 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Only the addresses differ from the example's, and its timeouts, which are raised for a busy machine.
+    /// Only the addresses differ from the example's, its timeouts, which are raised for a busy machine, and its guard
+    /// against a flood, which is raised since one address plays every client.
     pub fn start(kind: Kind, weir: &Weir) -> Self {
-        Self::edited(kind, weir, &[(" 2s", " 20s")])
+        Self::edited(kind, weir, &[(" 2s", " 20s"), ("200r/s", "200000r/s"), ("gt 400", "gt 400000")])
     }
 
     /// Replaces text in the example's files, besides the addresses.

@@ -1,5 +1,8 @@
 //! Each example in `examples/proxies/` does what its comments say, on the real proxy.
 
+use std::io::Write;
+use std::time::Instant;
+
 use axum::Router;
 use serde_json::json;
 use weir_ratelimit::client::{Client, Descriptor, LimitLayer};
@@ -91,13 +94,33 @@ fn holds_as_it_stands(kind: Kind) {
         assert!([400, 429].contains(&status), "{path}: {status}");
     }
     assert_eq!(proxy.get("/?next=a%2Fb", ACME).status, 200);
+    assert_eq!(send_at_once(&proxy, BURST), (5, BURST - 5));
+}
 
-    // The examples listen for HTTP/1, so each request of the burst has a connection.
+/// Sends one client's requests, and counts those with 200 and with 429. The examples listen for HTTP/1, so each
+/// request has a connection.
+fn send_at_once(proxy: &Proxy, requests: usize) -> (usize, usize) {
     let request = b"GET / HTTP/1.1\r\nhost: test\r\nconnection: close\r\nx-org-id: flooder\r\n\r\n";
-    let burst: Vec<_> = (0..BURST).map(|_| http::open(proxy.port, request)).collect();
+    let mut burst: Vec<_> = (0..requests).map(|_| http::open(proxy.port, b"")).collect();
+    burst.iter_mut().for_each(|connection| connection.write_all(request).unwrap());
     let answers: Vec<_> = burst.into_iter().map(http::read_until_closed).collect();
     let count = |status| answers.iter().filter(|answer| answer.get(9..12) == Some(status)).count();
-    assert_eq!((count("200"), count("429")), (5, BURST - 5));
+    (count("200"), count("429"))
+}
+
+#[test]
+fn the_proxies_that_fail_open_refuse_a_flood_that_would_make_checks_fail() {
+    const FLOOD: usize = 4 * BURST;
+    let _turn = one_burst_at_a_time();
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let rules = repository("examples/proxies/rules.yaml");
+    for kind in [Kind::Nginx, Kind::HaProxy] {
+        let weir = patient().args(&["--config", rules.to_str().unwrap()]).start();
+        let (proxy, started) = (Proxy::edited(kind, &weir, &[(" 2s", " 20s")]), Instant::now());
+        assert_eq!(send_at_once(&proxy, FLOOD), (5, FLOOD - 5), "{kind:?}");
+        let checks = weir.stat("ratelimit.service.rate_limit.api.org.total_hits");
+        assert!(checks <= 400 + 200 * (started.elapsed().as_secs() + 1), "{kind:?} made {checks} checks");
+    }
 }
 
 fn fails_a_check_of_an_unknown_domain(kind: Kind) {
