@@ -131,30 +131,6 @@ async fn twenty_clients_share_a_limit_that_they_were_not_told() {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "prints the spread over many runs, for the manual"]
-async fn figures_of_many_runs() {
-    const RUNS: u64 = 20;
-    for algorithm in ["fixed_window", "sliding_window", "sliding_log", "token_bucket"] {
-        for headers in ["ratelimit", "ietf", "null"] {
-            let (mut rates, mut most_refused) = (Vec::new(), 0.0f64);
-            for seed in 0..RUNS {
-                fastrand::seed(seed);
-                let server = hundred_a_second(algorithm, headers);
-                server.flood(20, 1, 30 * SECOND).await;
-                let (rate, refused) = server.figures(10, 30);
-                rates.push(rate);
-                most_refused = most_refused.max(refused * 100.0);
-            }
-            rates.sort_by(f64::total_cmp);
-            let (least, median) = (rates[0], rates[rates.len() / 2]);
-            println!(
-                "{algorithm}, headers {headers}: median {median}/s, least {least}/s, at most {most_refused:.1}% refused"
-            );
-        }
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn one_client_with_many_callers_finds_a_high_limit_and_a_small_burst() {
     fastrand::seed(1);
     for (limit, rate) in [

@@ -104,7 +104,7 @@ fn each_rule_follows_its_policy_while_redis_is_cut_off_and_the_counts_come_back(
     docker(&["network", "disconnect", &stack.store_network(), &stack.redis.id]);
     assert_eq!(admitted(&stack, "login", 4), 0);
     assert_eq!(stack.get("strict").status, 500);
-    // Each node admits its share: half, or all if it had not yet seen the other's heartbeat.
+    // Each node admits its share: half, or all if it had not yet seen the other in the list of nodes.
     let shares = admitted(&stack, "bob", 50);
     assert!([10, 15, 20].contains(&shares), "{shares}");
     for weir in &stack.weirs {

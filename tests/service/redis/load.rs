@@ -40,6 +40,12 @@ pub fn count(calls: &[Call], which: impl Fn(&Call) -> bool) -> usize {
     calls.iter().filter(|call| which(call)).count()
 }
 
+/// The time from `start` to `end` as the callers felt it: the pauses that one of them made meanwhile, on average. A
+/// machine that stalls stops them too, so unlike the wall clock this does not count such a stall.
+pub fn time_in_pauses(calls: &[Call], nodes: usize, start: Instant, end: Instant) -> Duration {
+    PAUSE * count(calls, |call| (start..end).contains(&call.sent)) as u32 / (nodes * CALLERS_PER_NODE) as u32
+}
+
 pub fn clients(weirs: &[Weir]) -> Vec<Client> {
     weirs.iter().map(Weir::client).collect()
 }

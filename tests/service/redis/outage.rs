@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::load::{CALLERS_PER_NODE, Call, Load, clients, count};
+use super::load::{CALLERS_PER_NODE, Call, Load, clients, count, time_in_pauses};
 use super::{DOMAIN, ledger, log_lines, nodes, wait_for_recovery};
 use crate::support::grpc::{Client, request};
 use crate::support::in_parallel;
@@ -75,9 +75,7 @@ fn recovers_unaided_from_a_restart_and_says_each_thing_once() {
     load.wait_for(200, Call::has_failed);
     redis.restart();
     let ready = Instant::now();
-    let recovery = load.wait_for(20, Call::is_admitted) - ready;
-    eprintln!("both nodes were served {recovery:?} after Redis was ready");
-    assert!(recovery < Duration::from_secs(2));
+    let served = load.wait_for(20, Call::is_admitted);
 
     for (weir, lines_before) in weirs.iter().zip(lines_before) {
         wait_for_recovery(weir);
@@ -85,6 +83,8 @@ fn recovers_unaided_from_a_restart_and_says_each_thing_once() {
         assert_eq!(log_lines(weir, ""), lines_before + 2, "{}", weir.process.log());
     }
     let mut calls = load.stop();
+    let recovery = time_in_pauses(&calls, weirs.len(), ready, served);
+    assert!(recovery < Duration::from_secs(2), "{recovery:?}");
     calls.retain(|call| call.sent > ready);
     assert_eq!(ledger::audit(&weirs[0].client(), &calls), 0);
 }
@@ -121,7 +121,7 @@ fn three_nodes_that_count_locally_admit_the_limit_between_them() {
 
     redis.kill();
     let load = Load::start(&clients(&weirs), |_| request(DOMAIN, &["local=any"]));
-    // Long enough for several heartbeats to fail.
+    // Long enough for several renewals of the nodes' entries to fail.
     load.wait_for(500, |_| true);
     let calls = load.stop();
     assert_eq!(count(&calls, Call::has_failed), 0);

@@ -15,7 +15,7 @@ const RULES: &str = "
   - { key: one, rate_limit: { unit: year, requests_per_unit: 1 } }
 ";
 
-/// Each call of the limiting script reads its buckets with one MGET, and a heartbeat with none.
+/// Each call of the limiting script reads its buckets with one MGET, and a node's other calls with none.
 fn store_calls(redis: &Redis, work: impl FnOnce()) -> u64 {
     let before = redis.calls("mget");
     work();

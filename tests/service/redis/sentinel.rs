@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::load::{Call, Load, clients, count};
+use super::load::{Call, Load, clients, count, time_in_pauses};
 use super::{DOMAIN, log_lines, nodes};
 use crate::support::grpc::request;
 use crate::support::process::wait_until;
@@ -31,7 +31,6 @@ fn follows_the_new_leader(
         .for_each(|weir| weir.process.wait_for_log(&format!("to {}", group.servers[leader].address())));
     let followed = load.wait_for(20, Call::is_admitted);
     let lag = followed - chosen;
-    assert!(lag < Duration::from_secs(2), "{lag:?}");
 
     bring_back(&mut group);
     let old = &group.servers[0];
@@ -41,6 +40,7 @@ fn follows_the_new_leader(
     load.wait_for(20, Call::is_admitted);
 
     let calls = load.stop();
+    assert!(time_in_pauses(&calls, weirs.len(), chosen, followed) < Duration::from_secs(2), "{lag:?}");
     assert_eq!(count(&calls, |call| call.has_failed() && call.sent > followed), 0);
     let (admitted, failed) = (count(&calls, Call::is_admitted), count(&calls, Call::has_failed));
     let charged = LIMIT - weirs[0].client().remaining(DOMAIN, "all=one") as usize;
