@@ -3,7 +3,8 @@ ARG BUILDER_IMAGE=rust:1.95-slim-trixie
 ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian13:nonroot
 
 FROM ${BUILDER_IMAGE} AS build
-ARG PROFILE=release
+# `guided` is scripts/build-release. Any other value is a profile of Cargo's.
+ARG PROFILE=guided
 ENV CARGO_INCREMENTAL=0
 WORKDIR /weir
 
@@ -11,19 +12,23 @@ WORKDIR /weir
 RUN test -e /usr/include/openssl/x509.h || { \
       apt-get update -qq && apt-get install -qq -y --no-install-recommends libssl-dev pkg-config; }
 
-# The dependencies alone, against empty sources, so that an edit to Weir reuses this layer.
+RUN [ "$PROFILE" != guided ] || { rustup component add llvm-tools \
+      && apt-get update -qq && apt-get install -qq -y --no-install-recommends redis-server; }
+
+# The dependencies alone, against empty sources, so that an edit to Weir reuses this layer. A guided build cannot:
+# it compiles them anew for each profile.
 # Cargo wants a file for each test and benchmark that the manifest names.
 COPY Cargo.toml Cargo.lock ./
 RUN mkdir src tests benches && touch src/lib.rs \
     && echo 'fn main() {}' | tee build.rs > src/main.rs \
     && sed -n '/^\[\[test]]/,/^$/s|^name = "\(.*\)"|tests/\1.rs|p' Cargo.toml | xargs -r touch \
     && sed -n '/^\[\[bench]]/,/^$/s|^name = "\(.*\)"|benches/\1.rs|p' Cargo.toml | xargs -r touch \
-    && cargo build --locked --profile "$PROFILE"
+    && { [ "$PROFILE" = guided ] || cargo build --locked --profile "$PROFILE"; }
 
 COPY . .
 # Copied files keep their times, which Cargo would take for older than the empty ones.
 RUN touch build.rs src/lib.rs src/main.rs \
-    && cargo build --locked --profile "$PROFILE" \
+    && if [ "$PROFILE" = guided ]; then scripts/build-release; else cargo build --locked --profile "$PROFILE"; fi \
     && install -D "target/$(echo "$PROFILE" | sed 's/^dev$/debug/')/weir" /out/weir \
     && ln -s weir /out/ratelimit
 

@@ -15,7 +15,8 @@ services:
     build:
       context: ../..
       network: ${BUILD_NETWORK:-default}
-      args: [BUILDER_IMAGE, RUNTIME_IMAGE, PROFILE]
+      # The default, a profile-guided build, takes three times as long.
+      args: [BUILDER_IMAGE, RUNTIME_IMAGE, "PROFILE=${PROFILE:-release}"]
     deploy: { replicas: 2 }
     command: [serve, --config, /rules]
     environment:
