@@ -1,5 +1,6 @@
 //! Files that people write, and standard input: how they are opened, and the one decoder of their text.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -30,11 +31,20 @@ pub fn decode(input: impl Read) -> impl Read {
 }
 
 /// A whole file's text, without any line's byte order mark or DOS's end-of-file mark. What is not text becomes U+FFFD.
-pub fn text(bytes: &[u8]) -> String {
-    let mut decoded = Vec::with_capacity(bytes.len());
-    // Reading from memory cannot fail.
-    let _ = decode(bytes).read_to_end(&mut decoded);
-    let text = String::from_utf8_lossy(&decoded);
-    let lines = text.trim_end_matches('\u{1a}').split_inclusive(['\n', '\r']);
-    lines.map(|line| line.trim_start_matches(BYTE_ORDER_MARK)).collect()
+pub fn text(bytes: &[u8]) -> Cow<'_, str> {
+    let plain = bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(bytes);
+    // An import can be large, and nearly always needs no copy.
+    let mut text = str::from_utf8(plain).map(Cow::Borrowed).unwrap_or_else(|_| {
+        let mut decoded = Vec::with_capacity(bytes.len());
+        // Reading from memory cannot fail.
+        let _ = decode(bytes).read_to_end(&mut decoded);
+        String::from_utf8(decoded)
+            .unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned())
+            .into()
+    });
+    if text.ends_with('\u{1a}') || text.contains(BYTE_ORDER_MARK) {
+        let lines = text.trim_end_matches('\u{1a}').split_inclusive(['\n', '\r']);
+        text = lines.map(|line| line.trim_start_matches(BYTE_ORDER_MARK)).collect::<String>().into();
+    }
+    text
 }

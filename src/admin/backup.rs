@@ -1,5 +1,8 @@
 //! Export and import of all that operators have set. A backup of format 1 has one list for each kind.
 
+use std::iter::once;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::openapi::{Array, Object, RefOr, Schema, Type};
@@ -7,14 +10,15 @@ use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 use super::call::{Answer, Call, Reply, in_background, reply};
 use super::description::{Describe, Schemas, describe};
-use super::import::{Import, Imported, MAX_IMPORT_BYTES, require_loaded};
-use super::input::{Form, OnlyDomain};
+use super::import::{Import, Imported, MAX_ITEM_BYTES, require_loaded};
+use super::input::{Form, OnlyDomain, for_each_item};
 use super::kinds::Resource;
 use super::problem::Problem;
+use super::state::OwnDomains;
 use super::values::{Place, View};
 use crate::algorithm::Micros;
 use crate::overrides::{
-    Assignment, Block, Boost, Collections, InvalidField, Kind, Mutation, Override, Pin, json_text,
+    Assignment, Block, Boost, Collections, InvalidField, Kind, Mutation, Override, Pin, Target, json_text,
 };
 use crate::rules::RuleSet;
 
@@ -30,10 +34,12 @@ const LISTS: [List; 5] = [
     List::of::<Assignment>(),
 ];
 
+type Parts = Box<dyn Iterator<Item = String> + Send>;
+
 pub struct List {
     name: &'static str,
     item: Describe,
-    write: fn(&Collections, Option<&str>, &mut String) -> Result<(), Problem>,
+    write: fn(&Collections, OwnDomains, Option<&str>) -> Result<Parts, Problem>,
     restore: fn(&mut Restorer, &RawValue) -> Result<(), Problem>,
 }
 
@@ -62,39 +68,33 @@ impl PartialSchema for Backup {
 }
 
 pub async fn export(Call { admin, query, .. }: Call<OnlyDomain>) -> Answer<Backup> {
-    let text = in_background(move || {
-        let mut text = format!("{{\"format\":{FORMAT}");
-        // Every backup begins with the overrides, so that those of different times can be compared.
-        let (overrides, others): (Vec<_>, Vec<_>) =
-            LISTS.iter().partition(|list| list.name == Override::PLURAL);
-        for list in overrides.into_iter().chain(others) {
-            (list.write)(&admin.collections, query.domain.as_deref(), &mut text)?;
-        }
-        Ok::<_, Problem>(text + "}\n")
-    });
-    let (text, most) = (text.await??, MAX_IMPORT_BYTES >> 20);
-    let too_large = (text.len() > MAX_IMPORT_BYTES)
-        .then(|| format!("this backup is past the {most} MiB that one import takes; split it by lines"));
-    Ok(Reply::file("application/json", text.into()).warn(too_large))
+    let domains = admin.domains();
+    domains.require_known()?;
+    // Every backup begins with the overrides, so that those of different times can be compared.
+    let (overrides, others): (Vec<_>, Vec<_>) = LISTS.iter().partition(|list| list.name == Override::PLURAL);
+    let write = |list: &List| (list.write)(&admin.collections, domains.clone(), query.domain.as_deref());
+    let lists = overrides.into_iter().chain(others).map(write).collect::<Result<Vec<_>, _>>()?;
+    let parts = once(format!("{{\"format\":{FORMAT}")).chain(lists.into_iter().flatten());
+    Ok(Reply::stream("application/json", parts.chain(once("}\n".to_owned()))))
 }
 
-/// Adds one list. Each value has a line of its own.
-fn write<K: Resource>(all: &Collections, domain: Option<&str>, text: &mut String) -> Result<(), Problem> {
+/// The text of one list. Each value has a line of its own.
+fn write<K: Resource>(all: &Collections, domains: OwnDomains, only: Option<&str>) -> Result<Parts, Problem> {
     require_loaded(K::collection(all))?;
-    text.extend([",\"", K::PLURAL, "\":["]);
-    for (index, (target, value)) in K::collection(all).values(domain, None).enumerate() {
-        let view = View { place: Place::of::<K>(&target), fields: value.fields() };
-        text.extend([if index == 0 { "\n" } else { ",\n" }, &json_text(&view)]);
-    }
-    text.push_str("\n]");
-    Ok(())
+    let values =
+        K::collection(all).values(only, None).filter(move |(target, _)| domains.has(target.domain()));
+    let lines = values.enumerate().map(|(index, (target, value))| {
+        let view = View { place: Place::of::<K>(&target), fields: value.backed_up() };
+        format!("{}\n{}", if index == 0 { "" } else { "," }, json_text(&view))
+    });
+    Ok(Box::new(once(format!(",\"{}\":[", K::PLURAL)).chain(lines).chain(once("\n]".to_owned()))))
 }
 
 #[derive(Default, Serialize, Deserialize, IntoParams, clap::Args)]
 #[serde(default)]
 #[into_params(parameter_in = Query)]
 pub struct RestoreQuery {
-    /// Also delete what the backup's lists do not have, in every domain unless one is named
+    /// Also delete what the backup's lists do not have, in each of the service's domains unless one is named
     #[arg(long)]
     replace: bool,
     /// Touch only this domain
@@ -105,21 +105,29 @@ pub struct RestoreQuery {
     dry_run: bool,
 }
 
-/// Restores a backup. Nothing is written unless the whole body is valid. A domain need not be in the rules.
-pub async fn import(call: Call<RestoreQuery>) -> Answer<Imported> {
-    let (all, rules, body) = (call.admin.collections.clone(), call.admin.limiter.rules(), call.body.clone());
+/// Restores a backup. Nothing is written unless the whole body is valid.
+pub async fn import(mut call: Call<RestoreQuery>) -> Answer<Imported> {
+    let (all, domains, body) =
+        (call.admin.collections.clone(), call.admin.domains(), std::mem::take(&mut call.body));
+    domains.require_known()?;
+    call.query.domain.as_deref().map(|domain| domains.check(domain)).transpose()?;
     all.catch_up().await?;
     let now = all.overrides.now().await?;
-    let import = Import::new(call.query.domain.clone(), call.query.replace, call.query.dry_run);
+    let import = Import::new(domains, call.query.domain.clone(), call.query.replace, call.query.dry_run);
     let (import, has_unknown_domain) = in_background(move || {
-        let mut restorer = Restorer { all: &all, rules: &rules, now, import, has_unknown_domain: false };
+        let mut restorer = Restorer { all: &all, now, import, has_unknown_domain: false };
         for (list, items) in lists(&body)? {
             (list.restore)(&mut restorer, items)?;
         }
         Ok::<_, Problem>((restorer.import, restorer.has_unknown_domain))
     })
     .await??;
-    let unknown_domain = "some values are for a domain that the rules do not have, and wait until they do";
+    let unknown_domain = match import.outcome.skipped {
+        Some(_) => {
+            "some values are for a domain that the rules do not have, and are skipped; import them through a node that has it"
+        }
+        None => "some values are for a domain that the rules do not have, and wait until they do",
+    };
     Ok(reply(import.run(&call, "backup").await?)
         .warn(call.admin.collections.overrides.not_durable())
         .warn(has_unknown_domain.then(|| unknown_domain.to_owned())))
@@ -139,52 +147,73 @@ pub fn lists(body: &[u8]) -> Result<Vec<(&'static List, &RawValue)>, InvalidFiel
 
 struct Restorer<'a> {
     all: &'a Collections,
-    rules: &'a RuleSet,
     now: Micros,
     import: Import,
     has_unknown_domain: bool,
 }
 
 fn restore<K: Resource>(restorer: &mut Restorer, list: &RawValue) -> Result<(), Problem> {
-    let Restorer { all, rules, now, import, has_unknown_domain } = restorer;
-    require_loaded(K::collection(all))?;
-    let mut listed = read_list::<K>(list, rules, *now)?;
-    listed.retain(|it| import.domain.as_deref().is_none_or(|only| it.target.domain() == only));
-    *has_unknown_domain |= listed.iter().any(|it| rules.domain(it.target.domain().as_bytes()).is_none());
-    import.add(K::collection(all), listed);
+    let Restorer { all, now, import, has_unknown_domain } = restorer;
+    let (collection, rules) = (K::collection(all), Arc::clone(&import.domains.rules));
+    require_loaded(collection)?;
+    let mut count = 0;
+    let listed = read_list::<K>(list, &rules, *now, |target| {
+        if !import.is_for(target.domain()) {
+            return Ok(false);
+        }
+        *has_unknown_domain |= rules.domain(target.domain().as_bytes()).is_none();
+        if !import.domains.has(target.domain()) {
+            *import.outcome.skipped.get_or_insert(0) += 1;
+            return Ok(false);
+        }
+        count += 1;
+        Ok(collection.check_count(count).map(|()| true)?)
+    })?;
+    import.add(collection, listed);
     Ok(())
 }
 
-/// The values of a list that have not expired, in the order of their targets.
+/// The values of a list that have not expired and that are wanted, in the order of their targets.
 pub fn read_list<K: Resource>(
     list: &RawValue,
     rules: &RuleSet,
     now: Micros,
-) -> Result<Vec<Mutation<K>>, InvalidField> {
-    let items: Vec<&RawValue> = serde_json::from_str(list.get())
-        .map_err(|_| InvalidField::new(K::PLURAL, format!("`{}` must be a list", K::PLURAL)))?;
+    mut is_wanted: impl FnMut(&Target) -> Result<bool, Problem>,
+) -> Result<Vec<Mutation<K>>, Problem> {
     let within = |index: usize, InvalidField { field, message }| InvalidField {
         field: format!("{}[{index}].{field}", K::PLURAL),
         message,
     };
     let (form, mut cache) = (Form::of::<K::Fields>(&["domain", K::NAMED_BY]), K::Cache::default());
     let mut read = |item: &RawValue| {
+        if item.get().len() > MAX_ITEM_BYTES {
+            return Err(InvalidField::new("body", format!("a value has at most {MAX_ITEM_BYTES} bytes")));
+        }
         let object = form.parse(item.get().as_bytes())?;
         let place: Place = object.read()?;
         let domain = place.domain.as_deref().unwrap_or_default();
         let target = K::target(domain, place.name())?;
-        Ok((target, K::read(object.read()?, rules.domain(domain.as_bytes()), now, &mut cache)?))
+        let mut fields = object.read()?;
+        K::restore(&mut fields);
+        let value = K::read(fields, rules.domain(domain.as_bytes()), now, &mut cache)?;
+        Ok((target, if value.has_expired(now) { value.after_expiry() } else { Some(value) }))
     };
-    let mut values = Vec::with_capacity(items.len());
-    for (index, item) in items.into_iter().enumerate() {
-        let (target, value) = read(item).map_err(|error| within(index, error))?;
-        values.push((target, value, index));
-    }
-    values.sort_by(|(one, ..), (other, ..)| one.cmp(other));
+    let (mut values, mut indices) = (Vec::new(), 0..);
+    let add = |item| {
+        let index = indices.next().unwrap_or_default();
+        if let (target, Some(value)) = read(item).map_err(|error| within(index, error))?
+            && is_wanted(&target)?
+        {
+            values.push((target, value, index));
+        }
+        Ok::<_, Problem>(())
+    };
+    for_each_item(list, add)
+        .ok_or_else(|| InvalidField::new(K::PLURAL, format!("`{}` must be a list", K::PLURAL)))??;
+    values.sort_unstable_by(|one, other| (&one.0, one.2).cmp(&(&other.0, other.2)));
     if let Some([_, (.., index)]) = values.array_windows().find(|[(one, ..), (other, ..)]| one == other) {
         let message = format!("an earlier {} has the same domain and {}", K::NAME, K::NAMED_BY);
-        return Err(within(*index, InvalidField::new(K::NAMED_BY, message)));
+        return Err(within(*index, InvalidField::new(K::NAMED_BY, message)).into());
     }
-    let live = values.into_iter().filter(|(_, value, _)| !value.has_expired(now));
-    Ok(live.map(|(target, value, _)| Mutation::set(target, value)).collect())
+    Ok(values.into_iter().map(|(target, value, _)| Mutation::set(target, value)).collect())
 }

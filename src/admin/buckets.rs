@@ -113,11 +113,13 @@ pub async fn reset<N: Naming>(call: Call<N>) -> Answer<Reset> {
     subject.check_addresses(known_domain(&limiter.rules(), &subject.domain)?, false)?;
     let Subject { domain, entries, .. } = subject;
     let before = limiter.inspect(&domain, &entries).await;
-    let reset = limiter.reset(&domain, &entries).await?;
-    if reset > 0 {
+    let reset = limiter.reset(&domain, &entries).await;
+    // After a failure some of the buckets may be fresh, and this node has forgotten what it knew of them.
+    if !before.is_empty() {
+        let action = if reset.is_ok() { "reset" } else { "perhaps reset" };
         let used: Vec<_> =
             before.iter().map(|bucket| bucket.status.as_ref().ok().map(|it| it.used)).collect();
-        call.audit(Change::new("buckets", "reset").of(&domain, &entries).old(&used).new_value(&0)).await;
+        call.audit(Change::new("buckets", action).of(&domain, &entries).old(&used).new_value(&0)).await;
     }
-    Ok(reply(Reset { reset }))
+    Ok(reply(Reset { reset: reset? }))
 }

@@ -5,8 +5,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use axum::Json;
+use axum::body::Body;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use bytes::Bytes;
+use futures_util::stream::try_unfold;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde::Serialize;
@@ -18,6 +20,7 @@ use crate::fleet::Change;
 
 /// The response header that carries one warning. It can be repeated.
 pub const WARNING_HEADER: &str = "weir-warning";
+const CHUNK_BYTES: usize = 64 << 10;
 
 /// A request that has passed the guard, with its query read as `Q`.
 pub struct Call<Q> {
@@ -53,6 +56,22 @@ impl<T> Reply<T> {
     /// A body that the handler has written itself.
     pub fn file(content_type: &'static str, body: Vec<u8>) -> Self {
         Self(([(CONTENT_TYPE, content_type)], body).into_response(), PhantomData)
+    }
+
+    /// A body of any size. Its parts are made off the control thread, and only as fast as the reader takes them.
+    pub fn stream(content_type: &'static str, parts: impl Iterator<Item = String> + Send + 'static) -> Self {
+        let chunks = try_unfold(parts.fuse(), |mut parts| {
+            tokio::task::spawn_blocking(move || {
+                let mut chunk = String::new();
+                while chunk.len() < CHUNK_BYTES
+                    && let Some(part) = parts.next()
+                {
+                    chunk += &part;
+                }
+                (!chunk.is_empty()).then_some((chunk, parts))
+            })
+        });
+        Self(([(CONTENT_TYPE, content_type)], Body::from_stream(chunks)).into_response(), PhantomData)
     }
 
     /// Adds warnings, such as of something that a change will not do.

@@ -100,6 +100,7 @@ where
     let filter = match method {
         HttpMethod::Put => MethodFilter::PUT,
         HttpMethod::Post => MethodFilter::POST,
+        HttpMethod::Patch => MethodFilter::PATCH,
         HttpMethod::Delete => MethodFilter::DELETE,
         _ => MethodFilter::GET,
     };

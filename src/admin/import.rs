@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -12,12 +11,15 @@ use utoipa::ToSchema;
 use super::call::{Call, in_background};
 use super::kinds::Resource;
 use super::problem::Problem;
+use super::state::OwnDomains;
 use super::values::{Place, may_be_stored};
 use crate::fleet::Change;
 use crate::overrides::{Collection, Kind, Mutation, WriteError};
 
 /// The largest body of an import.
 pub const MAX_IMPORT_BYTES: usize = 128 << 20;
+/// The largest row of a list of clients, or value of a backup. Reading one can take many times its size.
+pub const MAX_ITEM_BYTES: usize = 256 << 10;
 /// A dry run shows this many of the changes, and counts the rest.
 const MAX_CHANGES_SHOWN: usize = 20;
 
@@ -34,7 +36,7 @@ pub struct Imported {
     /// In a dry run, the first 20 of those that would change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Vec<PlannedChange>>,
-    /// In a list of clients, the rows that were for another domain.
+    /// The rows or values that were for another domain, or that `where` left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<usize>,
     /// In a list of clients, how many are on each plan that the rules do not have.
@@ -55,31 +57,39 @@ pub struct PlannedChange {
 /// A valid file, as the mutations that it stands for.
 pub struct Import {
     /// The import touches only this domain.
-    pub domain: Option<String>,
+    domain: Option<String>,
+    pub domains: OwnDomains,
     /// Values that the file does not have are deleted.
     replace: bool,
     batches: Vec<Box<dyn Batch>>,
-    outcome: Imported,
+    pub outcome: Imported,
 }
 
 impl Import {
-    pub fn new(domain: Option<String>, replace: bool, dry_run: bool) -> Self {
-        Self { domain, replace, batches: Vec::new(), outcome: Imported { dry_run, ..Imported::default() } }
+    pub fn new(domains: OwnDomains, domain: Option<String>, replace: bool, dry_run: bool) -> Self {
+        let outcome = Imported { dry_run, ..Imported::default() };
+        Self { domain, domains, replace, batches: Vec::new(), outcome }
+    }
+
+    /// Whether the caller has asked for this domain.
+    pub fn is_for(&self, domain: &str) -> bool {
+        self.domain.as_deref().is_none_or(|only| only == domain)
     }
 
     /// Adds the mutations of one list, which are in the order of their targets. Deletions come first, to make room.
-    pub fn add<K: Resource>(&mut self, collection: &Arc<Collection<K>>, listed: Vec<Mutation<K>>) {
-        let mut mutations = Vec::new();
+    pub fn add<K: Resource>(&mut self, collection: &Arc<Collection<K>>, mut listed: Vec<Mutation<K>>) {
+        let mut deletions = Vec::new();
         if self.replace {
             let existing = collection.values(self.domain.as_deref(), None).map(|(target, _)| target);
-            let dropped =
-                existing.filter(|target| listed.binary_search_by(|it| it.target.cmp(target)).is_err());
-            mutations.extend(dropped.map(Mutation::delete));
+            let own = existing.filter(|target| self.domains.has(target.domain()));
+            let dropped = own.filter(|target| listed.binary_search_by(|it| it.target.cmp(target)).is_err());
+            deletions.extend(dropped.map(Mutation::delete));
         }
         self.outcome.imported += listed.len();
-        self.outcome.deleted += mutations.len();
-        mutations.extend(listed);
-        self.batches.push(Box::new(Mutations(Arc::clone(collection), mutations)));
+        self.outcome.deleted += deletions.len();
+        listed.reserve_exact(deletions.len());
+        listed.splice(..0, deletions);
+        self.batches.push(Box::new(Mutations(Arc::clone(collection), listed)));
     }
 
     /// Applies the import of `what`, and records it once however many values it has. One that fails halfway is
@@ -138,8 +148,9 @@ impl<K: Resource> Batch for Mutations<K> {
 
     fn preview(&self, shown: &mut Vec<PlannedChange>) -> usize {
         let mut count = 0;
-        for Mutation { target, value: new } in &self.1 {
+        for mutation @ Mutation { target, .. } in &self.1 {
             let old = self.0.get(target);
+            let new = &mutation.outcome(old.as_ref());
             count += usize::from(old != *new);
             if old != *new && shown.len() < MAX_CHANGES_SHOWN {
                 let [old, new] = [&old, new]
@@ -159,5 +170,12 @@ impl<K: Resource> Batch for Mutations<K> {
 /// Fails on a node that has never read the stored values. Its export would be empty and look complete.
 pub fn require_loaded<K: Kind>(collection: &Collection<K>) -> Result<(), Problem> {
     let detail = format!("this node has yet to read the stored {}s", K::NAME);
-    collection.has_loaded().then_some(()).ok_or_else(|| Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail))
+    collection.has_loaded().then_some(()).ok_or_else(|| Problem::unavailable(detail))
+}
+
+pub fn too_large() -> String {
+    format!(
+        "one import takes {} MiB; split the file by lines, and import the parts without `replace`",
+        MAX_IMPORT_BYTES >> 20
+    )
 }

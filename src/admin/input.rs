@@ -1,12 +1,13 @@
 //! Reads queries and JSON bodies into their structs, and the values that many of them have. Each error names a field.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use http::Uri;
 use jiff::Timestamp;
 use serde::de::value::MapDeserializer;
-use serde::de::{DeserializeOwned, Deserializer};
+use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use url::form_urlencoded;
@@ -19,6 +20,7 @@ use crate::overrides::InvalidField;
 use crate::rules::{Entry, descriptor};
 
 const MAX_REASON_CHARACTERS: usize = 500;
+const MAX_FIELDS: usize = 1000;
 
 /// The error about a field or a parameter whose value is not valid. A name means the same on every route.
 pub fn invalid(field: &str) -> InvalidField {
@@ -28,7 +30,7 @@ pub fn invalid(field: &str) -> InvalidField {
         "at" => "like 2026-03-15 or 2026-03-15T12:00:00Z",
         "billing_day" => "a whole number from 1 to 31",
         "client" | "descriptor" | "domain" | "plan" => "text",
-        "dry_run" | "replace" | "shadow_mode" => "true or false",
+        "dry_run" | "force" | "replace" | "replace_all" | "shadow_mode" | "yes" => "true or false",
         "expires_at" => "a time such as \"2030-01-31T12:00:00Z\"",
         "expires_in" => "a number of seconds or a duration such as \"30m\", from 1ms to 3650d",
         "format" => "json or csv",
@@ -47,9 +49,14 @@ fn read<'a, T: Deserialize<'a>>(fields: impl Deserializer<'a>) -> Result<T, Inva
     serde_path_to_error::deserialize(fields).map_err(|error| invalid(&error.path().to_string()))
 }
 
-/// The parameters of a URL. Of a repeated one, the last value counts.
+/// The parameters of a URL. Of a repeated one the last value counts, but `where` is a list and gets them all.
 fn parameters(uri: &Uri) -> BTreeMap<String, String> {
-    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect()
+    let mut all = BTreeMap::new();
+    for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned() {
+        let earlier = all.remove(&name).filter(|_| name == "where");
+        all.insert(name, earlier.map(|earlier: String| earlier + ",").unwrap_or_default() + &value);
+    }
+    all
 }
 
 /// A parameter that is not `known` is an error, since it is probably a typing mistake. The guard reads `reason`.
@@ -102,8 +109,9 @@ impl Form {
 pub struct Object<'a>(pub BTreeMap<String, &'a RawValue>);
 
 impl<'a> Object<'a> {
-    fn parse(bytes: &'a [u8]) -> Result<Self, InvalidField> {
-        let fields = serde_json::from_slice(bytes).map(Self);
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, InvalidField> {
+        let mut json = serde_json::Deserializer::from_slice(bytes);
+        let fields = json.deserialize_map(Self(BTreeMap::new())).and_then(|all| json.end().map(|()| all));
         fields.map_err(|error| InvalidField::new("body", format!("expected a JSON object: {error}")))
     }
 
@@ -111,6 +119,54 @@ impl<'a> Object<'a> {
     pub fn read<T: Deserialize<'a>>(&self) -> Result<T, InvalidField> {
         read(MapDeserializer::new(self.0.iter().map(|(name, value)| (name.as_str(), *value))))
     }
+}
+
+impl<'a> Visitor<'a> for Object<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry()? {
+            self.0.insert(name, value);
+            if self.0.len() > MAX_FIELDS {
+                return Err(de::Error::custom(format!("this one has more than {MAX_FIELDS} fields")));
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// Passes on each item of a JSON list, up to the first error. A list of the items could take eight times the memory
+/// of their text. The result is `None` if the value is not a list.
+pub fn for_each_item<'a, E>(
+    list: &'a RawValue,
+    each: impl FnMut(&'a RawValue) -> Result<(), E>,
+) -> Option<Result<(), E>> {
+    struct Items<'e, F, E>(F, &'e mut Option<E>);
+
+    impl<'a, E, F: FnMut(&'a RawValue) -> Result<(), E>> Visitor<'a> for Items<'_, F, E> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a list")
+        }
+
+        fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
+            while self.1.is_none()
+                && let Some(item) = items.next_element()?
+            {
+                *self.1 = self.0(item).err();
+            }
+            Ok(())
+        }
+    }
+
+    let mut error = None;
+    let read = list.deserialize_seq(Items(each, &mut error));
+    error.map(Err).or(read.ok().map(Ok))
 }
 
 pub fn body<T: DeserializeOwned + PartialSchema>(bytes: &[u8]) -> Result<T, InvalidField> {

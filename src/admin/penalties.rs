@@ -58,8 +58,10 @@ pub struct Lockout {
 }
 
 pub async fn list(Call { admin, query, .. }: Call<PenaltyQuery>) -> Answer<Report<Penalties>> {
+    let domains = admin.domains();
     let is_wanted = |note: &PenaltyNote| {
-        query.domain.as_ref().is_none_or(|domain| *domain == note.domain)
+        domains.has(&note.domain)
+            && query.domain.as_ref().is_none_or(|domain| *domain == note.domain)
             && query.client.as_ref().is_none_or(|client| has_value(&admin, note, client))
     };
     let (coverage, running) = admin.fleet.penalties(is_wanted, query.limit.get()?).await;
@@ -68,14 +70,17 @@ pub async fn list(Call { admin, query, .. }: Call<PenaltyQuery>) -> Answer<Repor
 }
 
 pub async fn lift(call: Call<NoQuery>) -> Answer<()> {
-    let (_, mut running) = call.admin.fleet.penalties(|note| Some(&note.id) == call.path.get("id"), 1).await;
+    let domains = call.admin.domains();
+    let is_named = |note: &PenaltyNote| Some(&note.id) == call.path.get("id") && domains.has(&note.domain);
+    let (_, mut running) = call.admin.fleet.penalties(is_named, 1).await;
     let missing =
         || Problem::not_found("no running penalty has this id; it may have ended, so list them again");
     let penalty = running.first.pop().ok_or_else(missing)?;
-    call.admin.limiter.lift(penalty.id).await?;
-    let change = Change::new("penalty", "lifted").of(&penalty.note.domain, &entries_of(&penalty.note));
+    let lifted = call.admin.limiter.lift(penalty.id).await;
+    let action = if lifted.is_ok() { "lifted" } else { "perhaps lifted" };
+    let change = Change::new("penalty", action).of(&penalty.note.domain, &entries_of(&penalty.note));
     call.audit(change.old(&show(penalty).lockout)).await;
-    Ok(no_content())
+    Ok(lifted.map(|()| no_content())?)
 }
 
 fn entries_of(note: &PenaltyNote) -> Vec<Entry> {

@@ -96,8 +96,10 @@ pub async fn list(Call { admin, .. }: Call<NoQuery>) -> Answer<Pools> {
         .pins
         .values(None, None)
         .map(|(it, _)| (it.domain().to_owned(), it.name().to_owned()));
-    let names: BTreeSet<_> =
-        of_rules.take(MAX_LISTED).chain(of_fleet).chain(pinned.take(MAX_LISTED)).collect();
+    let domains = admin.domains();
+    let is_own = |(domain, _): &(String, String)| domains.has(domain);
+    let (of_fleet, pinned) = (of_fleet.filter(is_own), pinned.filter(is_own).take(MAX_LISTED));
+    let names: BTreeSet<_> = of_rules.take(MAX_LISTED).chain(of_fleet).chain(pinned).collect();
 
     let shown = names.iter().map(async |(domain, text)| {
         show(&admin, domain, &descriptor::parse(text).unwrap_or_default(), text, records).await
@@ -126,7 +128,7 @@ pub async fn pin(call: Call<ByDescriptor>) -> Answer<PinFields> {
         return Err(Problem::not_found(detail));
     };
     let pin: Pin = parse_value(&call.body, Some(domain), admin.collections.pins.now().await?)?;
-    pin.review(&Put { admin, rules: &rules, domain, subject: &subject })?;
+    pin.review(&Put { admin, rules: &rules, domain, subject: &subject, is_forced: false })?;
     apply(&call, Mutation::set(Pin::target(&pool.domain, &pool.descriptor)?, pin.clone())).await?;
     admin.pools.note_pin(pool).await;
     Ok(reply(pin.fields()).warn(admin.collections.pins.not_durable()))

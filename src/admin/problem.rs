@@ -50,6 +50,14 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
 
+    pub fn unknown_domain(name: &str) -> Self {
+        Self::not_found(format!("the rules have no domain {name:?}"))
+    }
+
+    pub fn unavailable(detail: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+
     pub fn internal(cause: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
     }
@@ -65,17 +73,16 @@ impl From<WriteError> for Problem {
     fn from(error: WriteError) -> Self {
         match error {
             WriteError::Full { .. } => Self::new(StatusCode::CONFLICT, error),
-            _ => Self::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("the change is not confirmed, and is safe to send again: {error}"),
-            ),
+            _ => {
+                Self::unavailable(format!("the change is not confirmed, and is safe to send again: {error}"))
+            }
         }
     }
 }
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
+        Self::unavailable(error)
     }
 }
 

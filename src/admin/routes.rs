@@ -7,7 +7,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use http::{Method, StatusCode};
-use utoipa::openapi::HttpMethod::{Delete, Get, Post, Put};
+use utoipa::openapi::HttpMethod::{Delete, Get, Patch, Post, Put};
 
 use super::access::Access;
 use super::description::{self, Route, route};
@@ -17,7 +17,7 @@ use super::kinds::pins::PinFields;
 use super::problem::Problem;
 use super::reports::{audit, clients, history, nodes, rules, tail, unmatched};
 use super::state::Admin;
-use super::subject::{ByClient, ByDescriptor, Naming};
+use super::subject::{ByClient, ByDescriptor, ForPlan, Naming};
 use super::tokens::Tokens;
 use super::{backup, buckets, client_import, console, penalties, pools, usage, values};
 use crate::overrides::{Assignment, Block, Boost, Override, Pin};
@@ -63,22 +63,27 @@ fn of_kind<K: Resource>(id: &str, list_id: &str) -> Vec<Route> {
     ));
     let mut routes = vec![if K::HAS_PLAN { list } else { list.without("plan") }];
     let by_client = format!("/v1/{}/{{client}}", K::PATH);
-    if K::NAMED_BY == "client" {
-        routes.extend(of_value::<K, ByClient>(&by_client, id));
+    if K::HAS_PLAN {
+        routes.extend(of_value::<K, ByClient, ForPlan>(&by_client, id));
+        routes.push(route(Patch, &by_client, "patchAssignment", values::patch).takes::<K::Fields>(K::EXAMPLE).about(
+            "Change a plan or a billing day. A field that is absent stays as it is in the store, and null unsets one.",
+        ));
+    } else if K::NAMED_BY == "client" {
+        routes.extend(of_value::<K, ByClient, ByClient>(&by_client, id));
     } else {
         let by_descriptor = format!("/v1/domains/{{domain}}/{}/{{*descriptor}}", K::PATH);
-        routes.extend(of_value::<K, ByClient>(&by_client, &format!("Client{id}")));
-        routes.extend(of_value::<K, ByDescriptor>(&by_descriptor, id));
+        routes.extend(of_value::<K, ByClient, ByClient>(&by_client, &format!("Client{id}")));
+        routes.extend(of_value::<K, ByDescriptor, ByDescriptor>(&by_descriptor, id));
     }
     routes
 }
 
-fn of_value<K: Resource, N: Naming>(path: &str, id: &str) -> [Route; 3] {
+fn of_value<K: Resource, N: Naming, ForPut: Naming>(path: &str, id: &str) -> [Route; 3] {
     [
         route(Get, path, &format!("get{id}"), values::get::<K, N>).about(format!("Show the {}", K::NAME)),
-        route(Put, path, &format!("put{id}"), values::put::<K, N>).takes::<K::Fields>(K::EXAMPLE).about(
-            format!("Set the {}. It replaces any earlier one, and is stored before the answer.", K::NAME),
-        ),
+        route(Put, path, &format!("put{id}"), values::put::<K, ForPut>)
+            .takes::<K::Fields>(K::EXAMPLE)
+            .about(format!("Set the {}. It is stored before the answer.", K::NAME)),
         route(Delete, path, &format!("delete{id}"), values::delete::<K, N>)
             .about(format!("Delete the {}", K::NAME)),
     ]

@@ -31,6 +31,10 @@ impl Subject {
 /// The query of a route that names a subject.
 pub trait Naming: DeserializeOwned + IntoParams + Send + Sync + 'static {
     fn subject(call: &Call<Self>) -> Result<Subject, Problem>;
+
+    fn is_forced(&self) -> bool {
+        false
+    }
 }
 
 /// For a path with a `{client}`.
@@ -41,30 +45,54 @@ pub struct ByClient {
     pub domain: Option<String>,
 }
 
+/// For a change of a `{client}`'s plan.
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct ForPlan {
+    /// Needed if several domains have a `client_key`.
+    pub domain: Option<String>,
+    /// Store a plan that the rules do not have.
+    pub force: bool,
+}
+
 /// For a path with a `{domain}` and a `{descriptor}`.
 pub type ByDescriptor = NoQuery;
 
 impl Naming for ByClient {
-    fn subject(Call { admin, path, query, .. }: &Call<Self>) -> Result<Subject, Problem> {
-        let (rules, client) = (admin.limiter.rules(), path.get("client").cloned().unwrap_or_default());
-        let (domain, key) = client_domain(&rules, query.domain.as_deref())?;
-        let entry = Entry { key: key.to_owned().into(), value: client.clone().into() };
-        Ok(Subject { domain: domain.name.to_string(), entries: vec![entry], client: Some(client) })
+    fn subject(call: &Call<Self>) -> Result<Subject, Problem> {
+        client_subject(call, call.query.domain.as_deref())
     }
 }
 
+impl Naming for ForPlan {
+    fn subject(call: &Call<Self>) -> Result<Subject, Problem> {
+        client_subject(call, call.query.domain.as_deref())
+    }
+
+    fn is_forced(&self) -> bool {
+        self.force
+    }
+}
+
+fn client_subject<Q>(Call { admin, path, .. }: &Call<Q>, domain: Option<&str>) -> Result<Subject, Problem> {
+    let (rules, client) = (admin.limiter.rules(), path.get("client").cloned().unwrap_or_default());
+    let (domain, key) = client_domain(&rules, domain)?;
+    let entry = Entry { key: key.to_owned().into(), value: client.clone().into() };
+    Ok(Subject { domain: domain.name.to_string(), entries: vec![entry], client: Some(client) })
+}
+
 impl Naming for ByDescriptor {
-    fn subject(Call { path, .. }: &Call<Self>) -> Result<Subject, Problem> {
+    fn subject(Call { admin, path, .. }: &Call<Self>) -> Result<Subject, Problem> {
         let [domain, descriptor] =
             ["domain", "descriptor"].map(|name| path.get(name).cloned().unwrap_or_default());
+        admin.domains().check(&domain)?;
         Ok(Subject { domain, entries: input::entries(&descriptor)?, client: None })
     }
 }
 
 pub fn known_domain<'r>(rules: &'r RuleSet, name: &str) -> Result<&'r Domain, Problem> {
-    rules
-        .domain(name.as_bytes())
-        .ok_or_else(|| Problem::not_found(format!("the rules have no domain {name:?}")))
+    rules.domain(name.as_bytes()).ok_or_else(|| Problem::unknown_domain(name))
 }
 
 /// The domain that clients are named in, and its `client_key`. It need not be `named` if only one has such a key.

@@ -16,7 +16,7 @@ fn rules() -> RuleSet {
 /// The requests, seconds and size of the token bucket that this body describes.
 fn bucket(body: &str) -> (u64, u64, u64) {
     let value = parse_value::<Override>(body.as_bytes(), None, 0).unwrap();
-    let params = value.limits().limits(&[], rules().domains()[0].defaults).next().unwrap().params;
+    let params = value.limits().over(Vec::new(), rules().domains()[0].defaults)[0].params;
     (params.rate, params.window / SECOND, params.size)
 }
 
@@ -60,6 +60,7 @@ fn each_mistake_names_its_field() {
         (r#"{"rate": 5, "capacity": 1e30}"#, "capacity"),
         (r#"{"rate": 0, "capacity": 1}"#, "capacity"),
         (r#"{"rate": 5, "shadow_mode": 1}"#, "shadow_mode"),
+        (r#"{"rate": 5, "beneath": {"rate": 1}}"#, "beneath"),
         (r#"{"rate": 5, "expires_in": 0}"#, "expires_in"),
         (r#"{"rate": 5, "expires_in": -5}"#, "expires_in"),
         (r#"{"rate": 5, "expires_in": 1e18}"#, "expires_in"),
@@ -98,7 +99,8 @@ fn a_backup_of_format_1_is_read_without_what_has_expired() {
     let backup = r#"{"format": 1, "overrides": [
         {"domain": "gone", "descriptor": "a=1", "rate": 1, "capacity": 2},
         {"domain": "d", "descriptor": "a=2", "rate": 1, "expires_at": "1970-01-01T00:00:01Z"}]}"#;
-    let read = |text: &str| read_list::<Override>(lists(text.as_bytes())?[0].1, &rules(), SECOND);
+    let read =
+        |text: &str| read_list::<Override>(lists(text.as_bytes())?[0].1, &rules(), SECOND, |_| Ok(true));
     assert_eq!(
         json!(read(backup).unwrap().iter().map(|it| it.target.name()).collect::<Vec<_>>()),
         json!(["a=1"])
@@ -110,7 +112,7 @@ fn a_backup_of_format_1_is_read_without_what_has_expired() {
         (r#""d", "descriptor": "a=2""#, r#""gone", "descriptor": "a=\\x31""#, "overrides[1].descriptor"),
         ("a=2", &format!("a={}", "x".repeat(1024)), "overrides[1].descriptor"),
     ] {
-        assert_eq!(read(&backup.replace(old, new)).unwrap_err().field, field);
+        assert_eq!(read(&backup.replace(old, new)).unwrap_err().field.unwrap(), field);
     }
 }
 

@@ -10,12 +10,15 @@ use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 use super::call::{Answer, Call, in_background, no_content, reply};
 use super::description::reference;
-use super::input::{PageSize, end_page, invalid};
-use super::kinds::{Put, Resource, parse_value};
+use super::input::{self, PageSize, end_page, invalid};
+use super::kinds::assignments::AssignmentFields;
+use super::kinds::{Put, Resource, new_value};
 use super::problem::Problem;
-use super::subject::{Naming, Subject, known_domain};
+use super::subject::{ForPlan, Naming, Subject};
 use crate::fleet::Change;
-use crate::overrides::{Changed, InvalidField, Kind, Mutation, Target, WriteError, json_text};
+use crate::overrides::{
+    Assignment, Changed, InvalidField, Kind, Merge, Mutation, Target, WriteError, json_text,
+};
 use crate::rules::{RuleSet, descriptor};
 use crate::store::StoreError;
 
@@ -129,19 +132,65 @@ pub async fn get<K: Resource, N: Naming>(call: Call<N>) -> Answer<View<K::Fields
 pub async fn put<K: Resource, N: Naming>(call: Call<N>) -> Answer<View<K::Fields>> {
     let (subject, target) = locate::<K, N>(&call)?;
     let (collection, rules) = (K::collection(&call.admin.collections), call.admin.limiter.rules());
-    let domain = known_domain(&rules, &subject.domain)?;
-    subject.check_addresses(domain, K::MATCHES_RANGES)?;
-    let value: K = parse_value(&call.body, Some(domain), collection.now().await?)?;
-    let mut warnings = value.review(&Put { admin: &call.admin, rules: &rules, domain, subject: &subject })?;
-    let changed = apply(&call, Mutation::set(target.clone(), value.clone())).await?;
-    warnings.extend(changed.and_then(|changed| value.warn_of_loss(&changed.old?)));
-    Ok(reply(show(&rules, subject, &target, &value)).warn(collection.not_durable()).warn(warnings))
+    let put = Put::of::<K>(&call, &rules, &subject)?;
+    let mut fields = input::body(&call.body)?;
+    K::complete(&mut fields, &put)?;
+    let value: K = new_value(fields, Some(put.domain), collection.now().await?)?;
+    let mut warnings = value.review(&put)?;
+    let mutation = Mutation { merge: K::MERGE, ..Mutation::set(target.clone(), value.clone()) };
+    let changed = change_limits(&call, &subject, mutation).await?;
+    warnings.extend(changed.as_ref().and_then(|changed| value.warn_of_loss(changed.old.as_ref()?)));
+    let stored = changed.map_or_else(|| collection.get(&target), |changed| changed.new).unwrap_or(value);
+    Ok(reply(show(&rules, subject, &target, &stored)).warn(collection.not_durable()).warn(warnings))
+}
+
+/// Changes the fields of an assignment that the body has. One that is null is unset.
+pub async fn patch(call: Call<ForPlan>) -> Answer<View<AssignmentFields>> {
+    let (subject, target) = locate::<Assignment, _>(&call)?;
+    let (collection, rules) = (&call.admin.collections.assignments, call.admin.limiter.rules());
+    let put = Put::of::<Assignment>(&call, &rules, &subject)?;
+    let (mut fields, given) =
+        (input::body::<AssignmentFields>(&call.body)?, input::Object::parse(&call.body)?.0);
+    let merge: Option<Merge<_>> = match ["plan", "billing_day"].map(|name| given.contains_key(name)) {
+        [true, true] => None,
+        [true, false] => Some(Assignment::keep_billing_day),
+        [false, true] => Some(Assignment::keep_plan),
+        [false, false] => {
+            return Err(InvalidField::new("plan", "give a `plan`, a `billing_day` or both").into());
+        }
+    };
+    Assignment::complete(&mut fields, &put)?;
+    let sets_any = fields.plan.is_some() || fields.billing_day.is_some();
+    let value = sets_any.then(|| Assignment::new(fields.plan.as_deref(), fields.billing_day)).transpose()?;
+    let warnings = value.as_ref().map(|value| value.review(&put)).transpose()?.unwrap_or_default();
+    let changed = change_limits(&call, &subject, Mutation { target: target.clone(), value, merge }).await?;
+    let stored = changed.map_or_else(|| collection.get(&target), |changed| changed.new);
+    let fields = stored.map(|value| value.fields_under(Some(put.domain))).unwrap_or_default();
+    let place = Place { client: subject.client.clone(), ..Place::default() };
+    Ok(reply(View { place, fields }).warn(collection.not_durable()).warn(warnings))
 }
 
 pub async fn delete<K: Resource, N: Naming>(call: Call<N>) -> Answer<()> {
-    let (_, target) = locate::<K, N>(&call)?;
-    let changed = apply(&call, Mutation::<K>::delete(target.clone())).await?;
-    changed.map(|_| no_content()).ok_or_else(|| missing::<K>(&target))
+    let (subject, target) = locate::<K, N>(&call)?;
+    let changed = change_limits(&call, &subject, Mutation::<K>::delete(target.clone())).await?;
+    let beneath = changed.ok_or_else(|| missing::<K>(&target))?.old.and_then(|old| old.after_expiry());
+    let warning =
+        beneath.map(|it| format!("the lasting {} {} is deleted too", K::NAME, json_text(&it.fields())));
+    Ok(no_content().warn(warning))
+}
+
+/// As `apply`, for a change that may lower the subject's rates.
+async fn change_limits<K: Resource>(
+    call: &Call<impl Sync>,
+    Subject { domain, entries, .. }: &Subject,
+    mutation: Mutation<K>,
+) -> Result<Option<Changed<K>>, WriteError> {
+    let before = call.admin.limiter.refilling_buckets(domain, entries);
+    let changed = apply(call, mutation).await?;
+    if changed.is_some() && !before.is_empty() {
+        call.admin.limiter.keep_drained(domain, entries, &before).await;
+    }
+    Ok(changed)
 }
 
 /// Sets or deletes one value, and records that. The result is `None` if it changed nothing.
@@ -150,8 +199,8 @@ pub async fn apply<K: Resource>(
     mutation: Mutation<K>,
 ) -> Result<Option<Changed<K>>, WriteError> {
     let (collection, mut changed) = (K::collection(&call.admin.collections), None);
-    let (target, old, new) =
-        (mutation.target.clone(), collection.get(&mutation.target), mutation.value.clone());
+    let (target, old) = (mutation.target.clone(), collection.get(&mutation.target));
+    let new = mutation.outcome(old.as_ref());
     let result = collection.apply(vec![mutation], |change| changed = Some(change)).await;
     let change = |action, old: &Option<K>, new: &Option<K>| {
         Change::of_target::<K>(action, &target)
@@ -176,15 +225,16 @@ pub async fn list<K: Resource>(Call { admin, query, .. }: Call<ListQuery>) -> An
     let ListQuery { domain, plan, contains, after, limit } = query;
     let (after, size) = (after.as_deref().map(read_cursor).transpose()?, limit.get()?);
     in_background(move || {
+        let domains = admin.domains();
         let is_wanted = |(target, value): &(Target, K)| {
-            contains.as_ref().is_none_or(|text| target.name().contains(text))
+            domains.has(target.domain())
+                && contains.as_ref().is_none_or(|text| target.name().contains(text))
                 && plan.as_deref().is_none_or(|plan| value.plan() == Some(plan))
         };
         let values = K::collection(&admin.collections).values(domain.as_deref(), after);
         let mut found: Vec<_> = values.filter(is_wanted).take(size + 1).collect();
         let next = end_page(&mut found, size, |(last, _)| BASE64.encode(json_text(&last.parts())));
-        let rules = admin.limiter.rules();
-        let views = found.iter().map(|(target, value)| view(&rules, target, value)).collect();
+        let views = found.iter().map(|(target, value)| view(&domains.rules, target, value)).collect();
         reply(Page { list: [(K::PLURAL.to_owned(), views)].into(), next })
     })
     .await

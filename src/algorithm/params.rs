@@ -59,14 +59,16 @@ pub struct BucketParams {
     /// For `Concurrency`, the hold timeout. For a calendar window, its nominal length.
     pub window: Micros,
     pub boundaries: Option<Boundaries>,
+    /// A token or leaky bucket keeps at most this much of what it used under a larger limit. Zero keeps all.
+    pub max_used: u64,
 }
 
 impl BucketParams {
     /// A bucket that is charged whatever the verdict owes at most this many times its size.
-    const MAX_DEBT: u64 = 10;
+    pub const MAX_DEBT: u64 = 10;
 
     pub const fn new(algorithm: Algorithm, rate: u64, window: Micros) -> Self {
-        Self { algorithm, rate, size: rate, window, boundaries: None }
+        Self { algorithm, rate, size: rate, window, boundaries: None, max_used: 0 }
     }
 
     /// The part of `cost` that is stored on top of `used`.

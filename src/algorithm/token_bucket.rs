@@ -1,5 +1,8 @@
 //! Tokens that refill in exact fractions. What is stored is how many are missing, so an edit of the
 //! limit or the burst keeps the usage so far.
+//!
+//! More than `max_used` can be missing for two reasons. What a larger limit admitted is cut when the bucket is opened.
+//! A debt must be kept, so it is marked: one of its whole tokens is stored in the fraction.
 
 use super::bucket::{Bucket, Packed};
 use super::params::BucketParams;
@@ -13,18 +16,29 @@ pub struct TokenBucket {
     /// Missing tokens times the window. In this unit, `rate` of them come back each microsecond.
     pub(super) missing: u128,
     pub(super) window: Micros,
+    max_used: u64,
 }
 
 impl TokenBucket {
     pub fn open([time, whole, fraction]: Packed, params: &BucketParams, now: Micros) -> Self {
-        let missing = product(whole, params.window) + u128::from(fraction);
-        let refill = product(now.saturating_sub(time), params.rate);
-        Self { time: time.max(now), missing: missing.saturating_sub(refill), window: params.window }
+        let BucketParams { rate, window, max_used, .. } = *params;
+        let is_debt = fraction >= window;
+        let most = if is_debt { max_used.saturating_mul(BucketParams::MAX_DEBT + 1) } else { max_used };
+        let missing = match most > 0 && whole.saturating_add(is_debt.into()) > most {
+            true => product(most, window),
+            false => product(whole, window) + u128::from(fraction),
+        };
+        let refill = product(now.saturating_sub(time), rate);
+        Self { time: time.max(now), missing: missing.saturating_sub(refill), window, max_used }
     }
 
     pub fn pack(&self) -> Packed {
         let window = u128::from(self.window);
-        [self.time, narrow(self.missing / window), narrow(self.missing % window)]
+        let (whole, fraction) = (narrow(self.missing / window), narrow(self.missing % window));
+        match self.max_used > 0 && whole > self.max_used {
+            true => [self.time, whole - 1, fraction + self.window],
+            false => [self.time, whole, fraction],
+        }
     }
 
     /// How long it takes until no more than `rest` is missing.

@@ -1,5 +1,6 @@
 //! The wiring: the order in which the parts start, and the order in which they stop.
 
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,6 +46,7 @@ pub struct Service {
     grpc: GrpcServer,
     events: Arc<Publisher>,
     saver: Option<Saver>,
+    collections: Collections,
     /// Tells `tasks` and the gRPC server to finish their open calls and accept no more.
     draining: CancellationToken,
     /// What the drain waits for.
@@ -118,6 +120,7 @@ impl Service {
         let events = limiter.publish_events(webhook);
         let upkeep = limiter.clone();
         tokio::spawn(async move { upkeep.maintain().await });
+        tokio::spawn(limiter.clone().keep_drained_through_reloads());
         for pool in redis.iter().chain(&per_second) {
             tokio::spawn(evictions::watch(pool.clone(), metrics.clone()));
         }
@@ -174,8 +177,15 @@ impl Service {
             let scheme = if tls.is_some() { "https" } else { "http" };
             listening.push(format!("{scheme}://{} (console)", listener.address()));
             let limits = http::HttpLimits { routes_read_bodies: true, ..server.http_limits };
-            let routes = Admin { limiter: limiter.clone(), metrics, collections, fleet, pools, deployments }
-                .routes(tokens, limits.timeout);
+            let routes = Admin {
+                limiter: limiter.clone(),
+                metrics,
+                collections: collections.clone(),
+                fleet,
+                pools,
+                deployments,
+            }
+            .routes(tokens, limits.timeout);
             tasks.spawn(http::serve_with_tls(listener, tls, routes, limits, draining.clone()));
         }
         let listener = Listener::bind("gRPC", &server.grpc.address, server.grpc.max_connections)?;
@@ -186,13 +196,24 @@ impl Service {
         let plural = if rules == 1 { "" } else { "s" };
         let summary =
             format!("Weir is listening on {listening}, with {rules} rule{plural} counted in {store}");
-        Ok(Self { summary, settings: server, health, limiter, grpc, events, saver, draining, tasks })
+        Ok(Self {
+            summary,
+            settings: server,
+            health,
+            limiter,
+            grpc,
+            events,
+            saver,
+            collections,
+            draining,
+            tasks,
+        })
     }
 
-    /// Serves until a signal comes, and then stops gracefully. A further signal cuts short the shutdown delay or the
-    /// drain.
-    pub async fn run_until_stopped(self, signals: &mut Signals) {
-        let Self { settings, health, limiter, grpc, events, saver, draining, tasks, .. } = self;
+    /// Serves until a signal comes, and then stops gracefully. A further signal cuts short the shutdown delay, the
+    /// drain or the repair of Redis. It fails if Redis then lacks something that operators have set.
+    pub async fn run_until_stopped(self, signals: &mut Signals) -> ExitCode {
+        let Self { settings, health, limiter, grpc, events, saver, collections, draining, tasks, .. } = self;
         let stop = signals.next().await;
         health.fail_for_shutdown().await;
 
@@ -221,7 +242,19 @@ impl Service {
         if let Some(saver) = saver {
             saver.finish().await;
         }
+        tokio::select! {
+            () = collections.finish() => {}
+            _ = signals.next() => {}
+        }
+        let unstored = collections.unstored().join(", ");
+        if !unstored.is_empty() {
+            tracing::error!(
+                "stopped before Redis had {unstored} back; unless another node has them, import a backup"
+            );
+            return ExitCode::FAILURE;
+        }
         tracing::info!("stopped");
+        ExitCode::SUCCESS
     }
 }
 

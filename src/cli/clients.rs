@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use http::Method;
+use serde_json::{Map, Value};
 
-use super::admin::client::Rejected;
-use super::admin::values::ClientName;
+use super::admin::values::{ClientName, named};
 use super::admin::{self, CommonArgs, Session, with_query};
 use crate::admin::client_import::ImportQuery;
-use crate::admin::kinds::assignments::AssignmentFields;
+use crate::admin::subject::ForPlan;
 use crate::admin::values::ListQuery;
 use crate::failure::Failure;
 use crate::overrides::Assignment;
@@ -22,7 +23,7 @@ use crate::overrides::Assignment;
 #[command(after_help = "Examples:
   weir clients set acme --plan pro --billing-day 17
   weir clients list --plan pro
-  weir clients import subscriptions.csv --dry-run")]
+  weir clients import subscriptions.csv --where status=active --dry-run")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -38,6 +39,9 @@ enum Action {
         client: ClientName,
         #[command(flatten)]
         terms: Terms,
+        /// Assign a plan that the rules do not have
+        #[arg(long)]
+        force: bool,
     },
     /// Show a client's assignment
     Get(ClientName),
@@ -49,6 +53,9 @@ enum Action {
     Import {
         /// A file with the columns client, plan and, if wanted, billing_day; or - for standard input
         file: PathBuf,
+        /// Only the rows with this value, such as status=active. Several values for one column are alternatives
+        #[arg(long = "where", value_name = "COLUMN=VALUE")]
+        conditions: Vec<String>,
         #[command(flatten)]
         query: ImportQuery,
     },
@@ -73,25 +80,26 @@ struct Terms {
 
 pub fn run(args: Args) -> ExitCode {
     admin::run(args.common, |session| match args.action {
-        Action::Set { client, terms } => set(session, &client.path("clients"), terms),
+        Action::Set { client, terms, force } => {
+            set(session, &with_query(&client.path("clients"), &ForPlan { domain: None, force }), terms)
+        }
         Action::Get(client) => session.get_value::<Assignment>(&client.path("clients")),
         Action::Delete(client) => session.delete(&client.path("clients")),
         Action::List(query) => session.list::<Assignment>(query),
-        Action::Import { file, query } => session.import(&with_query("/v1/clients", &query), &file),
+        Action::Import { file, conditions, mut query } => {
+            query.conditions = (!conditions.is_empty()).then(|| conditions.join(","));
+            session.import(&with_query("/v1/clients", &query), &file)
+        }
     })
 }
 
-/// A `PUT` replaces the whole assignment, so this first reads what is to be kept.
 fn set(session: &Session, path: &str, terms: Terms) -> Result<String, Failure> {
-    let current: AssignmentFields = match session.fetch(path) {
-        Err(error) if error.is::<Rejected>() => AssignmentFields::default(),
-        current => current?,
-    };
-    let plan = terms.plan.or(current.plan.filter(|_| !terms.no_plan));
-    let billing_day = terms.billing_day.map(TryInto::try_into).transpose()?;
-    let billing_day = billing_day.or(current.billing_day.filter(|_| !terms.no_billing_day));
-    if plan.is_none() && billing_day.is_none() {
-        return session.delete(path);
+    let mut fields = Map::new();
+    if terms.plan.is_some() || terms.no_plan {
+        fields.insert("plan".to_owned(), terms.plan.into());
     }
-    session.put_value::<Assignment>(path, AssignmentFields { plan, billing_day, ..Default::default() })
+    if terms.billing_day.is_some() || terms.no_billing_day {
+        fields.insert("billing_day".to_owned(), terms.billing_day.into());
+    }
+    session.change(Method::PATCH, path, Value::from(fields).to_string().into(), named::<Assignment>)
 }

@@ -12,6 +12,7 @@ use super::admin::values::{InWords, Subject};
 use super::admin::{self, CommonArgs, with_query};
 use crate::admin::RestoreQuery;
 use crate::admin::buckets::{Bucket, BucketState, Buckets, Reset};
+use crate::admin::import::{MAX_IMPORT_BYTES, too_large};
 use crate::admin::input::{Lifetime, OnlyDomain};
 use crate::admin::kinds::overrides::OverrideFields;
 use crate::overrides::{Block, Boost, Override};
@@ -67,29 +68,32 @@ enum Action {
 
 #[derive(clap::Args)]
 struct OverrideArgs {
-    /// Requests a second for a token bucket; it can be a fraction, and 0 refuses everything
+    /// Requests a second for a token bucket, in place of the shortest rate limit; it can be a fraction, and 0 refuses everything
     #[arg(long, required_unless_present_any = ["limits", "unlimited"], conflicts_with_all = ["limits", "unlimited"])]
     rate: Option<serde_json::Number>,
     /// The bucket's size, by default one second's worth
     #[arg(long, requires = "rate", conflicts_with_all = ["limits", "unlimited"])]
     capacity: Option<u64>,
-    /// A rule's rate_limit, or a list of them, in YAML or JSON
+    /// A rule's rate_limit or a list of them, in YAML or JSON; each changes the limit with its window
     #[arg(long, value_name = "YAML", value_parser = |text: &str| serde_yaml::from_str::<Value>(text))]
     limits: Option<Value>,
     /// Lift every limit of the descriptor
     #[arg(long, conflicts_with = "limits")]
     unlimited: bool,
+    /// Also lift the limits that the override does not name
+    #[arg(long)]
+    replace_all: bool,
     /// Count but never refuse, or enforce although the rule does not
     #[arg(long, value_name = "BOOL")]
     shadow_mode: Option<bool>,
-    /// End the override after this long, such as 30m
+    /// End the override after this long, such as 30m; until then it lies on top of any lasting one
     #[arg(long, value_name = "DURATION")]
     expires_in: Option<String>,
 }
 
 impl From<OverrideArgs> for OverrideFields {
     fn from(
-        OverrideArgs { rate, capacity, limits, unlimited, shadow_mode, expires_in }: OverrideArgs,
+        OverrideArgs { rate, capacity, limits, unlimited, replace_all, shadow_mode, expires_in }: OverrideArgs,
     ) -> Self {
         let (rate_limit, rate_limits) = match limits {
             _ if unlimited => (Some(Map::from_iter([("unlimited".to_owned(), true.into())]).into()), None),
@@ -97,7 +101,17 @@ impl From<OverrideArgs> for OverrideFields {
             _ => (limits, None),
         };
         let (capacity, expires_in) = (capacity.map(Into::into), expires_in.map(Lifetime::Duration));
-        Self { rate, capacity, rate_limit, rate_limits, shadow_mode, expires_in, ..Self::default() }
+        let replace_all = replace_all.then_some(true);
+        Self {
+            rate,
+            capacity,
+            rate_limit,
+            rate_limits,
+            replace_all,
+            shadow_mode,
+            expires_in,
+            ..Self::default()
+        }
     }
 }
 
@@ -110,7 +124,11 @@ pub fn run(args: Args) -> ExitCode {
         Action::Set { subject, spec } => session.put_value::<Override>(&subject.path("limits"), spec.into()),
         Action::Delete(subject) => session.delete(&subject.path("limits")),
         Action::List(query) => session.list::<Override>(query.into()),
-        Action::Export(query) => session.download(&with_query("/v1/export", &query)),
+        Action::Export(query) => session.download(&with_query("/v1/export", &query)).inspect(|backup| {
+            if backup.len() > MAX_IMPORT_BYTES {
+                eprintln!("warning: this backup is too large to restore at once: {}", too_large());
+            }
+        }),
         Action::Import { file, query } => session.import(&with_query("/v1/import", &query), &file),
     })
 }

@@ -162,7 +162,7 @@ pub struct AuditFilter {
 }
 
 impl AuditFilter {
-    pub(super) fn passes(&self, entry: &AuditEntry) -> bool {
+    pub fn passes(&self, entry: &AuditEntry) -> bool {
         let is = |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
         let is_one_of = |wanted: &[String], found: &Option<String>| {
             wanted.is_empty() || found.as_ref().is_some_and(|found| wanted.contains(found))

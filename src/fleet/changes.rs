@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::audit::{AuditEntry, AuditFilter, Author, Change};
+use super::audit::{AuditEntry, Author, Change};
 use super::figures::{Coverage, Scope};
 use super::node::Fleet;
 use super::rule_changes::RuleChanges;
@@ -113,13 +113,17 @@ impl Fleet {
         );
     }
 
-    /// Up to `limit` entries of the audit log that pass the filter, the newest first.
-    pub async fn changes(&self, filter: &AuditFilter, limit: usize) -> (Coverage, Vec<AuditEntry>) {
+    /// Up to `limit` entries of the audit log that are wanted, the newest first.
+    pub async fn changes(
+        &self,
+        is_wanted: impl Fn(&AuditEntry) -> bool,
+        limit: usize,
+    ) -> (Coverage, Vec<AuditEntry>) {
         let coverage = self
             .sync_the_audit_log()
             .await
             .map_or_else(Coverage::this_node_alone, |()| Coverage::of(Scope::Fleet));
-        (coverage, self.audit.last_values(|entry| filter.passes(entry), limit))
+        (coverage, self.audit.last_values(is_wanted, limit))
     }
 
     /// Records changes of the rules, for as long as the runtime lives.

@@ -35,6 +35,7 @@ mod deadlines;
 mod engine;
 mod events;
 mod inspect;
+mod lowered_rates;
 mod observe;
 mod outcome;
 mod penalty_notes;

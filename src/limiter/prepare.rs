@@ -130,7 +130,8 @@ impl Preparation<'_> {
         resolution.for_each_limit(self.domain, replaced, |limit| {
             let tag = *tag.get_or_insert_with(|| self.place(descriptor, resolution, identity));
             let calendar = limit.calendar_id();
-            let params = if calendar.is_some() { limit.params_at(self.clock.now()) } else { limit.params };
+            let params =
+                if calendar.is_some() { limit.params_at(self.clock.now()) } else { limit.bucket_params() };
             let bucket = bucket_of(&limit, identity.bucket(&params, calendar));
             let (cost, holder) = match params.algorithm {
                 Algorithm::Concurrency => (cost.min(1), holder(descriptor, resolution)),

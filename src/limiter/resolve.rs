@@ -1,8 +1,8 @@
 //! From a descriptor to the limits in force for it. Requests, the admin API, `explain` and `simulate` all
 //! ask here, so they cannot disagree.
 //!
-//! An operator's override beats a limit that Envoy sends, which beats the rule. The rule's amounts follow the
-//! client's `terms`. A `block` beats them all, and is looked for first.
+//! An operator's override beats a limit that Envoy sends, which beats the rule. The amounts of the rule's limits that
+//! stay in force follow the client's `terms`. A `block` beats them all, and is looked for first.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::request::{Descriptor, SentLimit};
 use super::terms::{Terms, TermsFinder};
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_WINDOW};
-use crate::overrides::{OverrideLimits, OverrideMatch, Tables};
+use crate::overrides::{Displaces, OverrideLimits, OverrideMatch, Tables};
 use crate::rules::explain::{Explanation, LimitSummary};
 use crate::rules::{
     AmountSource, Domain, Entry, FailurePolicy, Level, Limit, Period, Rule, RuleSet, Side, SideEntries,
@@ -30,7 +30,8 @@ pub struct Resolution {
 enum Source {
     Rules,
     Envoy(SentLimit),
-    Operator(Arc<OverrideLimits>),
+    /// An override, and the limit that Envoy has sent beneath it.
+    Operator(Arc<OverrideLimits>, Option<SentLimit>),
 }
 
 /// A limit in force for one descriptor.
@@ -68,7 +69,7 @@ pub fn resolve(domain: &Domain, tables: &Tables, entries: &[Entry], sent: Option
                 rule = domain.find_without(entries, of_override);
             }
             side = of_override;
-            Source::Operator(with)
+            Source::Operator(with, sent)
         }
         None => sent.map_or(Source::Rules, Source::Envoy),
     };
@@ -137,7 +138,7 @@ impl Resolution {
         match &self.source {
             Source::Rules => self.rule().is_some_and(|rule| rule.limits.is_empty()),
             Source::Envoy(_) => false,
-            Source::Operator(limits) => limits.is_unlimited(),
+            Source::Operator(limits, _) => limits.is_unlimited(),
         }
     }
 
@@ -162,21 +163,31 @@ impl Resolution {
         mut each: impl FnMut(EffectiveLimit),
     ) {
         let of_rule = self.matched_rule.as_ref().map_or(&[][..], |rule| &rule.limits);
+        let is_replaced = |limit: &Limit| limit.name.as_ref().is_some_and(|name| replaced.contains(name));
         match (&self.source, &self.matched_rule) {
-            (Source::Operator(limits), _) => {
-                self.displace(of_rule, limits.limits(of_rule, domain.defaults), AmountSource::Override, each);
+            (Source::Operator(limits, sent), _) => {
+                let adjusted = |limit: &Limit| {
+                    self.terms()
+                        .and_then(|terms| terms.adjusted(limit))
+                        .map_or_else(|| limit.clone(), |it| *it)
+                };
+                let beneath = match sent {
+                    Some(sent) if limits.displaces != Displaces::All => {
+                        vec![complete(*sent, of_rule, domain)]
+                    }
+                    _ => of_rule.iter().map(adjusted).collect(),
+                };
+                self.displace(of_rule, limits.over(beneath, domain.defaults), |limit| {
+                    let is_of_rule = !matches!(limit.source, AmountSource::Override | AmountSource::Envoy);
+                    if !(is_of_rule && is_replaced(&limit)) {
+                        each(limit);
+                    }
+                });
             }
-            (Source::Envoy(sent), _) => {
-                self.displace(
-                    of_rule,
-                    [complete(*sent, of_rule, domain)].into_iter(),
-                    AmountSource::Envoy,
-                    each,
-                );
-            }
+            (Source::Envoy(sent), _) => self.displace(of_rule, [complete(*sent, of_rule, domain)], each),
             (Source::Rules, Some(rule)) => {
                 for (index, limit) in of_rule.iter().enumerate() {
-                    if limit.name.as_ref().is_none_or(|name| !replaced.contains(name)) {
+                    if !is_replaced(limit) {
                         each(match self.terms().and_then(|terms| terms.adjusted(limit)) {
                             None => EffectiveLimit::OfRule(Arc::clone(rule), index),
                             Some(adjusted) => EffectiveLimit::Derived(adjusted),
@@ -193,16 +204,16 @@ impl Resolution {
     fn displace(
         &self,
         displaced: &[Limit],
-        limits: impl Iterator<Item = Limit>,
-        source: AmountSource,
+        limits: impl IntoIterator<Item = Limit>,
         mut each: impl FnMut(EffectiveLimit),
     ) {
         // Such a limit takes no amount from a plan. It does keep the client's months, since it may count in the rule's bucket.
         let in_force = |limit: Limit| {
             let billing_day =
                 self.terms().and_then(|terms| terms.billing_day).filter(|_| limit.has_calendar_months());
-            Box::new(Limit { source, billing_day, ..limit })
+            Box::new(Limit { billing_day, ..limit })
         };
+        let source = if self.is_overridden() { AmountSource::Override } else { AmountSource::Envoy };
         let mut unserved = Vec::from_iter(displaced.iter().filter(|limit| limit.metered));
         for mut limit in limits {
             if let Some(index) = unserved.iter().position(|metered| metered.shares_bucket_with(&limit)) {
@@ -218,6 +229,7 @@ impl Resolution {
                 warn_at: None,
                 penalty: None,
                 pool: None,
+                source,
                 ..metered.clone()
             })));
         }
@@ -280,7 +292,7 @@ impl Resolution {
 
     fn override_limits(&self) -> Option<&OverrideLimits> {
         match &self.source {
-            Source::Operator(limits) => Some(limits),
+            Source::Operator(limits, _) => Some(limits),
             Source::Rules | Source::Envoy(_) => None,
         }
     }
@@ -305,7 +317,8 @@ fn complete(sent: SentLimit, displaced: &[Limit], domain: &Domain) -> Limit {
     };
 
     let params = BucketParams::new(algorithm, sent.requests_per_unit.into(), period.length());
-    let mut limit = Limit { calendar, ..Limit::new(params, Some(period), charge, policy) };
+    let mut limit =
+        Limit { calendar, source: AmountSource::Envoy, ..Limit::new(params, Some(period), charge, policy) };
     if let Some(model) = model {
         limit.inherit_from(model);
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::kinds::{Assignment, Block, Boost, Override, Pin};
 use super::tables::{Listed, Tables};
+use crate::rules::counted;
 use crate::shared_state::{Collection, FileError, SharedState, WriteError};
 
 #[derive(Clone, Debug)]
@@ -49,6 +50,27 @@ impl Collections {
         self.boosts.catch_up().await?;
         self.blocks.catch_up().await?;
         self.pins.catch_up().await
+    }
+
+    /// Stores what Redis has lost, before the node stops.
+    pub async fn finish(&self) {
+        let Self { overrides, assignments, boosts, blocks, pins } = self;
+        tokio::join!(
+            overrides.finish(),
+            assignments.finish(),
+            boosts.finish(),
+            blocks.finish(),
+            pins.finish()
+        );
+    }
+
+    /// The records that only this node is known to have, in words such as `3 blocks`.
+    pub fn unstored(&self) -> Vec<String> {
+        fn of<K: Listed>(collection: &Collection<K>) -> Option<String> {
+            Some(collection.unstored_count()).filter(|count| *count > 0).map(|count| counted(count, K::NAME))
+        }
+        let Self { overrides, assignments, boosts, blocks, pins } = self;
+        [of(overrides), of(assignments), of(boosts), of(blocks), of(pins)].into_iter().flatten().collect()
     }
 }
 

@@ -19,9 +19,9 @@ mod tests;
 
 pub use self::collections::{Collections, OverrideSettings};
 pub use self::kinds::{Assignment, AssignmentCache, Block, Boost, Override, Pin};
-pub use self::limits::OverrideLimits;
-pub use self::spec::{OverrideSpec, SpecCache};
+pub use self::limits::{Displaces, OverrideLimits, adopt_buckets};
+pub use self::spec::{OverrideSpec, SpecCache, ValidSpec};
 pub use self::tables::{Listed, OverrideMatch, Tables};
 pub use crate::shared_state::{
-    Changed, Collection, InvalidField, Kind, Mutation, Summary, Target, WriteError, json_text,
+    Changed, Collection, InvalidField, Kind, Merge, Mutation, Summary, Target, WriteError, json_text,
 };

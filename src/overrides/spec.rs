@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Number, Value, json};
 
-use super::limits::OverrideLimits;
+use super::limits::{Displaces, OverrideLimits};
 use crate::algorithm::{MAX_AMOUNT, SECOND};
 use crate::rules::{Domain, Unit};
 use crate::shared_state::InvalidField;
@@ -34,16 +35,35 @@ pub struct OverrideSpec {
     pub rate_limits: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shadow_mode: Option<bool>,
+    /// The override changes only the limits that it names. It is stored beside the spec.
+    #[serde(skip)]
+    pub merges: bool,
 }
 
 /// A spec that has passed validation, with the limits that it describes.
 #[derive(Debug)]
 pub struct ValidSpec {
-    pub spec: OverrideSpec,
+    /// The spec as text, which takes a tenth of the memory of its values.
+    pub json: Box<RawValue>,
     pub limits: Arc<OverrideLimits>,
 }
 
+impl PartialEq for ValidSpec {
+    fn eq(&self, other: &Self) -> bool {
+        self.json.get() == other.json.get() && self.merges() == other.merges()
+    }
+}
+
 impl ValidSpec {
+    /// What the operator wrote, with the implied values filled in.
+    pub fn spec(&self) -> OverrideSpec {
+        OverrideSpec { merges: self.merges(), ..serde_json::from_str(self.json.get()).unwrap_or_default() }
+    }
+
+    pub fn merges(&self) -> bool {
+        self.limits.displaces != Displaces::All
+    }
+
     /// Validates the spec and fills in what it implies. With a `domain`, a limit that names no algorithm gets its default.
     pub fn new(mut spec: OverrideSpec, domain: Option<&Domain>) -> Result<Self, InvalidField> {
         let is_long_form = spec.rate_limit.is_some() || spec.rate_limits.is_some();
@@ -59,7 +79,12 @@ impl ValidSpec {
             false => token_bucket(&mut spec)?,
         };
         let long_field = if spec.rate_limits.is_some() { "rate_limits" } else { "rate_limit" };
-        let mut limits = OverrideLimits::from_json(&mut json, domain)
+        let displaces = match (spec.merges, is_long_form) {
+            (false, _) => Displaces::All,
+            (true, true) => Displaces::SameWindow,
+            (true, false) => Displaces::Shortest,
+        };
+        let mut limits = OverrideLimits::from_json(&mut json, domain, displaces)
             .map_err(|error| InvalidField::from_load_error(&error, long_field))?;
         limits.shadow_mode = spec.shadow_mode;
         if is_long_form {
@@ -70,7 +95,8 @@ impl ValidSpec {
             spec.rate_limit = json.get_mut("rate_limit").map(Value::take);
             spec.rate_limits = json.get_mut("rate_limits").map(Value::take);
         }
-        Ok(Self { spec, limits: Arc::new(limits) })
+        let json = to_raw_value(&spec).map_err(|error| InvalidField::new(long_field, error.to_string()))?;
+        Ok(Self { json, limits: Arc::new(limits) })
     }
 }
 

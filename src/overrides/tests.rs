@@ -19,12 +19,22 @@ fn an_override_s_record_has_format_1() {
     let target = || Target::parse("d", "client=a\\,\t\\xff").unwrap();
     let until = |expires_at, spec| {
         let valid = SpecCache::default().validate(serde_json::from_value(spec).unwrap(), None).unwrap();
-        Some(Override { valid, expires_at })
+        Some(Override { valid, expires_at, beneath: None })
     };
     let text = r#"{"version":7,"limits":{"rate":0.5,"capacity":1,"shadow_mode":true},"expires_at":9}"#;
     assert_stored(target(), until(Some(9), json!({ "rate": 0.5, "shadow_mode": true })), key, text);
     let text = r#"{"version":7,"limits":{"rate_limit":{"unlimited":true}}}"#;
     assert_stored(target(), until(None, json!({ "rate_limit": { "unlimited": true } })), key, text);
+    let spec = OverrideSpec { rate: Some(2.into()), merges: true, ..OverrideSpec::default() };
+    let valid = SpecCache::default().validate(spec, None).unwrap();
+    let top = Override { valid, expires_at: Some(9), beneath: None };
+    let text = r#"{"version":7,"limits":{"rate":2,"capacity":2},"merges":true,"expires_at":9,"beneath":{"limits":{"rate":1,"capacity":1}}}"#;
+    assert_stored(
+        target(),
+        Override::stack(until(None, json!({ "rate": 1 })).as_ref(), Some(&top)),
+        key,
+        text,
+    );
     assert_stored::<Override>(target(), None, key, r#"{"version":7}"#);
 
     let (purge, record) = (

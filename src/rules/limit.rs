@@ -211,8 +211,19 @@ impl Limit {
             Some(calendar) => {
                 BucketParams { boundaries: calendar.boundaries(now, self.billing_day), ..self.params }
             }
-            None => self.params,
+            None => self.bucket_params(),
         }
+    }
+
+    /// The parameters of a limit without a calendar, as a check has them.
+    pub fn bucket_params(&self) -> BucketParams {
+        if !self.params.algorithm.has_burst() {
+            return self.params;
+        }
+        // These limits go into debt as a matter of course, and a marked debt takes the script's slower path.
+        let expects_debt = self.reserve.is_some() || matches!(self.charge, Charge::Costs | Charge::Always);
+        let sizes = if expects_debt { BucketParams::MAX_DEBT + 1 } else { 1 };
+        BucketParams { max_used: self.params.size * sizes, ..self.params }
     }
 
     /// Whether a billing day moves this limit's windows.

@@ -6,6 +6,7 @@
 
 local FORMAT, START = '1', '0 -'
 local BATCHES_KEPT, PAGE, SCAN_PAGE = 1024, 250, 500
+local MOST_WHEN_FULL = 16
 local RETIRED_LIFETIME = 24 * 3600 * 1000
 
 -- heads. KEYS: the hashes of several collections.
@@ -58,6 +59,9 @@ if action == 'append' then
       fields[#fields + 1] = value
     end
   end
+  -- A full Redis accepts HDEL, and then all of the script's writes. So an operator can still block the flood that filled
+  -- it, while an import, which would take it far past its limit, fails.
+  if #batch - 1 <= MOST_WHEN_FULL then call('HDEL', hash, batch_field(number)) end
   call('HSET', hash, batch_field(number), table.concat(batch, '\n'), unpack(fields))
   call('HDEL', hash, batch_field(number - BATCHES_KEPT), unpack(purged))
   add(position)

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::error::WriteError;
 use super::kind::{Kind, Record};
@@ -46,6 +47,8 @@ pub struct ChangeLog {
     key: Bytes,
     /// The replica has every change up to here. `None` until a scan has ended.
     pub position: Option<Position>,
+    /// When this node last found that Redis had lost changes.
+    pub lost_at: Option<Instant>,
 }
 
 /// The head of each of these logs, from one call. Their keys must have the same hash tag.
@@ -55,7 +58,7 @@ pub async fn heads(redis: &Redis, keys: Vec<Bytes>) -> Result<Vec<Position>, Sto
 
 impl ChangeLog {
     pub fn new(redis: Redis, key: Bytes) -> Self {
-        Self { redis, key, position: None }
+        Self { redis, key, position: None, lost_at: None }
     }
 
     /// Brings other nodes' changes into the replica. It reads every record only the first time, when Redis
@@ -65,6 +68,7 @@ impl ChangeLog {
             if self.follow(replica).await? {
                 return Ok(());
             }
+            self.lost_at = Some(Instant::now());
             tracing::warn!(
                 "Redis has lost {}s, or this node has missed many; comparing all of them",
                 K::NAME

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::task::{spawn_blocking, yield_now};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use utoipa::ToSchema;
 
 use super::change_log::ChangeLog;
@@ -27,6 +27,9 @@ const BATCHES_BETWEEN_PAUSES: u32 = 24;
 const PAUSE_IN_BATCHES: u32 = 4;
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// After Redis has lost changes, a merge waits this long for the other nodes to put theirs back. It would otherwise
+/// build on an older value, and win over the newer.
+const TIME_TO_REPAIR: Duration = Duration::from_secs(1);
 /// How long the start waits without a further record coming. The node then goes on, and reads the rest meanwhile.
 const START_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -50,21 +53,35 @@ pub struct Summary {
     pub problem: Option<String>,
 }
 
+/// Makes a target's next value from the one that is stored and a mutation's.
+pub type Merge<K> = fn(Option<&K>, Option<&K>) -> Option<K>;
+
 /// A request to set or delete one target's value.
 #[derive(Clone, Debug)]
 pub struct Mutation<K> {
     pub target: Target,
     /// The value to set, or `None` to delete the one that is there.
     pub value: Option<K>,
+    /// It runs in the step that stores the mutation, so no other node's change can come between.
+    pub merge: Option<Merge<K>>,
 }
 
-impl<K> Mutation<K> {
+impl<K: Kind> Mutation<K> {
+    pub fn new(target: Target, value: Option<K>) -> Self {
+        Self { target, value, merge: None }
+    }
+
     pub fn set(target: Target, value: K) -> Self {
-        Self { target, value: Some(value) }
+        Self::new(target, Some(value))
     }
 
     pub fn delete(target: Target) -> Self {
-        Self { target, value: None }
+        Self::new(target, None)
+    }
+
+    /// The target's value afterwards, if it had this one before.
+    pub fn outcome(&self, old: Option<&K>) -> Option<K> {
+        self.merge.map_or_else(|| self.value.clone(), |merge| merge(old, self.value.as_ref()))
     }
 }
 
@@ -169,7 +186,7 @@ impl<K: Kind> Collection<K> {
 
     /// Reads what other nodes have changed, without waiting for the next poll.
     pub async fn catch_up(&self) -> Result<(), WriteError> {
-        self.commit(|_| Ok(Vec::new())).await.map(drop)
+        self.commit(false, |_| Ok(Vec::new())).await.map(drop)
     }
 
     pub fn get(&self, target: &Target) -> Option<K> {
@@ -178,10 +195,16 @@ impl<K: Kind> Collection<K> {
 
     /// The values of all domains or of one, in the order of their targets, from the first or from just past `after`.
     /// Going through a million takes a while, so it is not for the control thread.
-    pub fn values(&self, domain: Option<&str>, after: Option<Target>) -> impl Iterator<Item = (Target, K)> {
+    pub fn values(
+        &self,
+        domain: Option<&str>,
+        after: Option<Target>,
+    ) -> impl Iterator<Item = (Target, K)> + use<K> {
         let start = domain.map(|domain| Target::unchecked(domain, ""));
-        records_of(&self.replica, after.max(start))
-            .take_while(move |change| domain.is_none_or(|domain| change.target.domain() == domain))
+        records_of(Arc::clone(&self.replica), after.max(start.clone()))
+            .take_while(move |change| {
+                start.as_ref().is_none_or(|start| change.target.domain() == start.domain())
+            })
             .filter_map(|change| Some((change.target, change.revision?.value?)))
     }
 
@@ -229,7 +252,8 @@ impl<K: Kind> Collection<K> {
             if batch.is_empty() {
                 return Ok(());
             }
-            let committed = self.commit(|replica| self.changes_for(replica, &batch)).await?;
+            let merges = batch.iter().any(|mutation| mutation.merge.is_some());
+            let committed = self.commit(merges, |replica| self.changes_for(replica, &batch)).await?;
             committed.changed.into_iter().for_each(&mut on_change);
             pace.after_batch().await;
         }
@@ -252,9 +276,13 @@ impl<K: Kind> Collection<K> {
     }
 
     fn check_room(&self, replica: &Replica<K>, added: isize) -> Result<(), WriteError> {
-        let is_full = added > 0 && replica.value_count().saturating_add_signed(added) > self.max;
+        if added > 0 { self.check_count(replica.value_count().saturating_add_signed(added)) } else { Ok(()) }
+    }
+
+    /// Fails if there cannot be this many values.
+    pub fn check_count(&self, count: usize) -> Result<(), WriteError> {
         match K::WHEN_FULL {
-            WhenFull::Refuse(setting) if is_full => {
+            WhenFull::Refuse(setting) if count > self.max => {
                 Err(WriteError::Full { max: self.max, kind: K::NAME, setting })
             }
             _ => Ok(()),
@@ -269,31 +297,41 @@ impl<K: Kind> Collection<K> {
     ) -> Result<Vec<Change<K>>, WriteError> {
         self.check_room(replica, growth(replica, mutations))?;
         let now = self.state.now();
-        let is_needed = |Mutation { target, value }: &&Mutation<K>| {
-            replica.get(target) != value.as_ref() || !replica.is_stored(target)
-        };
-        let to_change = |Mutation { target, value }: &Mutation<K>| {
+        let to_change = |mutation: &Mutation<K>| {
+            let (target, old) = (&mutation.target, replica.get(&mutation.target));
+            let value = mutation.outcome(old);
             let version = replica.revision(target).map_or(now, |old| now.max(old.version.saturating_add(1)));
-            Change::new(target.clone(), version, value.clone())
+            (old != value.as_ref() || !replica.is_stored(target))
+                .then(|| Change::new(target.clone(), version, value))
         };
-        Ok(mutations.iter().filter(is_needed).map(to_change).collect())
+        Ok(mutations.iter().filter_map(to_change).collect())
     }
 
     /// Brings the replica up to date, asks `prepare` for changes, stores them, and applies them. If
     /// another node writes in between, it starts again.
     async fn commit(
         &self,
+        merges: bool,
         prepare: impl Fn(&Replica<K>) -> Result<Vec<Change<K>>, WriteError>,
     ) -> Result<Committed<K>, WriteError> {
         // This thread also answers the health check, which a long run of batches must not keep waiting.
         yield_now().await;
         let deadline = Instant::now() + WRITE_TIMEOUT;
-        let mut storage =
-            timeout_at(deadline, self.storage.lock()).await.map_err(|_| WriteError::Contended)?;
+        let lock = || timeout_at(deadline, self.storage.lock());
+        let mut storage = lock().await.map_err(|_| WriteError::Contended)?;
         loop {
             if let Storage::Redis(log) = &mut *storage {
                 log.catch_up(&self.replica).await?;
                 self.mark_loaded();
+                if merges
+                    && let Some(repaired) = log.lost_at.map(|at| at + TIME_TO_REPAIR)
+                    && (Instant::now()..deadline).contains(&repaired)
+                {
+                    drop(storage);
+                    sleep_until(repaired).await;
+                    storage = lock().await.map_err(|_| WriteError::Contended)?;
+                    continue;
+                }
             }
             let changes = prepare(&self.replica.lock())?;
             if changes.is_empty() || storage.write(&changes).await? {
@@ -368,10 +406,28 @@ impl<K: Kind> Collection<K> {
     pub async fn sync(&self) -> Result<(), WriteError> {
         let next_repairs = |replica: &Replica<K>| Ok(replica.repairs(self.max).take(BATCH).collect());
         let mut pace = Pace::new(self.kept_in);
-        while self.commit(next_repairs).await?.records > 0 {
+        while self.commit(false, next_repairs).await?.records > 0 {
             pace.after_batch().await;
         }
         self.storage.lock().await.compact(&self.replica).await
+    }
+
+    /// The number of records that only this node is known to have.
+    pub fn unstored_count(&self) -> usize {
+        self.replica.lock().unstored_count()
+    }
+
+    /// Stores what Redis has lost, before the node stops. It gives up when nothing has been stored for a while.
+    pub async fn finish(&self) {
+        let (mut left, mut since) = (self.unstored_count(), Instant::now());
+        while self.kept_in == KeptIn::Redis && self.sync().await.is_err() {
+            match self.unstored_count() {
+                0 => return,
+                count if count != left => (left, since) = (count, Instant::now()),
+                _ if since.elapsed() > WRITE_TIMEOUT => return,
+                _ => sleep(POLL_INTERVAL).await,
+            }
+        }
     }
 }
 
@@ -396,7 +452,7 @@ impl Storage {
             && file.lock().needs_compaction(replica.lock().record_count())
         {
             let (file, records) = (Arc::clone(file), Arc::clone(replica));
-            let snapshot = move || Vec::from_iter(records_of(&records, None).map(|it| it.to_record()));
+            let snapshot = move || Vec::from_iter(records_of(records, None).map(|it| it.to_record()));
             spawn_blocking(move || file.lock().rewrite(&snapshot())).await??;
         }
         Ok(())
@@ -427,7 +483,9 @@ impl Pace {
 
 /// How many more values there would be after the mutations.
 fn growth<K: Kind>(replica: &Replica<K>, mutations: &[Mutation<K>]) -> isize {
-    let step =
-        |it: &Mutation<K>| isize::from(it.value.is_some()) - isize::from(replica.get(&it.target).is_some());
+    let step = |mutation: &Mutation<K>| {
+        let old = replica.get(&mutation.target);
+        isize::from(mutation.outcome(old).is_some()) - isize::from(old.is_some())
+    };
     mutations.iter().map(step).sum()
 }

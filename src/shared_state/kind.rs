@@ -37,6 +37,11 @@ pub trait Kind: Clone + Debug + PartialEq + Send + Sync + 'static {
         self.expires_at().is_some_and(|at| at <= now)
     }
 
+    /// What takes a temporary value's place at its end. It must not be temporary itself.
+    fn after_expiry(&self) -> Option<Self> {
+        None
+    }
+
     /// The stored form: an object with at least one field, and none named `version`.
     fn to_stored(&self) -> impl Serialize;
 
@@ -88,10 +93,12 @@ impl<K: Kind> Change<K> {
         self.revision.as_ref()?.value.as_ref()
     }
 
-    /// This change as it stands at `now`: a value that has expired becomes its tombstone.
+    /// This change as it stands at `now`: a value that has expired gives way to what follows it, or to its tombstone.
     pub fn expired_by(mut self, now: Micros) -> Self {
-        if let Some(revision) = &mut self.revision {
-            revision.value.take_if(|value| value.has_expired(now));
+        if let Some(revision) = &mut self.revision
+            && let Some(ended) = revision.value.take_if(|value| value.has_expired(now))
+        {
+            revision.value = ended.after_expiry();
         }
         self
     }

@@ -37,7 +37,7 @@ mod target;
 #[cfg(test)]
 pub mod tests;
 
-pub use self::collection::{Changed, Collection, Mutation, Summary};
+pub use self::collection::{Changed, Collection, Merge, Mutation, Summary};
 pub use self::error::{FileError, InvalidField, UnreadableRecord, WriteError};
 pub use self::kind::{Change, Kind, Record, WhenFull, json_text};
 pub use self::node::{NodeId, SharedState};

@@ -1,7 +1,7 @@
 //! This node's copy of every value and tombstone of one kind.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::ops::{Bound, Deref};
 
 use parking_lot::Mutex;
 
@@ -73,6 +73,10 @@ impl<K: Kind> Replica<K> {
     /// The number of values and tombstones together.
     pub fn record_count(&self) -> usize {
         self.revisions.len()
+    }
+
+    pub fn unstored_count(&self) -> usize {
+        self.unstored.len()
     }
 
     pub fn is_stored(&self, target: &Target) -> bool {
@@ -148,15 +152,15 @@ impl<K: Kind> Replica<K> {
         }
     }
 
-    /// Replaces each value that has reached its end with a tombstone, and returns those values.
+    /// Ends each value whose time has come, and returns those values.
     pub fn expire(&mut self) -> Vec<(Target, K)> {
         let now = self.clock.now();
         let mut expired = Vec::new();
         while let Some((_, target)) = self.expiries.first().filter(|(at, _)| *at <= now).cloned()
             && let Some(Revision { version, value: Some(value) }) = self.revisions.get(&target).cloned()
         {
-            expired.push((target.clone(), value));
-            self.replace(Change::new(target, version, None));
+            self.replace(Change::new(target.clone(), version, value.after_expiry()));
+            expired.push((target, value));
         }
         expired
     }
@@ -189,7 +193,7 @@ impl<K: Kind> Replica<K> {
 /// A shared replica's records in order, from the first or from just past `after`. The lock is taken for one chunk at
 /// a time, so a record that changes meanwhile is seen either before or after its change.
 pub fn records_of<K: Kind>(
-    replica: &Mutex<Replica<K>>,
+    replica: impl Deref<Target = Mutex<Replica<K>>>,
     mut after: Option<Target>,
 ) -> impl Iterator<Item = Change<K>> {
     let next_chunk = move || {

@@ -35,6 +35,7 @@ pub const EXPECTED_REPORTS: BucketParams = BucketParams {
     size: MAX_AMOUNT,
     window: 600 * SECOND,
     boundaries: None,
+    max_used: 0,
 };
 
 /// What is known of one cost that may be a report.

@@ -26,7 +26,7 @@ impl PemFile {
     pub fn read(path: &Path) -> Result<Self, SetupError> {
         let file = |text| Self { path: path.to_owned(), text };
         let bytes = fs::read(path).map_err(|error| file(String::new()).error(error))?;
-        Ok(file(crate::input::text(&bytes)))
+        Ok(file(crate::input::text(&bytes).into_owned()))
     }
 
     pub(super) fn error(&self, cause: impl ToString) -> SetupError {

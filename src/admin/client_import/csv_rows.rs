@@ -1,14 +1,15 @@
 //! The rows of a CSV file, which has a line that names the columns.
 
+use std::io::{Read, Take};
+
 use csv::{ReaderBuilder, StringRecord};
 
 use super::columns::{ColumnNames, Columns};
 use super::rows::{Reader, RowError, tidy};
+use crate::admin::import::MAX_ITEM_BYTES;
 
 /// Spreadsheets use a semicolon where the decimal sign is a comma.
 const DELIMITERS: [u8; 4] = *b",;\t|";
-/// What spreadsheets call a row of sums.
-const TOTALS: [&str; 6] = ["total", "totals", "grand total", "subtotal", "total result", "sum"];
 /// A report can have a title, or Excel's `sep=;`, above its header. The header must be among this many lines.
 const MAX_LINES_TO_HEADER: usize = 20;
 
@@ -20,13 +21,13 @@ struct Header {
     columns: Columns,
 }
 
-pub fn read(text: &str, names: &ColumnNames, rows: &mut Reader) -> Result<(), RowError> {
-    let Header { delimiter, end, titles, columns } = header(text, names)?;
+pub fn read(text: &str, rows: &mut Reader) -> Result<(), RowError> {
+    let Header { delimiter, end, titles, columns } = header(text, rows.names)?;
     let mut csv = reader(text.get(end..).unwrap_or_default(), delimiter);
     let mut record = StringRecord::new();
     loop {
         let offset = end + csv.position().byte() as usize;
-        if !csv.read_record(&mut record).map_err(|error| RowError::new(offset, error))? {
+        if !read_row(&mut csv, &mut record).map_err(|cause| RowError::new(offset, cause))? {
             return Ok(());
         }
         let cells: Vec<&str> = record.iter().collect();
@@ -42,30 +43,44 @@ pub fn read(text: &str, names: &ColumnNames, rows: &mut Reader) -> Result<(), Ro
             continue;
         }
         let counts = || format!("this row has {} cells and the header {}", cells.len(), titles.len());
-        if cells.first().is_some_and(|cell| cell.starts_with("```")) {
-            return Err(RowError::new(offset, "this is a Markdown code fence; remove both fences"));
-        } else if filled > titles.len() {
+        if filled > titles.len() {
             return Err(RowError::new(
                 offset,
                 format!("{}; put a cell that has the separator in quotes", counts()),
             ));
         } else if cells.len() <= columns.client.max(columns.plan) {
             return Err(RowError::new(offset, format!("{}; complete it, or remove it", counts())));
-        } else if is_total(tidy(cells[columns.client])) && !rows.has_plan(tidy(cells[columns.plan])) {
-            let fix = "remove it, or give a client of that name one of the rules' plans";
-            return Err(RowError::new(offset, format!("this looks like a row of totals; {fix}")));
+        } else if is_last
+            && !text.ends_with(['\n', '\r'])
+            && (cells.len() < titles.len() || filled <= columns.plan)
+        {
+            let message = "the file seems cut off in this row; if it is whole, end it with a line break";
+            return Err(RowError::new(offset, message));
         }
-        rows.add(offset, columns, &cells)?;
+        rows.add(offset, &columns, &cells)?;
     }
 }
 
-fn is_total(client: &str) -> bool {
-    let label = client.split_once(" (").map_or(client, |(label, _)| label).trim_end_matches(':');
-    TOTALS.iter().any(|word| word.eq_ignore_ascii_case(label))
+type Csv<'a> = csv::Reader<Take<&'a [u8]>>;
+
+fn reader(text: &str, delimiter: u8) -> Csv<'_> {
+    ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes().take(0))
 }
 
-fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes())
+/// Reads the next row, if there is one, and stops early in one that is too long.
+fn read_row(csv: &mut Csv, record: &mut StringRecord) -> Result<bool, String> {
+    csv.get_mut().set_limit(MAX_ITEM_BYTES as u64);
+    let is_read = csv.read_record(record);
+    if csv.get_ref().limit() == 0 {
+        return Err(format!(
+            "this row has more than {MAX_ITEM_BYTES} bytes, or a quote in it is never closed"
+        ));
+    }
+    is_read.map_err(|error| error.to_string())
 }
 
 /// The first line that has the columns under one of the delimiters. The error is about the line with the most cells.
@@ -77,8 +92,10 @@ fn header(text: &str, names: &ColumnNames) -> Result<Header, RowError> {
         let mut record = StringRecord::new();
         for _ in 0..MAX_LINES_TO_HEADER {
             let offset = csv.position().byte() as usize;
-            if !csv.read_record(&mut record).is_ok_and(|is_read| is_read) {
-                break;
+            match read_row(&mut csv, &mut record) {
+                Ok(true) => {}
+                Err(cause) if most_cells == 0 => return Err(RowError::new(offset, cause)),
+                _ => break,
             }
             let cells: Vec<&str> = record.iter().map(tidy).collect();
             let filled = cells.iter().filter(|cell| !cell.is_empty()).count();

@@ -1,5 +1,5 @@
 use super::columns::ColumnNames;
-use super::rows;
+use super::rows::{Reader, Row};
 use crate::rules::{LoadOptions, RuleSet};
 
 const RULES: &str = "domain: d
@@ -13,20 +13,27 @@ const EXPECTED: &str = "007 - 31; acme pro 17; müller max -";
 
 /// Each client with its plan and billing day, where `-` is none and `?` is not said; or else the error.
 fn read(file: impl AsRef<[u8]>) -> String {
-    read_by(file.as_ref(), None)
+    read_by(file.as_ref(), None, None)
 }
 
-fn read_by(file: &[u8], plan_column: Option<&str>) -> String {
+fn read_by(file: &[u8], plan_column: Option<&str>, conditions: Option<&str>) -> String {
     let rules = RuleSet::from_yaml("rules", RULES, &LoadOptions::default()).unwrap();
     let domain = &rules.domains()[0];
-    let names = ColumnNames::new(domain, None, plan_column.map(str::to_owned));
-    let show = |row: rows::Row| {
-        let day =
-            row.billing_day.map_or("?".to_owned(), |day| day.map_or("-".to_owned(), |day| day.to_string()));
-        format!("{} {} {day}", row.target.name(), row.plan.as_deref().unwrap_or("-"))
+    let names = ColumnNames::new(domain, None, plan_column.map(str::to_owned)).choosing(conditions).unwrap();
+    let show = |Row { mutation, .. }| {
+        let day = mutation
+            .value
+            .as_ref()
+            .and_then(|it| it.billing_day())
+            .map_or("-".to_owned(), |day| day.to_string());
+        let plan = mutation.value.as_ref().and_then(|it| it.plan()).unwrap_or("-");
+        format!("{} {plan} {}", mutation.target.name(), if mutation.merge.is_some() { "?" } else { &day })
     };
-    match super::read(file, &rules, domain, &names) {
-        Ok(read) => read.rows.into_iter().map(show).collect::<Vec<_>>().join("; "),
+    match super::read(file, Reader::new(&rules, domain, &names, usize::MAX), false) {
+        Ok(read) => {
+            let next_page = read.next_page.map(|field| format!("more by {field}"));
+            read.rows.into_iter().map(show).chain(next_page).collect::<Vec<_>>().join("; ")
+        }
         Err(error) => format!("{}: {}", error.field, error.message),
     }
 }
@@ -64,7 +71,7 @@ fn a_file_as_a_spreadsheet_saves_it_reads_as_a_clean_one() {
         "Windows-1252 in a column that is not used"
     );
     assert_eq!(read("client,plan\nTotal,Pro"), "Total pro ?", "a client with the name of a row of totals");
-    assert_eq!(read_by(b"client,plan,tier\na,x,pro", Some("Tier")), "a pro ?");
+    assert_eq!(read_by(b"client,plan,tier\na,x,pro", Some("Tier"), None), "a pro ?");
 }
 
 #[test]
@@ -83,7 +90,7 @@ fn json_is_a_list_a_page_or_lines() {
     ] {
         assert_eq!(read(&file), EXPECTED, "{file}");
     }
-    assert_eq!(read(r#"{"client": 42, "plan": "gold"}"#), "42 gold ?");
+    assert_eq!(read(r#"{"client": 42, "plan": "max"}"#), "42 max ?");
 }
 
 #[test]
@@ -98,10 +105,14 @@ fn what_cannot_be_read_is_named_with_its_line_and_its_cause() {
         (b"client,plan,Plan\n", "line 1", "twice"),
         (b"client,plan\r\na,pro\r\n\r\nb,pro\r\na,max\r\n", "line 5", "\"a\" is also on line 2"),
         (b"client,plan\ra,pro\r,pro", "line 3", "lacks a client's name"),
-        (b"```csv\nclient,plan\na,pro\n```\n", "line 4", "Markdown code fence"),
-        (b"client,plan\na,pro\nTotal,1\n", "line 3", "row of totals"),
-        (b"client,plan\na,pro\nSum (1),\n", "line 3", "row of totals"),
-        (b"client;plan;price\na;pro;9\nGrand Total:;;9", "line 3", "row of totals"),
+        (b"```csv\nclient,plan\na,pro\n```\n", "line 4", "1 cells and the header 2"),
+        (b"client,plan\na,pro\nSumme,2\n", "line 3", "no plan \"2\""),
+        (b"client,plan\na,pro\nb,ma", "line 3", "no plan \"ma\""),
+        (b"client,plan\na,pro\nb,", "line 3", "cut off"),
+        (b"client,plan,billing_day\na,pro,1\nb,pro", "line 3", "cut off"),
+        (b"client,plan,billing_day\na,pro,\x1b[2J", "line 2", "\"\\u{1b}[2J\""),
+        (&[b','; 1 << 20], "line 1", "this row has more than"),
+        (&[&b"client,plan\n"[..], &[b','; 1 << 20]].concat(), "line 2", "this row has more than"),
         (b"client,plan\nm\xfcller,pro", "line 2", "not UTF-8"),
         (b"client;plan\n1,23457E+11;pro", "line 2", "has rounded"),
         (b"client,plan,billing_day\na,pro,32", "line 2", "from 1 to 31"),
@@ -116,5 +127,56 @@ fn what_cannot_be_read_is_named_with_its_line_and_its_cause() {
     ] {
         let error = read(file);
         assert!(error.starts_with(&format!("{start}: ")) && error.contains(part), "{error}");
+    }
+}
+
+#[test]
+fn ended_subscriptions_need_a_choice_of_rows() {
+    let file = b"client,plan,Subscription Status,region\na,max,canceled,eu\na,pro,Active,eu\nb,pro,trialing,us\nc,max,canceled,eu\n";
+    let error = read_by(file, None, Some("region=eu"));
+    for part in
+        ["line 2: \"Subscription Status\" is \"canceled\" in 2 rows", "--where 'Subscription Status=active'"]
+    {
+        assert!(error.contains(part), "{error}");
+    }
+    let live = "subscription_status=active,Subscription Status=trialing";
+    assert_eq!(read_by(file, None, Some(live)), "a pro ?; b pro ?");
+    assert_eq!(read_by(file, None, Some(&format!("{live},region=US"))), "b pro ?");
+    assert!(read_by(file, None, Some("state=active")).contains("there is no `state` among"));
+    let json =
+        br#"[{"client": "a", "plan": "pro", "paid": true}, {"client": "b", "plan": "pro", "paid": false}]"#;
+    assert_eq!(read_by(json, None, Some("paid=true")), "a pro ?");
+}
+
+#[test]
+fn all_conflicts_and_unknown_plans_are_named_at_once() {
+    let rows: String = (0..10).map(|number| format!("c{number},pro\nc{number},max\n")).collect();
+    let error = read(format!("client,plan\n{rows}x,gold\ny,gold\nz,prro\n"));
+    for number in 0..10 {
+        let conflict = format!("line {}: \"c{number}\" is also on line {}", 3 + 2 * number, 2 + 2 * number);
+        assert!(error.contains(&conflict), "{error}");
+    }
+    for part in
+        ["line 22: in 2 rows, the rules have no plan \"gold\"", "did you mean \"pro\"", "--where", "--force"]
+    {
+        assert!(error.contains(part), "{error}");
+    }
+}
+
+#[test]
+fn a_page_that_says_that_more_follow_is_noticed() {
+    let page =
+        |more: &str| format!(r#"{{"data": [{{"client": "a", "plan": "pro", "next_invoice": 5}}], {more}}}"#);
+    for (more, field) in [
+        (r#""next": "x""#, "next"),
+        (r#""has_more": true"#, "has_more"),
+        (r#""meta": {"nextCursor": 2}"#, "nextCursor"),
+    ] {
+        assert_eq!(read(page(more)), format!("a pro ?; more by {field}"));
+        assert_eq!(
+            read(page(more) + &page(r#""has_more": false, "next": null"#)),
+            "a pro ?",
+            "all the pages"
+        );
     }
 }

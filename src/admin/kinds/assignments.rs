@@ -8,9 +8,11 @@ use utoipa::ToSchema;
 use super::{Put, Resource};
 use crate::algorithm::Micros;
 use crate::overrides::{Assignment, AssignmentCache, Collection, Collections, InvalidField};
-use crate::rules::{BillingDay, Domain};
+use crate::rules::{BillingDay, DEFAULT_PLAN, Domain, check_plan_name, quoted};
 
-/// A client's plan, its billing day or both. A plan that the rules do not have is stored, with a warning.
+pub const FORCE: &str = "If the rules are about to get it, add --force (`force=true`)";
+
+/// A client's plan, its billing day or both.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct AssignmentFields {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -22,6 +24,10 @@ pub struct AssignmentFields {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schema(read_only)]
     pub unknown_plan: bool,
+    /// Store a plan that the rules do not have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only)]
+    pub force: Option<bool>,
     /// Why the change is made, for the audit log.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only)]
@@ -51,6 +57,23 @@ impl Resource for Assignment {
         AssignmentFields { unknown_plan: self.plan().is_some_and(|plan| !is_known(plan)), ..self.fields() }
     }
 
+    fn complete(fields: &mut AssignmentFields, put: &Put) -> Result<(), InvalidField> {
+        let Some(given) = fields.plan.as_mut().filter(|given| check_plan_name(given).is_ok()) else {
+            return Ok(());
+        };
+        match plan_like(put.domain, given) {
+            Some(known) => *given = known.to_owned(),
+            None if put.is_forced || fields.force == Some(true) => {}
+            None => {
+                return Err(InvalidField::new(
+                    "plan",
+                    format!("{}. {FORCE}", unknown_plan(put.domain, given)),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn read(
         fields: AssignmentFields,
         _: Option<&Domain>,
@@ -62,12 +85,10 @@ impl Resource for Assignment {
 
     fn review(&self, put: &Put) -> Result<Vec<String>, InvalidField> {
         let Put { rules, domain, .. } = put;
-        let unknown = self.plan().filter(|plan| !domain.knows_plan(plan.as_bytes())).map(|plan| {
-            format!(
-                "the rules have no plan {plan:?}, so the default applies until they do; {}",
-                domain.plans_hint(plan)
-            )
-        });
+        let unknown = self
+            .plan()
+            .filter(|plan| !domain.knows_plan(plan.as_bytes()))
+            .map(|plan| format!("the default applies, because {}", unknown_plan(domain, plan)));
         let own_rules = rules.rules().iter().filter(|rule| rule.domain == domain.name);
         let has_months = || own_rules.flat_map(|rule| &rule.limits).any(|limit| limit.has_calendar_months());
         let idle_day = (self.billing_day().is_some() && !has_months()).then(|| {
@@ -85,10 +106,24 @@ impl Resource for Assignment {
             (_, Some(day)) if self.billing_day().is_none() => format!("`billing_day` was {day}"),
             _ => return None,
         };
-        Some(format!("{lost} and is now unset, since a PUT replaces the whole assignment"))
+        Some(format!(
+            "{lost} and is now unset, since a PUT replaces the whole assignment and a PATCH does not"
+        ))
     }
 
     fn plan(&self) -> Option<&str> {
         Assignment::plan(self)
     }
+}
+
+/// The rules' name for a plan. A billing system's `Pro` is their `pro`, unless they have several plans like it.
+pub fn plan_like<'a>(domain: &'a Domain, given: &str) -> Option<&'a str> {
+    let names = || domain.plans().map(|(name, _)| name).chain([DEFAULT_PLAN]);
+    let folded = given.to_lowercase();
+    let alike: Vec<_> = names().filter(|name| name.to_lowercase() == folded).collect();
+    if let [only] = alike[..] { Some(only) } else { names().find(|name| *name == given) }
+}
+
+pub fn unknown_plan(domain: &Domain, plan: &str) -> String {
+    format!("the rules have no plan {}; {}", quoted(plan), domain.plans_hint(plan))
 }

@@ -45,7 +45,7 @@ impl Resource for Block {
         Ok(Self { expires_at, reason: reason(fields.reason)?.map(Box::from) })
     }
 
-    fn review(&self, Put { admin, rules, domain, subject }: &Put) -> Result<Vec<String>, InvalidField> {
+    fn review(&self, Put { admin, rules, domain, subject, .. }: &Put) -> Result<Vec<String>, InvalidField> {
         let is_known = |Entry { key, .. }: &Entry| {
             let own_rules = rules.rules().iter().filter(|rule| rule.domain == domain.name);
             let of_rules = own_rules.flat_map(|rule| {

@@ -12,11 +12,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
 
+use super::call::Call;
 use super::input;
+use super::problem::Problem;
 use super::state::Admin;
-use super::subject::Subject;
+use super::subject::{Naming, Subject, known_domain};
 use crate::algorithm::Micros;
-use crate::overrides::{Collection, Collections, InvalidField, Kind, Target};
+use crate::overrides::{Collection, Collections, InvalidField, Kind, Merge, Target};
 use crate::rules::{Domain, RuleSet};
 
 const SHADOW_MODE_IS_ON: &str = "SHADOW_MODE is on, so nothing is refused";
@@ -31,6 +33,9 @@ pub trait Resource: Kind {
     /// Whether an address in its descriptor matches as a range, and not as text.
     const MATCHES_RANGES: bool = false;
 
+    /// How a `PUT` of this kind meets the stored value, unless it replaces it.
+    const MERGE: Option<Merge<Self>> = None;
+
     /// A value in the body of a `PUT`, in a reply and in a backup.
     type Fields: Serialize + DeserializeOwned + ToSchema + Send + 'static;
 
@@ -41,6 +46,19 @@ pub trait Resource: Kind {
     /// The fields, with a note of anything that they name and the rules' domain lacks.
     fn fields_under(&self, _: Option<&Domain>) -> Self::Fields {
         self.fields()
+    }
+
+    /// The fields in a backup.
+    fn backed_up(&self) -> Self::Fields {
+        self.fields()
+    }
+
+    /// Gives a backup's fields the meaning that they have there.
+    fn restore(_: &mut Self::Fields) {}
+
+    /// Checks the fields of a `PUT` against the rules, and adds what follows from those.
+    fn complete(_: &mut Self::Fields, _: &Put) -> Result<(), InvalidField> {
+        Ok(())
     }
 
     /// Reads a value. `domain` is `None` for a backup's domain that the rules do not have.
@@ -71,7 +89,15 @@ pub fn parse_value<K: Resource>(
     domain: Option<&Domain>,
     now: Micros,
 ) -> Result<K, InvalidField> {
-    let value = K::read(input::body(bytes)?, domain, now, &mut K::Cache::default())?;
+    new_value(input::body(bytes)?, domain, now)
+}
+
+pub fn new_value<K: Resource>(
+    fields: K::Fields,
+    domain: Option<&Domain>,
+    now: Micros,
+) -> Result<K, InvalidField> {
+    let value = K::read(fields, domain, now, &mut K::Cache::default())?;
     if value.has_expired(now) {
         return Err(InvalidField::new("expires_at", "`expires_at` is in the past"));
     }
@@ -84,14 +110,28 @@ pub struct Put<'a> {
     pub rules: &'a RuleSet,
     pub domain: &'a Domain,
     pub subject: &'a Subject,
+    pub is_forced: bool,
 }
 
-impl Put<'_> {
+impl<'a> Put<'a> {
+    /// Fails if no request can have the subject.
+    pub fn of<K: Resource>(
+        call: &'a Call<impl Naming>,
+        rules: &'a RuleSet,
+        subject: &'a Subject,
+    ) -> Result<Self, Problem> {
+        let domain = known_domain(rules, &subject.domain)?;
+        subject.check_addresses(domain, K::MATCHES_RANGES)?;
+        Ok(Self { admin: &call.admin, rules, domain, subject, is_forced: call.query.is_forced() })
+    }
+
     /// The warning for a plan or a boost that the client's override hides.
     fn warn_of_override(&self) -> Option<String> {
         let target = Target::new(&self.subject.domain, &self.subject.entries).ok()?;
-        let hidden =
-            format!("the override of {} beats every plan and boost until it is deleted", target.name());
+        let hidden = format!(
+            "the override of {} beats every plan and boost for the limits that it sets",
+            target.name()
+        );
         self.admin.collections.overrides.get(&target).map(|_| hidden)
     }
 }

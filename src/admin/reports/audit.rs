@@ -105,7 +105,14 @@ pub async fn list(Call { admin, query, .. }: Call<AuditQuery>) -> Answer<Report<
         until: input::time("until", until.as_deref(), now)?,
         older_than: after,
     };
-    let (coverage, mut entries) = admin.fleet.changes(&filter, size + 1).await;
+    let domains = admin.domains();
+    let is_own = |entry: &AuditEntry| {
+        entry.domain.as_deref().is_none_or(|domain| domains.has(domain))
+            && (entry.limits.is_empty() || entry.limits.iter().any(|limit| domains.has_rule(&limit.rule)))
+    };
+    let (coverage, mut entries) =
+        admin.fleet.changes(|entry| filter.passes(entry) && is_own(entry), size + 1).await;
+    entries.iter_mut().for_each(|entry| entry.limits.retain(|limit| domains.has_rule(&limit.rule)));
     let next = end_page(&mut entries, size, |last| last.id.clone());
     Ok(report(coverage, Audit { entries: entries.into_iter().map(show).collect(), next }))
 }

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Report, domain_of, report};
+use super::{Report, report};
 use crate::admin::call::{Answer, Call, in_background};
 use crate::admin::input::PageSize;
+use crate::admin::state::OwnDomains;
 use crate::fleet::{Client, RuleClients, Scope, Summary};
-use crate::rules::RuleSet;
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -52,10 +52,11 @@ async fn rankings(
     let RankingQuery { scope, rule, contains, limit } = query;
     let most = limit.map(PageSize::get).transpose()?;
     let (coverage, summary) = admin.fleet.figures(scope.unwrap_or(default)).await;
-    let rules = admin.limiter.rules();
+    let domains = admin.domains();
     in_background(move || {
         let mut wanted = list(summary);
-        wanted.retain(|top| rule.as_ref().is_none_or(|rule| *rule == top.rule));
+        wanted
+            .retain(|top| domains.has_rule(&top.rule) && rule.as_ref().is_none_or(|rule| *rule == top.rule));
         if let Some(text) = contains {
             wanted.retain_mut(|top| {
                 top.clients.retain(|client| client.descriptor.contains(&text));
@@ -65,7 +66,7 @@ async fn rankings(
         if let Some(most) = most {
             wanted = with_highest_rates(wanted, most);
         }
-        report(coverage, Rankings { rules: wanted.into_iter().map(|top| show(&rules, top)).collect() })
+        report(coverage, Rankings { rules: wanted.into_iter().map(|top| show(&domains, top)).collect() })
     })
     .await
 }
@@ -78,9 +79,9 @@ fn with_highest_rates(mut rules: Vec<RuleClients>, most: usize) -> Vec<RuleClien
     real.into_iter().take(most).chain(shadow.into_iter().take(most)).collect()
 }
 
-fn show(rules: &RuleSet, RuleClients { rule, shadow, mut clients }: RuleClients) -> Ranking {
+fn show(domains: &OwnDomains, RuleClients { rule, shadow, mut clients }: RuleClients) -> Ranking {
     for client in &mut clients {
         client.per_second = ((f64::from(client.per_second) * 100.0).round() / 100.0) as f32;
     }
-    Ranking { domain: domain_of(rules, &rule), rule, shadow, clients }
+    Ranking { domain: domains.of_rule(&rule).map(str::to_owned), rule, shadow, clients }
 }

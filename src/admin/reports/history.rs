@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Report, domain_of, has_digest, report};
+use super::{Report, has_digest, report};
 use crate::admin::call::{Answer, Call};
 use crate::admin::input::{self, PageSize};
 use crate::algorithm::{Micros, SECOND};
@@ -95,10 +95,13 @@ pub async fn refused(Call { admin, query, .. }: Call<HistoryQuery>) -> Answer<Re
     let ((since, until), size) = (query.times(now)?, query.limit.unwrap_or_default().get()?);
     let span = Span::of_minutes(since, until + 1, now / SECOND + 1);
     let (coverage, clients) = admin.fleet.refused_in(query.scope.unwrap_or(Scope::Fleet), span).await;
-    let rules = admin.limiter.rules();
-    let wanted = clients.into_iter().filter(|it| query.rule.as_ref().is_none_or(|rule| *rule == it.rule));
+    let domains = admin.domains();
+    let wanted = clients
+        .into_iter()
+        .filter(|it| domains.has_rule(&it.rule))
+        .filter(|it| query.rule.as_ref().is_none_or(|rule| *rule == it.rule));
     let clients = wanted.take(size).map(|client| RefusedClient {
-        domain: domain_of(&rules, &client.rule),
+        domain: domains.of_rule(&client.rule).map(str::to_owned),
         is_hidden: has_digest(&client.descriptor),
         rule: client.rule,
         descriptor: client.descriptor,

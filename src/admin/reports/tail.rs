@@ -64,9 +64,14 @@ pub async fn page(Call { admin, query, .. }: Call<TailQuery>) -> Answer<Report<T
     let tail = admin.fleet.tail(TapFilter { domain, rule, client }, after).await;
     let (coverage, page) = tail.map_err(|error| Problem::new(StatusCode::TOO_MANY_REQUESTS, error))?;
 
-    let mut calls = Vec::new();
+    let (mut calls, domains) = (Vec::new(), admin.domains());
     for batch in &page.batches {
-        calls.extend(batch.sample.calls.iter().map(|call| (batch.node.clone(), call.clone())));
+        let own = batch
+            .sample
+            .calls
+            .iter()
+            .filter(|call| batch.node_id == admin.fleet.node_id() || domains.has(&call.domain));
+        calls.extend(own.map(|call| (batch.node.clone(), call.clone())));
     }
     calls.sort_by_key(|(_, call)| call.at);
     let calls = calls.into_iter().map(|(node, call)| SampledCall {

@@ -63,7 +63,8 @@ pub async fn list(Call { admin, query, .. }: Call<UnmatchedQuery>) -> Answer<Rep
     let size = query.limit.get()?;
     let (coverage, summary) = admin.fleet.figures(query.scope.unwrap_or(Scope::Fleet)).await;
     in_background(move || {
-        let mut rows = summary.unmatched;
+        let (mut rows, domains) = (summary.unmatched, admin.domains());
+        rows.retain(|row| row.kind() == MissKind::Domain || domains.has(&row.domain));
         // Values that match nothing are often meant, so they come after the sure mistakes.
         rows.sort_by_key(|row| (row.kind() == MissKind::Values, Reverse(row.count)));
         let candidates = if rows.is_empty() { Candidates::new() } else { candidates(&admin) };

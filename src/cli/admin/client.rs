@@ -26,7 +26,7 @@ const TLS_SETTINGS: SettingNames = SettingNames { authority: "--cacert", server_
 /// The service answered with an error status.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Rejected(String);
+pub struct Rejected(pub String);
 
 pub struct Client {
     http: HttpClient,

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::client::encode;
+use super::client::{Rejected, encode};
 use super::session::{Session, with_query};
 use super::text::{Cell, and_more, joined, labelled, row, table};
-use crate::admin::import::{Imported, PlannedChange};
+use crate::admin::import::{Imported, MAX_IMPORT_BYTES, PlannedChange, too_large};
 use crate::admin::input::{OnlyDomain, PageSize};
 use crate::admin::kinds::Resource;
 use crate::admin::kinds::assignments::AssignmentFields;
@@ -106,13 +106,16 @@ impl Session {
 
     /// Sends a file, or standard input for `-`, to a route that imports.
     pub fn import(&self, path: &str, file: &Path) -> Result<String, Failure> {
-        let bytes = input::read(file, usize::MAX)
+        let bytes = input::read(file, MAX_IMPORT_BYTES)
             .map_err(|error| format!("cannot read {}: {error}", input::name(file)))?;
+        if bytes.len() > MAX_IMPORT_BYTES {
+            return Err(Rejected(format!("{} is too large: {}", input::name(file), too_large())).into());
+        }
         self.change(Method::POST, path, bytes, imported)
     }
 }
 
-fn named<K: InWords>(view: &View<K::Fields>) -> String {
+pub fn named<K: InWords>(view: &View<K::Fields>) -> String {
     format!("{}: {}", view.place.name().cell(), K::in_words(&view.fields))
 }
 
@@ -158,7 +161,9 @@ fn override_limits(fields: &OverrideFields) -> String {
         fields.rate_limit.iter().chain(fields.rate_limits.iter().filter_map(Value::as_array).flatten());
     let long = long.map(|limit| WrittenLimit::deserialize(limit).ok().map(WrittenLimit::in_words));
     let shadow = fields.shadow_mode.map(|shadow| format!(", shadow_mode {shadow}"));
-    joined([short].into_iter().chain(long), "; ") + &shadow.unwrap_or_default()
+    let alone = (fields.replace_all == Some(true)).then(|| ", and no other limit".to_owned());
+    let beneath = fields.beneath.as_deref().map(|it| format!(", on top of {}", override_limits(it)));
+    joined([short].into_iter().chain(long), "; ") + &joined([alone, shadow, beneath], "")
 }
 
 /// A `rate_limit` as its operator wrote it, where a number may be text.
@@ -204,7 +209,8 @@ impl InWords for Assignment {
 
     fn in_words(fields: &AssignmentFields) -> String {
         let day = fields.billing_day.map(|day| format!("billing day {day}"));
-        joined([labelled("plan ", &plan(fields)), day], ", ")
+        let words = joined([labelled("plan ", &plan(fields)), day], ", ");
+        if words.is_empty() { "no assignment".to_owned() } else { words }
     }
 
     fn table(values: &[View<AssignmentFields>]) -> String {
@@ -249,7 +255,7 @@ impl InWords for Block {
 /// The answer to an import. That of a dry run also lists the first changes.
 fn imported(Imported { imported, deleted, changed, changes, skipped, .. }: &Imported) -> String {
     let skipped = skipped.filter(|rows| *rows > 0);
-    let skipped = skipped.map(|rows| format!(" Skipped {rows} of other domains.")).unwrap_or_default();
+    let skipped = skipped.map(|rows| format!(" Skipped {rows}.")).unwrap_or_default();
     let Some(changes) = changes else {
         return format!("Imported {imported} and deleted {deleted}; {changed} changed.{skipped}");
     };

@@ -68,8 +68,7 @@ async fn serve(settings: Settings, notes: Vec<String>, by_hand: bool) -> Result<
                 super::print(format!("{}\n", service.summary).as_bytes());
             }
             tracing::info!("{}", service.summary);
-            service.run_until_stopped(&mut signals).await;
-            Ok(ExitCode::SUCCESS)
+            Ok(service.run_until_stopped(&mut signals).await)
         }
         Ok(None) => Ok(ExitCode::SUCCESS),
         // Errors in rules run over several lines, which a log would escape.

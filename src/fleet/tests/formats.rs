@@ -54,7 +54,7 @@ async fn format_1_is_read() {
     assert_eq!(fleet.history(Scope::Fleet, span, None).await.1, [Counts::from_array([1, 2, 3, 4])]);
     assert_eq!(fleet.refused_in(Scope::Fleet, Span { step: 60, ..span }).await.1[0].descriptor, "user=a");
     assert_eq!(id_of("d.user"), 2_525_870_337);
-    let entries = fleet.changes(&AuditFilter::default(), 2).await.1;
+    let entries = fleet.changes(|_| true, 2).await.1;
     assert_eq!(serde_json::json!(entries[0]), serde_json::from_str::<serde_json::Value>(ENTRY).unwrap());
 
     let mut changes = RuleChanges::new(&fleet.inputs.state, Arc::default(), rules(1));

@@ -135,7 +135,7 @@ async fn damaged_records_are_left_out_and_then_replaced() {
         other.step().await;
         other.fleet.audit.sync().await.unwrap();
         assert_eq!(one.fleet.figures(Scope::Fleet).await.1.hits.refused, round, "{damage}");
-        assert_eq!(one.fleet.changes(&AuditFilter::default(), 10).await.1.len() as u64, round, "{damage}");
+        assert_eq!(one.fleet.changes(|_| true, 10).await.1.len() as u64, round, "{damage}");
     }
 }
 
@@ -153,7 +153,7 @@ async fn the_audit_log_is_bounded_and_loses_nothing_to_nodes_that_write_at_once(
         node.fleet.audit.sync().await.unwrap();
     };
     futures_util::future::join_all(nodes[..3].iter().map(|node| write(node, 50))).await;
-    assert_eq!(nodes[3].fleet.changes(&AuditFilter::default(), usize::MAX).await.1.len(), 150);
+    assert_eq!(nodes[3].fleet.changes(|_| true, usize::MAX).await.1.len(), 150);
     let stored = || {
         let fields = redis.call(&["HKEYS", "p:w1{overrides}.audit"]);
         fields.list().iter().filter(|field| !field.bytes().starts_with(b"#")).count()
@@ -162,7 +162,7 @@ async fn the_audit_log_is_bounded_and_loses_nothing_to_nodes_that_write_at_once(
 
     write(&nodes[0], 5010).await;
     nodes[1].fleet.audit.sync().await.unwrap();
-    let kept = nodes[1].fleet.changes(&AuditFilter::default(), usize::MAX).await.1;
+    let kept = nodes[1].fleet.changes(|_| true, usize::MAX).await.1;
     assert_eq!((kept.len(), &kept[0].new, &kept[4999].new), (5000, &5009.into(), &10.into()));
     assert_eq!(stored(), 5000);
 }

@@ -3,6 +3,7 @@
 //!
 //! An ordinary call pays for one counter, one random number and two flags. The rest is done for a sample.
 
+mod drained;
 mod sampling;
 mod tap;
 mod unmatched;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
+use self::drained::Drained;
 use self::sampling::Sampling;
 pub use self::tap::{CallDescriptor, Sample, Tap, TapFilter};
 pub use self::unmatched::{MissKind, Unmatched, UnmatchedTable};
@@ -27,6 +29,7 @@ use crate::telemetry::{Metrics, Refusal};
 pub struct Observers {
     pub unmatched: UnmatchedTable,
     pub tap: Tap,
+    pub drained: Drained,
     sampling: Sampling,
     busiest: Ranking,
     metrics: Arc<Metrics>,
@@ -39,6 +42,7 @@ impl Observers {
         Self {
             unmatched: UnmatchedTable::default(),
             tap: Tap::default(),
+            drained: Drained::default(),
             sampling: Sampling::default(),
             busiest: metrics.refusals.new_ranking(),
             metrics,
@@ -112,6 +116,7 @@ impl Observers {
         let Some(domain) = outcome.domain() else { return };
         for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
             let (resolution, entries) = (&resolved.resolution, &descriptor.entries);
+            self.drained.note(&domain.name, entries, outcome.limits_of(resolved), self.clock.now());
             if resolution.is_unmatched() {
                 self.unmatched.count_value_miss(domain, entries, times, self.clock.now());
             } else if outcome.admitted && resolved.intent.is_attempt() {

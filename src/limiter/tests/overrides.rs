@@ -1,7 +1,8 @@
 //! What an operator's override does to a request, and what it leaves to the rule.
 
 use super::{engine, request};
-use crate::admin::kinds::parse_value;
+use crate::admin::kinds::new_value;
+use crate::admin::kinds::overrides::OverrideFields;
 use crate::clock::Clock;
 use crate::limiter::{Limiter, LimiterSettings, SentLimit};
 use crate::overrides::{Override, Target};
@@ -24,9 +25,17 @@ fn limiter() -> Limiter {
 }
 
 impl Limiter {
+    /// Sets an override in place of all the descriptor's limits.
     fn put(&self, text: &str, body: &str) {
-        let parsed: Override = parse_value(body.as_bytes(), self.engine.rules().domain(b"d"), 0).unwrap();
-        self.engine.tables.set(&Target::parse("d", text).unwrap(), Some(&parsed));
+        self.change(text, &body.replacen('{', r#"{"replace_all": true, "#, 1));
+    }
+
+    /// Sets an override that changes only what it names.
+    fn change(&self, text: &str, body: &str) {
+        let (rules, target) = (self.engine.rules(), Target::parse("d", text).unwrap());
+        let mut fields: OverrideFields = serde_json::from_str(body).unwrap();
+        fields.follow(&rules.domains()[0], &target.entries());
+        self.engine.tables.set(&target, Some(&new_value::<Override>(fields, rules.domain(b"d"), 0).unwrap()));
     }
 
     pub(super) async fn answers(&self, expected: &[(&str, &str)]) {
@@ -37,7 +46,7 @@ impl Limiter {
 }
 
 #[tokio::test]
-async fn it_replaces_all_the_limits_of_one_descriptor_and_keeps_its_usage() {
+async fn with_replace_all_it_replaces_all_the_limits_of_one_descriptor_and_keeps_its_usage() {
     let limiter = limiter();
     limiter.answers(&[("client=a", "OK 2 99")]).await;
     limiter.put("client=a", r#"{"rate": 5, "capacity": 10}"#);
@@ -124,4 +133,31 @@ async fn the_holder_is_no_part_of_its_descriptor() {
     limiter.put("job=b", r#"{"rate": 5}"#);
     limiter.answers(&[("job=b,id=1", "OK 4")]).await;
     assert_eq!(limiter.ask(&request("job=b,id=1").refunded()).await, "OK 4", "a release refunds no rate");
+}
+
+#[tokio::test]
+async fn it_changes_only_what_it_names() {
+    let limiter = limiter();
+    limiter.answers(&[("client=a", "OK 2 99")]).await;
+    for (body, answer) in [
+        (r#"{"rate": 5, "capacity": 10}"#, "OK 8 98"),
+        (r#"{"rate_limit": {"unit": "day", "requests_per_unit": 50}}"#, "OK 0 47"),
+        (r#"{"rate_limit": {"unit": "second", "requests_per_unit": 9, "burst": 20}}"#, "OK 16 96"),
+        (
+            r#"{"rate_limits": [{"unit": "second", "requests_per_unit": 9}, {"unit": "hour", "requests_per_unit": 7}]}"#,
+            "OK 4 95 6",
+        ),
+        (r#"{"rate": 0.5}"#, "OK 0 94"),
+    ] {
+        limiter.change("client=a", body);
+        assert_eq!(limiter.ask(&request("client=a")).await, answer, "{body}");
+    }
+    let buckets = limiter.inspect("d", &descriptor::parse("client=a").unwrap()).await;
+    let inherited = (buckets[0].limit.name.as_deref(), buckets[0].limit.failure_policy());
+    assert_eq!(inherited, (Some("steady"), FailurePolicy::Local));
+
+    limiter.change("client=b", r#"{"rate_limit": {"unit": "day", "requests_per_unit": 4}}"#);
+    limiter.answers(&[("client=b vip=a", "OK 3 49")]).await;
+    limiter.change("job=a", r#"{"rate_limit": {"max_in_flight": 2}}"#);
+    limiter.answers(&[("job=a,id=1", "OK 1"), ("job=a,id=2", "OK 0"), ("job=a,id=3", "OVER -")]).await;
 }

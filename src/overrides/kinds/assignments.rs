@@ -42,6 +42,24 @@ impl Assignment {
     pub fn billing_day(&self) -> Option<BillingDay> {
         self.0.billing_day
     }
+
+    /// Merges a change that says nothing of the billing day.
+    pub fn keep_billing_day(old: Option<&Self>, new: Option<&Self>) -> Option<Self> {
+        Self::join(new, old)
+    }
+
+    /// Merges a change that says nothing of the plan.
+    pub fn keep_plan(old: Option<&Self>, new: Option<&Self>) -> Option<Self> {
+        Self::join(old, new)
+    }
+
+    /// The plan of one with the billing day of another. It is one of the two if it can be, to share its memory.
+    fn join(with_plan: Option<&Self>, with_day: Option<&Self>) -> Option<Self> {
+        let (plan, day) = (with_plan.and_then(Self::plan), with_day.and_then(Self::billing_day));
+        let same =
+            with_plan.into_iter().chain(with_day).find(|it| it.plan() == plan && it.billing_day() == day);
+        same.cloned().or_else(|| Self::new(plan, day).ok())
+    }
 }
 
 impl Kind for Assignment {

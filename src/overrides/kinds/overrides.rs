@@ -1,9 +1,9 @@
 //! An override: limits in place of a rule's, for exactly one descriptor.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::algorithm::Micros;
 use crate::overrides::limits::OverrideLimits;
@@ -11,29 +11,59 @@ use crate::overrides::spec::{OverrideSpec, SpecCache, ValidSpec};
 use crate::shared_state::{InvalidField, Kind, Target, UnreadableRecord, WhenFull};
 
 /// The limits that an operator has set for one descriptor, for good or until an instant.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Override {
     pub valid: Arc<ValidSpec>,
     pub expires_at: Option<Micros>,
+    /// The lasting override that a temporary one lies on.
+    pub beneath: Option<Arc<ValidSpec>>,
 }
 
 /// Format 1.
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
-    limits: Cow<'a, OverrideSpec>,
+    #[serde(borrow)]
+    limits: &'a RawValue,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    merges: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     expires_at: Option<Micros>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    beneath: Option<Box<Stored<'a>>>,
+}
+
+impl<'a> Stored<'a> {
+    fn lasting(valid: &'a ValidSpec) -> Self {
+        Self { limits: &valid.json, merges: valid.merges(), expires_at: None, beneath: None }
+    }
+
+    fn validate(&self, cache: &mut SpecCache) -> Result<Arc<ValidSpec>, UnreadableRecord> {
+        let spec = OverrideSpec { merges: self.merges, ..serde_json::from_str(self.limits.get())? };
+        Ok(cache.validate(spec, None)?)
+    }
 }
 
 impl Override {
-    /// What the operator wrote, with the implied values filled in.
-    pub fn spec(&self) -> &OverrideSpec {
-        &self.valid.spec
+    pub fn lasting(valid: Arc<ValidSpec>) -> Self {
+        Self { valid, expires_at: None, beneath: None }
     }
 
     /// What requests are checked against.
-    pub fn limits(&self) -> &Arc<OverrideLimits> {
-        &self.valid.limits
+    pub fn limits(&self) -> Arc<OverrideLimits> {
+        match &self.beneath {
+            Some(beneath) => Arc::new(self.valid.limits.on_top_of(&beneath.limits)),
+            None => Arc::clone(&self.valid.limits),
+        }
+    }
+
+    /// Puts a temporary override on top of the lasting one that is there. A lasting one replaces all that is there.
+    pub fn stack(old: Option<&Self>, new: Option<&Self>) -> Option<Self> {
+        let mut new = new?.clone();
+        if let Some(old) = old.filter(|_| new.expires_at.is_some() && new.beneath.is_none()) {
+            new.beneath =
+                if old.expires_at.is_some() { old.beneath.clone() } else { Some(Arc::clone(&old.valid)) };
+        }
+        Some(new)
     }
 }
 
@@ -54,18 +84,18 @@ impl Kind for Override {
         self.expires_at
     }
 
+    fn after_expiry(&self) -> Option<Self> {
+        self.beneath.clone().map(Self::lasting)
+    }
+
     fn to_stored(&self) -> impl Serialize {
-        Stored { limits: Cow::Borrowed(self.spec()), expires_at: self.expires_at }
+        let beneath = self.beneath.as_deref().map(|valid| Box::new(Stored::lasting(valid)));
+        Stored { expires_at: self.expires_at, beneath, ..Stored::lasting(&self.valid) }
     }
 
     fn from_stored(text: &str, cache: &mut SpecCache) -> Result<Self, UnreadableRecord> {
-        let Stored { limits, expires_at } = serde_json::from_str(text)?;
-        Ok(Self { valid: cache.validate(limits.into_owned(), None)?, expires_at })
-    }
-}
-
-impl PartialEq for Override {
-    fn eq(&self, other: &Self) -> bool {
-        self.spec() == other.spec() && self.expires_at == other.expires_at
+        let stored: Stored = serde_json::from_str(text)?;
+        let beneath = stored.beneath.as_ref().map(|beneath| beneath.validate(cache)).transpose()?;
+        Ok(Self { valid: stored.validate(cache)?, expires_at: stored.expires_at, beneath })
     }
 }

@@ -60,7 +60,7 @@ pub trait Listed: Kind {
 
 impl Listed for Override {
     fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
-        tables.overrides.set(target, value.map(|value| Arc::clone(value.limits())));
+        tables.overrides.set(target, value.map(Self::limits));
     }
 }
 

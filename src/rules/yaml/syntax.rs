@@ -36,7 +36,7 @@ pub fn decode(bytes: &[u8], report: &mut Report) -> Option<String> {
         report.error_at(Some(line), "this is not UTF-8 or UTF-16 text; save the file as UTF-8");
         return None;
     }
-    Some(if text.contains(['\r', '\t']) { tidy(&text) } else { text })
+    Some(if text.contains(['\r', '\t']) { tidy(&text) } else { text.into_owned() })
 }
 
 /// The number of the line that the byte after `before` is on.

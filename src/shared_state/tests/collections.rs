@@ -36,12 +36,12 @@ fn target(client: &str) -> Target {
 
 fn permanent(spec: Value) -> Override {
     let valid = SpecCache::default().validate(serde_json::from_value(spec).unwrap(), None).unwrap();
-    Override { valid, expires_at: None }
+    Override::lasting(valid)
 }
 
 fn many(clients: std::ops::Range<usize>, rate: Option<u64>) -> Vec<Mutation<Override>> {
     let value = rate.map(|rate| permanent(json!({ "rate": rate })));
-    clients.map(|number| Mutation { target: target(&number.to_string()), value: value.clone() }).collect()
+    clients.map(|number| Mutation::new(target(&number.to_string()), value.clone())).collect()
 }
 
 impl<K: Kind> Collection<K> {
@@ -84,7 +84,7 @@ impl Node {
 
     async fn set(&self, client: &str, rate: Option<u64>) -> usize {
         let value = rate.map(|rate| permanent(json!({ "rate": rate })));
-        self.overrides.apply_all(vec![Mutation { target: target(client), value }]).await.unwrap()
+        self.overrides.apply_all(vec![Mutation::new(target(client), value)]).await.unwrap()
     }
 
     /// The rate of the client's listed override, which must also be what requests find.
@@ -92,10 +92,10 @@ impl Node {
         let listed = self.overrides.get(&target(client));
         let found = self.tables.overrides.find("d", &target(client).entries(), SideEntries::default());
         assert_eq!(
-            listed.as_ref().map(|value| Arc::as_ptr(value.limits())),
+            listed.as_ref().map(|value| Arc::as_ptr(&value.limits())),
             found.map(|found| Arc::as_ptr(&found.with))
         );
-        listed?.spec().rate.as_ref()?.as_u64()
+        listed?.valid.spec().rate.as_ref()?.as_u64()
     }
 
     /// Gives the client `a` a value of each kind.

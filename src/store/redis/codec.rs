@@ -16,7 +16,7 @@
 //! u16 triples, u16 runs or limits, and u32 each: the positions of the deadlines and the triples
 //!
 //! guard:        0 for none, 1 if the penalty is only read, 2 if it may start
-//! PARAMS:       rate, size, window, u8 bytes of edges, jitter of the expiry, [4 calendar edges]
+//! PARAMS:       rate, size, window, u8 bytes of edges, a window's jitter or else max_used, [4 calendar edges]
 //! ```
 //!
 //! A plain group's runs serve as its limits, because Redis hashes every byte of the argument.
@@ -276,10 +276,12 @@ fn put_limit(out: &mut Vec<u8>, check: &Check, max_jitter: Micros) {
 /// gives its new keys a random extra life. That is at most one window, which keeps short windows' keys few.
 fn put_params(out: &mut Vec<u8>, params: &BucketParams, max_jitter: Micros) {
     let is_window = matches!(params.algorithm, Algorithm::FixedWindow | Algorithm::SlidingWindow);
-    let jitter = if is_window { fastrand::u64(0..=max_jitter.min(params.window)) } else { 0 };
     [params.rate, params.size, params.window].into_iter().for_each(|number| put_number(out, number));
     out.put_u8(params.boundaries.map_or(0, |edges| size_of_val(&edges) as u8));
-    put_number(out, jitter);
+    put_number(
+        out,
+        if is_window { fastrand::u64(0..=max_jitter.min(params.window)) } else { params.max_used },
+    );
     params.boundaries.into_iter().flatten().for_each(|edge| put_number(out, edge));
 }
 

@@ -247,6 +247,8 @@ impl Penalties {
 pub struct Model {
     /// With the millisecond after which each is forgotten.
     buckets: HashMap<BucketId, (State, u64)>,
+    /// The buckets whose last change left them with more than their `max_used`.
+    in_debt: HashMap<BucketId, bool>,
     penalties: HashMap<BucketId, Penalties>,
 }
 
@@ -258,7 +260,13 @@ impl Model {
         for check in checks {
             for bucket in buckets_of(check) {
                 self.buckets.retain(|id, (_, expires)| *id != bucket || now / 1000 <= *expires);
-                let state = self.buckets.get(&bucket).map(|(state, _)| state.clone());
+                let mut state = self.buckets.get(&bucket).map(|(state, _)| state.clone());
+                if let Some(State::Level { missing, .. }) = &mut state {
+                    let most = whole(check.params.max_used * if self.in_debt[&bucket] { 11 } else { 1 });
+                    if check.params.max_used > 0 && missing.floor() > most {
+                        *missing = most;
+                    }
+                }
                 views.insert(bucket, View::new(state, check.params, now));
             }
         }
@@ -319,7 +327,9 @@ impl Model {
             (None, _) => {}
             (Some(_), 0) => drop(self.buckets.remove(&bucket)),
             (Some(_), time) => {
-                drop(self.buckets.insert(bucket, (view.state.clone(), (now + time).div_ceil(1000))))
+                let max_used = check.params.max_used;
+                self.in_debt.insert(bucket, max_used > 0 && view.load().floor() > whole(max_used));
+                self.buckets.insert(bucket, (view.state.clone(), (now + time).div_ceil(1000)));
             }
         }
         let taken = change.filter(|_| fits).unwrap_or(0);

@@ -134,6 +134,9 @@ fn both_stores_agree_with_the_model() {
         let mut model = Model::default();
         let (mut time, mut latest): (Micros, Micros) = (0, 0);
         for event in events {
+            for params in all_params.iter_mut().step_by(2).filter(|params| params.algorithm.has_burst()) {
+                params.max_used = params.size;
+            }
             match event {
                 Event::Pause(pause) => time = (time + pause.of(all_params[0].window)).min(LATEST),
                 Event::StepBack(step) => time = time.saturating_sub(step.of(all_params[0].window)),

@@ -3,11 +3,14 @@
 mod access;
 mod api;
 mod audit;
+mod changes;
 mod command;
 mod console;
 mod description;
 mod figures;
 mod fleet;
+mod keeping;
+mod random;
 mod tokens;
 
 use serde_json::{Value, json};

@@ -58,6 +58,19 @@ fn a_mistake_names_its_field_and_changes_nothing() {
     for (method, path, body, field, part) in [
         ("PUT", "/v1/clients/a", "{}", "plan", "or both"),
         ("PUT", "/v1/clients/a", r#"{"plan": 5}"#, "plan", "text"),
+        ("PUT", "/v1/clients/a", r#"{"plan": "enterprize"}"#, "plan", "did you mean \"enterprise\""),
+        ("PATCH", "/v1/clients/a", r#"{"plan": "gold"}"#, "plan", "--force"),
+        ("PATCH", "/v1/clients/a", "{}", "plan", "or both"),
+        ("POST", "/v1/clients", "client,plan\na,pro\nSumme,2\n", "line 3", "no plan \"2\""),
+        ("POST", "/v1/clients?where=plan%3Dx", "client,plan\na,pro\n", "where", "no row"),
+        ("POST", "/v1/clients?where=plan", "client,plan\na,pro\n", "where", "COLUMN=VALUE"),
+        (
+            "POST",
+            "/v1/clients?replace=true",
+            r#"{"clients": [{"client": "a", "plan": "pro"}], "next": "b"}"#,
+            "body",
+            "one page",
+        ),
         ("PUT", "/v1/clients/a", r#"{"plan": ""}"#, "plan", "cannot name a plan"),
         ("PUT", "/v1/clients/a", r#"{"plan": "pro", "billing_day": 0}"#, "billing_day", "1 to 31"),
         ("PUT", "/v1/clients/a", r#"{"plan": "pro", "expires_in": "1h"}"#, "expires_in", "unknown"),
@@ -99,11 +112,8 @@ fn a_change_that_will_disappoint_has_a_warning() {
     let monthly = r#"{"rate_limit": {"unit": "month", "calendar": true, "requests_per_unit": 1000}}"#;
     for (path, body, parts) in [
         ("/v1/limits/a", monthly, &[][..]),
-        (
-            "/v1/limits/a",
-            r#"{"rate": 50, "expires_in": "1h"}"#,
-            &["\"requests_per_unit\":1000", "not come back", "boost"],
-        ),
+        ("/v1/limits/a", r#"{"rate": 50, "expires_in": "1h"}"#, &[]),
+        ("/v1/limits/a", r#"{"rate": 50}"#, &["\"requests_per_unit\":1000", "not come back"]),
         ("/v1/limits/*", r#"{"rate": 0}"#, &["literal", "block"]),
         ("/v1/domains/saas/limits/org=203.0.113.0/24", r#"{"rate": 0}"#, &["literal", "block"]),
         ("/v1/clients/a", r#"{"plan": "pro"}"#, &["the override of org=a beats"]),
@@ -111,7 +121,7 @@ fn a_change_that_will_disappoint_has_a_warning() {
         ("/v1/clients/b", r#"{"plan": "pro", "billing_day": 5}"#, &[]),
         (
             "/v1/clients/b",
-            r#"{"plan": "prö"}"#,
+            r#"{"plan": "prö", "force": true}"#,
             &["no plan \"pr\\u{f6}\"", "did you mean \"pro\"", "`billing_day` was 5"],
         ),
         ("/v1/blocks/b", "{}", &[]),
@@ -123,7 +133,9 @@ fn a_change_that_will_disappoint_has_a_warning() {
         assert_eq!(warnings.is_empty(), parts.is_empty(), "{path} {body}: {warnings}");
         assert!(parts.iter().all(|part| warnings.contains(part)), "{path} {body}: {warnings}");
     }
-    assert!(warnings(&weir, "POST", "/v1/clients", &clients_on("gold", 7)).contains("\"gold\" (7)"));
+    assert!(
+        warnings(&weir, "POST", "/v1/clients?force=true", &clients_on("gold", 7)).contains("\"gold\" (7)")
+    );
 }
 
 #[test]
@@ -136,7 +148,7 @@ fn an_import_is_one_log_line_keeps_to_its_domain_and_can_be_tried_first() {
         ok(&weir, "PUT", &format!("/v1/limits/gone?domain={domain}"), r#"{"rate": 1}"#);
     }
     let (before, file) = (send(&weir, "GET", "/v1/export", "").body, clients_on("pro", 5000));
-    let path = "/v1/clients?domain=saas&replace=true";
+    let path = "/v1/clients?domain=saas&replace=true&yes=true";
     let tried = ok(&weir, "POST", &format!("{path}&dry_run=true"), &file);
     let first = json!({ "kind": "assignment", "domain": "saas", "client": "gone", "old": { "plan": "pro" }, "new": null });
     assert_eq!((&tried["changed"], &tried["changes"][0]), (&json!(5001), &first));
@@ -185,4 +197,49 @@ fn a_remembered_refusal_ends_with_an_upgrade_and_a_lease_with_a_downgrade() {
     assert!(client.admits("saas", &["api=x,org=a"]));
     ok(&weir, "PUT", "/v1/clients/a", r#"{"plan": "none"}"#);
     assert!(!client.admits("saas", &["api=x,org=a"]));
+}
+
+#[test]
+fn changes_of_one_assignment_through_two_nodes_merge_also_with_an_import() {
+    let redis = Redis::start();
+    let [one, other] = [(); 2].map(|()| setup().redis(&redis).patient().start());
+    for number in 0..20 {
+        let path = format!("/v1/clients/a{number}");
+        ok(&one, "PATCH", &path, r#"{"plan": "Pro"}"#);
+        let merged = ok(&other, "PATCH", &path, r#"{"billing_day": 17}"#);
+        assert_eq!(merged, json!({ "client": format!("a{number}"), "plan": "pro", "billing_day": 17 }));
+    }
+    assert_eq!(
+        ok(&one, "PATCH", "/v1/clients/a0", r#"{"plan": null}"#),
+        json!({ "client": "a0", "billing_day": 17 })
+    );
+
+    // The clients are stored in the order of their names, so those that begin with 9 come last.
+    std::thread::scope(|scope| {
+        let import = scope.spawn(|| ok(&one, "POST", "/v1/clients", &clients_on("enterprise", 10_000)));
+        wait_until("the import has begun", || send(&one, "GET", "/v1/clients/c0", "").status == 200);
+        ok(&one, "PUT", "/v1/clients/c9999", r#"{"plan": "enterprise", "billing_day": 5}"#);
+        ok(&other, "PATCH", "/v1/clients/c9998", r#"{"billing_day": 5}"#);
+        import.join().unwrap();
+    });
+    for client in ["c9998", "c9999"] {
+        let expected = json!({ "client": client, "plan": "enterprise", "billing_day": 5 });
+        wait_until("both changes stand", || {
+            ok(&one, "GET", &format!("/v1/clients/{client}"), "") == expected
+        });
+    }
+}
+
+#[test]
+fn an_import_asks_before_it_deletes_more_than_a_tenth() {
+    let weir = setup().start();
+    let path = "/v1/clients?replace=true";
+    ok(&weir, "POST", path, &clients_on("pro", 100));
+    assert_eq!(ok(&weir, "POST", path, &clients_on("pro", 90))["deleted"], 10);
+    let asked = send(&weir, "POST", path, &clients_on("pro", 80));
+    assert!(asked.status == 400 && asked.body.contains("deletes 10 of 90"), "{asked:?}");
+    assert!(
+        warnings(&weir, "POST", &format!("{path}&dry_run=true"), &clients_on("pro", 80)).contains("--yes")
+    );
+    assert_eq!(ok(&weir, "POST", &format!("{path}&yes=true"), &clients_on("pro", 80))["deleted"], 10);
 }

@@ -49,19 +49,24 @@ fn they_do_all_that_the_api_does() {
         "{\"blocks\":[{\"domain\":\"saas\",\"descriptor\":\"org=10.0.0.0/8\"}]}\n"
     );
 
-    std::fs::write(&csv, "\u{feff}Org;Tier\r\na/b;Enterprise\r\nnew;gold\r\n").unwrap();
-    let import = format!("clients|import|{csv}|--plan-column|tier");
+    std::fs::write(
+        &csv,
+        "\u{feff}Org;Tier;Status\r\na/b;Enterprise;active\r\nnew;gold;trial\r\nold;pro;ended\r\n",
+    )
+    .unwrap();
+    let import =
+        format!("clients|import|{csv}|--plan-column|tier|--force|--where|status=active|--where|status=trial");
     let tried = run(&format!("{import}|--dry-run"));
     assert!(tried.contains("a/b   plan pro, billing day 17  plan enterprise, billing day 17\n"), "{tried}");
     assert!(tried.contains("2 would change") && tried.contains("warning: the rules do not have"), "{tried}");
-    assert!(run(&import).starts_with("Imported 2 and deleted 0; 2 changed.\n"));
+    assert!(run(&import).starts_with("Imported 2 and deleted 0; 2 changed. Skipped 1.\n"));
     assert_eq!(
         run("clients|list"),
         "DOMAIN  CLIENT  PLAN                     BILLING DAY\n\
          saas    a/b     enterprise               17\n\
          saas    new     gold (not in the rules)\n"
     );
-    assert_eq!(run("clients|set|new|--no-plan"), "");
+    assert_eq!(run("clients|set|new|--no-plan"), "new: no assignment\n");
     assert_eq!(run("clients|list|--contains|new"), "There are no assignments.\n");
 
     let explain = format!("explain|--config|{}", weir.rules_folder().display());

@@ -36,7 +36,8 @@ export function describeOverride(override) {
   const { rate, capacity, shadow_mode } = override;
   const shortForm = () =>
     rate === 0 ? 'Refuses all' : describeLimit({ amount: rate, unit: 'second', burst: capacity });
-  return joined(writtenLimits(override)?.map(describeLimit).join(' and ') ?? shortForm(), shadow_mode && 'shadow only');
+  return joined(writtenLimits(override)?.map(describeLimit).join(' and ') ?? shortForm(), shadow_mode && 'shadow only',
+    override.beneath && `on top of ${describeOverride(override.beneath)}`);
 }
 
 /** The amount that a plan or a boost gives a limit: a number, `unlimited`, or nothing if it leaves that alone. */

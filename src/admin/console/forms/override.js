@@ -46,6 +46,7 @@ export function openOverrideForm(subject, answer) {
   const end = expiry(override);
   let kind = kindOf(override);
   let drafts = draftsOf(answer);
+  const namesSome = kind === 'limits' && Boolean(writtenLimits(override)) && !override.replace_all;
 
   const fields = redraw => {
     const changing = change => () => {
@@ -69,13 +70,17 @@ export function openOverrideForm(subject, answer) {
     ];
   };
   const limits = () => {
-    if (kind === 'limits') return { rate_limits: drafts.map(limitOf) };
+    // The form shows every limit in force, unless it edits an override that names only some.
+    const replace_all = !namesSome || undefined;
+    if (kind === 'limits') return { rate_limits: drafts.map(limitOf), replace_all };
     return kind === 'unlimited' ? { rate_limit: { unlimited: true } } : { rate: 0 };
   };
 
   openForm({
     title: override ? 'Change the override' : 'Override the limits', subject, verb: 'Save', fields,
-    about: 'It replaces all the limits of exactly this descriptor, whatever its plan or boost.',
+    about: namesSome
+      ? 'It changes these limits of exactly this descriptor, whatever its plan or boost. The others stay.'
+      : 'It replaces all the limits of exactly this descriptor, whatever its plan or boost.',
     submit: (values, reason) => send('PUT', descriptorPath('limits', subject), {
       ...limits(), ...end.read(values), reason,
       shadow_mode: values.shadow_mode ? values.shadow_mode === 'true' : undefined,

@@ -1,6 +1,6 @@
 // A client's plan and billing day.
 
-import { clientPath, Problem, remove, send } from '../core/api.js';
+import { clientPath, Problem, send } from '../core/api.js';
 import { descriptorOfClient } from '../core/descriptor.js';
 import { h } from '../core/dom.js';
 import { describeBoost } from '../core/limits.js';
@@ -18,11 +18,11 @@ export function openPlanForm(subject, assignment, domain) {
     return describeBoost({ limits: domain.plans[chosen] });
   };
   const submit = ({ plan, billing_day }, reason) => {
-    const path = clientPath('clients', subject);
-    const body = { plan: plan || undefined, billing_day: Number(billing_day) || undefined, reason };
-    if (plan || billing_day) return send('PUT', path, body);
-    if (assignment) return remove(path, reason);
-    throw new Problem(400, { detail: 'Choose a plan or a billing day.', field: 'plan' });
+    // Only what was edited is sent, so that another operator's change to the other field stands.
+    const entered = Object.entries({ plan: plan || null, billing_day: Number(billing_day) || null });
+    const edited = entered.filter(([name, value]) => value !== (assignment?.[name] ?? null));
+    if (edited.length > 0) return send('PATCH', clientPath('clients', subject), { ...Object.fromEntries(edited), reason });
+    throw new Problem(400, { detail: assignment ? 'Nothing is changed.' : 'Choose a plan or a billing day.', field: 'plan' });
   };
   openForm({
     title: 'Change the plan', verb: 'Save', about: 'The client keeps what it has used.',

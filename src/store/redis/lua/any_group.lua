@@ -27,6 +27,7 @@ for index = 1, limit_count do
     void = void_at <= now, void_at = void_at < EXACT and void_at, jitter = jitter, fresh_time = fresh_time, share = share,
     reporting = reporting, has_parts = algorithm == CONCURRENCY or share + guard + reporting > 0,
   }
+  if algorithm > SLIDING_WINDOW then limits[index].jitter, limits[index].max_used = 0, jitter end
   if guard > 0 then
     local penalty = { may_start = guard == 2 }
     penalty.first, penalty.factor, penalty.max, penalty.forget_after, at = unpack_struct('<dddd', input, at)

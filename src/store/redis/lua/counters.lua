@@ -8,6 +8,8 @@
 -- Stored big-endian: 7 bytes of time, then count * radix + part in 5 bytes if that fits, else count
 -- and part in 7 each. The short form keeps a value within Redis's smallest allocation for a string.
 --
+-- A token or leaky bucket that is in debt has one of its tokens in `part`. See `algorithm/token_bucket.rs`.
+--
 -- A charge only adds to `used`, which is the count plus the part's weight. `opened` has
 -- { time, part, weight }, or false for a fresh bucket.
 
@@ -39,8 +41,10 @@ local function open_counter(bucket, limit)
   elseif #value == 21 then
     time, count, part = unpack_struct('>I7I7I7', value)
   end
-  local algorithm, window, weight = limit.algorithm, limit.window, 0
-  if time == 0 or time >= EXACT or count + part >= EXACT or algorithm ~= SLIDING_WINDOW and part >= limit.radix then
+  local algorithm, window, weight, most = limit.algorithm, limit.window, 0, limit.max_used
+  local is_too_large = count + part >= EXACT
+  if most and part >= window then count, part, most = count + 1, part - window, most * 11 end
+  if time == 0 or time >= EXACT or is_too_large or algorithm ~= SLIDING_WINDOW and part >= limit.radix then
     stored[bucket], opened[bucket], damaged = NOTHING, false, damaged + 1
     return 0
   elseif #value == 21 then
@@ -57,6 +61,7 @@ local function open_counter(bucket, limit)
       if part > 0 then weight = weighted_previous(time, part, window) end
     end
   else
+    if most > 0 and count > most then count, part = most, 0 end
     if now > time then
       local whole, rest = divide_product(now - time, limit.rate, window)
       time, count, part = now, count - whole, part - rest
@@ -87,6 +92,7 @@ local function write_counter(key, count, state, limit)
   if state then time, part, count = state[1], state[2], count - state[3] end
   if count + part == 0 then return call('DEL', key) end
 
+  if limit.max_used and limit.max_used > 0 and count > limit.max_used then count, part = count - 1, part + radix end
   local short = count * radix + part
   local value = short < 2 ^ 40 and part < radix and pack('>I7I5', time, short) or pack('>I7I7I7', time, count, part)
   if algorithm == FIXED_WINDOW then

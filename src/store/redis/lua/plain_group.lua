@@ -5,7 +5,7 @@
 -- and a total. If every bucket has room for its total and no request is late, all are admitted without a look
 -- at any one of them. Otherwise the requests are judged in order, against the buckets that lack the room.
 --
--- On a damaged value, or a product too large for a double, this writes nothing and the general code takes over.
+-- On a damaged value, a marked debt or a product too large for a double, this writes nothing and the general code takes over.
 --
 -- There are no functions here, and few tables. Redis makes and collects them anew for each call, and they cost a
 -- request that travels alone a quarter of its instructions.
@@ -47,6 +47,10 @@ if run_count > 0 then
           end
 
           if algorithm == TOKEN_BUCKET then
+            if count > size then
+              local max_used = unpack_struct('<d', input, jitter_at)
+              if max_used > 0 and count > max_used then count, part = max_used, 0 end
+            end
             -- In units of 1/window of a token, `rate` come back each microsecond.
             local missing = count * window + part
             if missing + cost * window >= EXACT then is_unusual = true end

@@ -134,10 +134,12 @@ impl Auth {
         match self {
             Self::None => Ok(None),
             Self::Fixed(login) => Ok(Some(login.clone())),
-            Self::File(path) => match std::fs::read(path).map(|bytes| crate::input::text(&bytes)) {
-                Ok(text) => Ok(text.lines().next().filter(|line| !line.is_empty()).map(Login::parse)),
-                Err(source) => Err(PasswordFileError { path: path.clone(), source }),
-            },
+            Self::File(path) => {
+                match std::fs::read(path).map(|bytes| crate::input::text(&bytes).into_owned()) {
+                    Ok(text) => Ok(text.lines().next().filter(|line| !line.is_empty()).map(Login::parse)),
+                    Err(source) => Err(PasswordFileError { path: path.clone(), source }),
+                }
+            }
         }
     }
 }
