@@ -72,6 +72,7 @@ async fn fill_history(history: &History) {
         let client = |number| RefusedClient {
             rule: format!("d.route_r{number}.user"),
             descriptor: format!("route=r{number},user=client-{second}"),
+            is_cut: false,
             counts: hits,
         };
         let rules = Vec::from_iter(ids.iter().map(|id| (*id, hits)));

@@ -166,13 +166,26 @@ impl PoolRecord {
         }
 
         let AdaptivePool { domain, descriptor, goal, .. } = &self.pool;
+        let descriptor = || crate::rules::descriptor::masked_text(descriptor);
         let (amount, signal, target) = (self.amount(), self.controller.signal(), goal.target);
         match (was_at_rest, self.is_at_rest()) {
             (true, false) => {
-                tracing::warn!(domain, descriptor, amount, signal, target, "a pool's amount is lowered")
+                tracing::warn!(
+                    domain,
+                    descriptor = descriptor(),
+                    amount,
+                    signal,
+                    target,
+                    "a pool's amount is lowered"
+                )
             }
             (false, true) => {
-                tracing::info!(domain, descriptor, amount, "a pool is back at its rule's amount")
+                tracing::info!(
+                    domain,
+                    descriptor = descriptor(),
+                    amount,
+                    "a pool is back at its rule's amount"
+                )
             }
             _ => {}
         }
@@ -180,7 +193,7 @@ impl PoolRecord {
         if is_unreported && !self.is_unreported {
             tracing::warn!(
                 domain,
-                descriptor,
+                descriptor = descriptor(),
                 "a pool with `adapt` admits requests and gets no reports, so it protects nothing; check that Envoy \
                  sends the ticket back with `apply_on_stream_done`"
             );

@@ -20,10 +20,11 @@ use crate::algorithm::Micros;
 use crate::overrides::{
     Assignment, Block, Boost, Collections, InvalidField, Kind, Mutation, Override, Pin, Target, json_text,
 };
-use crate::rules::RuleSet;
+use crate::rules::{RuleSet, descriptor};
 
 pub const IMPORT_PATH: &str = "/v1/import";
 const FORMAT: u64 = 1;
+const MASKS: &str = "some blocks name a credential by its mask, and match only under the key of the digests that they were set with";
 
 /// The lists, in the order in which they are restored.
 const LISTS: [List; 5] = [
@@ -114,12 +115,12 @@ pub async fn import(mut call: Call<RestoreQuery>) -> Answer<Imported> {
     all.catch_up().await?;
     let now = all.overrides.now().await?;
     let import = Import::new(domains, call.query.domain.clone(), call.query.replace, call.query.dry_run);
-    let (import, has_unknown_domain) = in_background(move || {
-        let mut restorer = Restorer { all: &all, now, import, has_unknown_domain: false };
+    let (import, has_unknown_domain, has_masks) = in_background(move || {
+        let mut restorer = Restorer { all: &all, now, import, has_unknown_domain: false, has_masks: false };
         for (list, items) in lists(&body)? {
             (list.restore)(&mut restorer, items)?;
         }
-        Ok::<_, Problem>((restorer.import, restorer.has_unknown_domain))
+        Ok::<_, Problem>((restorer.import, restorer.has_unknown_domain, restorer.has_masks))
     })
     .await??;
     let unknown_domain = match import.outcome.skipped {
@@ -129,6 +130,7 @@ pub async fn import(mut call: Call<RestoreQuery>) -> Answer<Imported> {
         None => "some values are for a domain that the rules do not have, and wait until they do",
     };
     Ok(reply(import.run(&call, "backup").await?)
+        .warn(has_masks.then(|| MASKS.to_owned()))
         .warn(call.admin.collections.overrides.not_durable())
         .warn(has_unknown_domain.then(|| unknown_domain.to_owned())))
 }
@@ -150,10 +152,11 @@ struct Restorer<'a> {
     now: Micros,
     import: Import,
     has_unknown_domain: bool,
+    has_masks: bool,
 }
 
 fn restore<K: Resource>(restorer: &mut Restorer, list: &RawValue) -> Result<(), Problem> {
-    let Restorer { all, now, import, has_unknown_domain } = restorer;
+    let Restorer { all, now, import, has_unknown_domain, has_masks } = restorer;
     let (collection, rules) = (K::collection(all), Arc::clone(&import.domains.rules));
     require_loaded(collection)?;
     let mut count = 0;
@@ -167,6 +170,7 @@ fn restore<K: Resource>(restorer: &mut Restorer, list: &RawValue) -> Result<(), 
             return Ok(false);
         }
         count += 1;
+        *has_masks |= K::MATCHES_RANGES && descriptor::hides_values(target.name());
         Ok(collection.check_count(count).map(|()| true)?)
     })?;
     import.add(collection, listed);
@@ -201,9 +205,8 @@ pub fn read_list<K: Resource>(
     let (mut values, mut indices) = (Vec::new(), 0..);
     let add = |item| {
         let index = indices.next().unwrap_or_default();
-        if let (target, Some(value)) = read(item).map_err(|error| within(index, error))?
-            && is_wanted(&target)?
-        {
+        let (target, value) = read(item).map_err(|error| within(index, error))?;
+        if value.is_none() || is_wanted(&target)? {
             values.push((target, value, index));
         }
         Ok::<_, Problem>(())
@@ -215,5 +218,5 @@ pub fn read_list<K: Resource>(
         let message = format!("an earlier {} has the same domain and {}", K::NAME, K::NAMED_BY);
         return Err(within(*index, InvalidField::new(K::NAMED_BY, message)).into());
     }
-    Ok(values.into_iter().map(|(target, value, _)| Mutation::set(target, value)).collect())
+    Ok(values.into_iter().filter_map(|(target, value, _)| Some(Mutation::set(target, value?))).collect())
 }

@@ -23,6 +23,8 @@ use crate::rules::explain::{Explanation, LimitSummary};
 pub struct Buckets {
     pub domain: String,
     pub descriptor: String,
+    /// The descriptor as the log has it by default, with digests.
+    pub digest: String,
     /// The name of its rule, as in /v1/rules.
     pub rule: Option<String>,
     pub r#override: Option<OverrideFields>,
@@ -78,6 +80,7 @@ pub async fn inspect<N: Naming>(call: Call<N>) -> Answer<Buckets> {
     let entries = limiter.identifying_entries(&domain, &entries);
     Ok(reply(Buckets {
         descriptor: descriptor::write(&entries),
+        digest: descriptor::write(&limiter.with_digests(&domain, &entries)),
         rule: limiter.rule_name_of(&domain, &entries).as_deref().map(str::to_owned),
         r#override: Target::new(&domain, &entries).ok().and_then(|it| Some(all.overrides.get(&it)?.fields())),
         assignment: client.as_ref().and_then(|client| Some(all.assignments.get(client)?.fields())),

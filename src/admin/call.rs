@@ -35,7 +35,12 @@ pub struct Call<Q> {
 impl<Q> Call<Q> {
     /// Records a change that has been made, in the audit log and in the log.
     pub fn audit(&self, change: Change) -> impl Future<Output = ()> {
-        self.admin.fleet.record(&self.caller.author, change)
+        let Self { admin, caller, .. } = self;
+        async {
+            // The entry may have a mask. A key that cannot be stored now is stored later.
+            let _ = admin.collections.keep_digest_key().await;
+            admin.fleet.record(&caller.author, change).await;
+        }
     }
 }
 

@@ -36,4 +36,4 @@ pub use self::client_import::read_assignments;
 pub use self::problem::Problem;
 pub use self::settings::AdminSettings;
 pub use self::state::Admin;
-pub use self::tokens::{Token, Tokens};
+pub use self::tokens::{LEAST_TOKEN_BYTES, Token, Tokens};

@@ -7,8 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::call::{Answer, Call, no_content};
 use super::input::{NoQuery, PageSize};
 use super::problem::Problem;
-use super::reports::{Report, report};
-use super::state::Admin;
+use super::reports::{Report, report, spellings};
 use crate::clock::timestamp;
 use crate::fleet::{Change, RunningPenalty};
 use crate::limiter::PenaltyNote;
@@ -40,7 +39,7 @@ pub struct Penalty {
     pub id: String,
     pub domain: String,
     pub descriptor: String,
-    /// The descriptor has digests in place of its values.
+    /// The descriptor has masks or digests in place of its values.
     pub is_hidden: bool,
     #[serde(flatten)]
     pub lockout: Lockout,
@@ -62,7 +61,7 @@ pub async fn list(Call { admin, query, .. }: Call<PenaltyQuery>) -> Answer<Repor
     let is_wanted = |note: &PenaltyNote| {
         domains.has(&note.domain)
             && query.domain.as_ref().is_none_or(|domain| *domain == note.domain)
-            && query.client.as_ref().is_none_or(|client| has_value(&admin, note, client))
+            && query.client.as_ref().is_none_or(|client| has_value(note, client))
     };
     let (coverage, running) = admin.fleet.penalties(is_wanted, query.limit.get()?).await;
     let penalties = running.first.into_iter().map(show).collect();
@@ -87,12 +86,10 @@ fn entries_of(note: &PenaltyNote) -> Vec<Entry> {
     descriptor::parse(&note.descriptor).unwrap_or_default()
 }
 
-/// Whether one of the descriptor's entries has this value, or its digest.
-fn has_value(admin: &Admin, note: &PenaltyNote, value: &str) -> bool {
-    let digest = note.is_hidden.then(|| admin.metrics.refusals.digest(value.as_bytes()));
-    entries_of(note)
-        .iter()
-        .any(|entry| entry.value == value || digest.as_ref().is_some_and(|it| entry.value == *it))
+/// Whether one of the descriptor's entries has this value, its mask or its digest.
+fn has_value(note: &PenaltyNote, value: &str) -> bool {
+    let spellings = spellings(value);
+    entries_of(note).iter().any(|entry| spellings.iter().any(|it| entry.value == *it))
 }
 
 fn show(RunningPenalty { id, note, breach }: RunningPenalty) -> Penalty {

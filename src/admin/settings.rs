@@ -13,6 +13,7 @@ pub struct AdminSettings {
     pub is_chosen: bool,
     pub token: Option<Token>,
     pub tokens_file: Option<PathBuf>,
+    pub least_token_bytes: usize,
     pub tls: Option<TlsSettings>,
 }
 

@@ -9,6 +9,7 @@ use super::input::{self, NoQuery};
 use super::problem::Problem;
 use crate::overrides::InvalidField;
 use crate::rules::{Domain, Entry, RuleSet};
+use crate::telemetry::secrets;
 
 /// How many domains the error about an ambiguous client lists.
 const MAX_DOMAINS_LISTED: usize = 20;
@@ -21,9 +22,15 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// Refuses an address that no request has, since a change for it would do nothing.
+    /// Refuses an address or a mask that no request has, since a change for it would do nothing.
     pub fn check_addresses(&self, domain: &Domain, by_range: bool) -> Result<(), InvalidField> {
         let field = if self.client.is_some() { "client" } else { "descriptor" };
+        if !by_range && self.entries.iter().any(|entry| secrets::is_mask(&entry.value)) {
+            return Err(InvalidField::new(
+                field,
+                "this is the mask of a credential, which only a block takes; give the value",
+            ));
+        }
         domain.check_addresses(&self.entries, by_range).map_err(|fix| InvalidField::new(field, fix))
     }
 }

@@ -1,6 +1,6 @@
 //! The tokens that the admin API accepts, each with a name and a role. The file of them is followed as it changes.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs};
@@ -17,6 +17,8 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_TOKENS: usize = 1000;
 const MAX_NAME_BYTES: usize = 64;
+/// The shortest token of a listener that is not on loopback, where anyone can guess.
+pub const LEAST_TOKEN_BYTES: usize = 16;
 /// The name of the token in `WEIR_ADMIN_TOKEN`.
 const ADMIN: &str = "admin";
 
@@ -75,6 +77,10 @@ pub enum Mistake {
     Secret,
     #[error("an earlier line or WEIR_ADMIN_TOKEN has the same token, so its changes would have two names")]
     Repeated,
+    #[error(
+        "off loopback a token needs {LEAST_TOKEN_BYTES} characters; make one with `openssl rand -hex 32`"
+    )]
+    Short,
     #[error("there can be at most {MAX_TOKENS} tokens")]
     TooMany,
 }
@@ -84,14 +90,21 @@ pub struct Tokens(ArcSwap<Vec<Token>>);
 
 impl Tokens {
     /// Reads the file, and spawns the task that follows it. `None` if neither kind of token is set.
-    pub fn start(admin: Option<Token>, file: Option<PathBuf>) -> Result<Option<Arc<Self>>, TokenFileError> {
+    pub fn start(
+        admin: Option<Token>,
+        path: Option<PathBuf>,
+        least_bytes: usize,
+    ) -> Result<Option<Arc<Self>>, TokenFileError> {
         let all = |tokens| Arc::new(Self(ArcSwap::from_pointee(tokens)));
-        let Some(path) = file else { return Ok(admin.map(|token| all(vec![token]))) };
-        let tokens = all(read(&path, admin.clone())?);
-        if tokens.0.load().is_empty() {
+        let Some(path) = path else { return Ok(admin.map(|token| all(vec![token]))) };
+        let file = Arc::new(TokenFile { path, admin, least_bytes });
+        let (tokens, error) = file.read();
+        error.map_or(Ok(()), Err)?;
+        if tokens.is_empty() {
             tracing::warn!("WEIR_ADMIN_TOKENS_FILE has no token, so nobody can use the admin API");
         }
-        tokio::spawn(Arc::clone(&tokens).follow(path, admin));
+        let tokens = all(tokens);
+        tokio::spawn(Arc::clone(&tokens).follow(file));
         Ok(Some(tokens))
     }
 
@@ -100,58 +113,72 @@ impl Tokens {
         self.0.load().iter().find(|token| token.digest.ct_eq(&sent).into()).cloned()
     }
 
-    /// A file that does not load leaves the last good tokens in force.
-    async fn follow(self: Arc<Self>, path: PathBuf, admin: Option<Token>) {
+    /// Only the file's good lines are ever in force, so that no mistake keeps a revoked token alive.
+    async fn follow(self: Arc<Self>, file: Arc<TokenFile>) {
         let mut errors = Throttle::every(REMINDER_INTERVAL);
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            let (path, admin) = (path.clone(), admin.clone());
-            let Ok(outcome) = tokio::task::spawn_blocking(move || read(&path, admin)).await else { return };
-            match outcome {
-                Ok(tokens) => {
-                    errors = Throttle::every(REMINDER_INTERVAL);
-                    if **self.0.load() != tokens {
-                        tracing::warn!(count = tokens.len(), "reloaded the admin tokens");
-                        self.0.store(Arc::new(tokens));
-                    }
+            let file = Arc::clone(&file);
+            let Ok((tokens, error)) = tokio::task::spawn_blocking(move || file.read()).await else { return };
+            if **self.0.load() != tokens {
+                self.0.store(Arc::new(tokens));
+                tracing::warn!(count = self.0.load().len(), "reloaded the admin tokens");
+                errors = Throttle::every(REMINDER_INTERVAL);
+            }
+            match error {
+                Some(error) if errors.allows() => {
+                    tracing::error!("only the tokens that can be read are in force: {error}")
                 }
-                Err(error) if errors.allows() => {
-                    tracing::error!("the last good admin tokens stay in force: {error}")
-                }
-                Err(_) => {}
+                Some(_) => {}
+                None => errors = Throttle::every(REMINDER_INTERVAL),
             }
         }
     }
 }
 
-fn read(path: &Path, admin: Option<Token>) -> Result<Vec<Token>, TokenFileError> {
-    let bytes =
-        fs::read(path).map_err(|source| TokenFileError::Unreadable { path: path.to_owned(), source })?;
-    parse(&bytes, admin).map_err(|(line, mistake)| TokenFileError::Line {
-        path: path.to_owned(),
-        line,
-        mistake,
-    })
+struct TokenFile {
+    path: PathBuf,
+    admin: Option<Token>,
+    least_bytes: usize,
 }
 
-/// The tokens of a file after `admin`, or the first mistake with the number of its line.
-fn parse(bytes: &[u8], admin: Option<Token>) -> Result<Vec<Token>, (usize, Mistake)> {
-    let text = crate::input::text(bytes);
-    let mut tokens = Vec::from_iter(admin);
-    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'))) {
-        let Some(token) = parse_line(line).map_err(|mistake| (number, mistake))? else { continue };
-        if tokens.iter().any(|earlier| earlier.digest == token.digest) {
-            return Err((number, Mistake::Repeated));
-        } else if tokens.len() == MAX_TOKENS {
-            return Err((number, Mistake::TooMany));
+impl TokenFile {
+    /// The tokens in force, and the first thing that is wrong with the file.
+    fn read(&self) -> (Vec<Token>, Option<TokenFileError>) {
+        let (path, admin) = (self.path.clone(), self.admin.clone());
+        match fs::read(&path) {
+            Err(source) => (Vec::from_iter(admin), Some(TokenFileError::Unreadable { path, source })),
+            Ok(bytes) => {
+                let (tokens, mistake) = parse(&bytes, admin, self.least_bytes);
+                (tokens, mistake.map(|(line, mistake)| TokenFileError::Line { path, line, mistake }))
+            }
         }
-        tokens.push(token);
     }
-    Ok(tokens)
+}
+
+/// The tokens of a file's good lines after `admin`, and the first mistake with the number of its line.
+fn parse(bytes: &[u8], admin: Option<Token>, least_bytes: usize) -> (Vec<Token>, Option<(usize, Mistake)>) {
+    let text = crate::input::text(bytes);
+    let (mut tokens, mut first_mistake) = (Vec::from_iter(admin), None);
+    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'))) {
+        let mistake = match parse_line(line, least_bytes) {
+            Ok(Some(token)) if tokens.iter().any(|earlier| earlier.digest == token.digest) => {
+                Mistake::Repeated
+            }
+            Ok(Some(_)) if tokens.len() == MAX_TOKENS => Mistake::TooMany,
+            Ok(token) => {
+                tokens.extend(token);
+                continue;
+            }
+            Err(mistake) => mistake,
+        };
+        first_mistake.get_or_insert((number, mistake));
+    }
+    (tokens, first_mistake)
 }
 
 /// `None` for a line that is blank or a comment. A comment may also follow the token.
-fn parse_line(line: &str) -> Result<Option<Token>, Mistake> {
+fn parse_line(line: &str, least_bytes: usize) -> Result<Option<Token>, Mistake> {
     let words = line.split_whitespace().enumerate();
     let words = words.take_while(|(index, word)| *index == 2 || !word.starts_with('#'));
     let words: Vec<&str> = words.map(|(_, word)| word).collect();
@@ -172,6 +199,8 @@ fn parse_line(line: &str) -> Result<Option<Token>, Mistake> {
         return Err(Mistake::Name);
     } else if !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(Mistake::Secret);
+    } else if secret.len() < least_bytes {
+        return Err(Mistake::Short);
     }
     Ok(Some(Token { name: name.to_owned(), role, digest: digest(secret) }))
 }
@@ -194,7 +223,7 @@ mod tests {
             FILE.replace("grafana\t", "\u{feff}grafana\u{a0}").trim_end().to_owned(),
         ];
         for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
-            assert_eq!(parse(&bytes, None).unwrap(), expected, "{bytes:?}");
+            assert_eq!(parse(&bytes, None, 1), (expected.to_vec(), None), "{bytes:?}");
         }
     }
 
@@ -210,9 +239,10 @@ mod tests {
             (b"a\0n\0n\0", Mistake::Encoding),
             (b"ann read s3cret-2", Mistake::Repeated),
             (b"ann read shared", Mistake::Repeated),
+            (b"ann read short", Mistake::Short),
         ] {
-            let outcome = parse(&[FILE.as_bytes(), line].concat(), Some(Token::admin("shared")));
-            assert_eq!(outcome.unwrap_err(), (5, mistake));
+            let outcome = parse(&[FILE.as_bytes(), line].concat(), Some(Token::admin("shared")), 6);
+            assert_eq!((outcome.0.len(), outcome.1), (3, Some((5, mistake))));
         }
     }
 }

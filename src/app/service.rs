@@ -151,6 +151,7 @@ impl Service {
             start_collection(&collections.boosts, &fleet),
             start_collection(&collections.blocks, &fleet),
             start_collection(&collections.pins, &fleet),
+            collections.start_digest_key(state.is_in_redis()),
         );
         let (pins, audit) = (collections.pins.clone(), fleet.audit.clone());
         RedisMigration { state: state.clone(), tables: inputs.tables.clone(), pins, audit }.start().await;
@@ -172,7 +173,7 @@ impl Service {
         let routes = http::debug_routes(engine.clone(), metrics.clone());
         tasks.spawn(http::serve(listener, routes, server.http_limits, draining.clone()));
         if let Some(listener) = admin.bind(server.http_limits.max_connections)? {
-            let tokens = Tokens::start(admin.token, admin.tokens_file)?;
+            let tokens = Tokens::start(admin.token, admin.tokens_file, admin.least_token_bytes)?;
             let tls = admin.tls.map(|tls| Acceptor::start(TlsPort::Admin, tls)).transpose()?;
             let scheme = if tls.is_some() { "https" } else { "http" };
             listening.push(format!("{scheme}://{} (console)", listener.address()));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tonic::metadata::MetadataValue;
 
-use super::streams::print;
+use super::streams::{complain, print};
 use crate::dialer::GrpcTarget;
 use crate::failure::{Failure, root_cause};
 use crate::proto::envoy::extensions::common::ratelimit::v3::{RateLimitDescriptor, rate_limit_descriptor};
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> ExitCode {
         Ok(Code::OverLimit) => ExitCode::FAILURE,
         Ok(_) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            complain(format!("error: {error}"));
             ExitCode::from(2)
         }
     }

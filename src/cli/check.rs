@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::streams::print;
+use super::streams::{complain, print};
 use crate::envoy_config::{self, Envoys, Review};
 use crate::input;
 use crate::rules::{LoadError, LoadOptions, Problems, RuleSet, counted};
@@ -121,7 +121,7 @@ fn options_from_environment() -> Option<LoadOptions> {
     let mut reader = Reader::from_environment();
     let options = settings::rules::load_options(&mut reader);
     for error in &reader.errors {
-        eprintln!("error: {error}");
+        complain(format!("error: {error}"));
     }
     reader.errors.is_empty().then_some(options)
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{check, descriptor};
+use crate::cli::streams::complain;
 use crate::limiter;
 use crate::overrides::{Assignment, Tables, Target};
 use crate::rules::explain::{Candidate, Explanation, LimitSummary, PlanSummary, RuleSummary};
@@ -42,7 +43,7 @@ pub fn run(args: Args) -> ExitCode {
     let explanations = match explain_all(&rules, &args) {
         Ok(explanations) => explanations,
         Err(error) => {
-            eprintln!("error: {error}");
+            complain(format!("error: {error}"));
             return ExitCode::from(CANNOT_EXPLAIN);
         }
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, StatusCode};
 
-use super::streams::print;
+use super::streams::{complain, print};
 use crate::failure::Failure;
 use crate::http_client::{HttpClient, HttpLimits};
 use crate::settings::{Reader, Settings};
@@ -37,8 +37,8 @@ pub fn run(args: Args) -> ExitCode {
             print(b"healthy\n");
             return ExitCode::SUCCESS;
         }
-        Ok(Answer { status, body }) => eprintln!("unhealthy: {status} {:?}", body.trim()),
-        Err(error) => eprintln!("unhealthy: no answer from {address}: {error}"),
+        Ok(Answer { status, body }) => complain(format!("unhealthy: {status} {:?}", body.trim())),
+        Err(error) => complain(format!("unhealthy: no answer from {address}: {error}")),
     }
     ExitCode::FAILURE
 }

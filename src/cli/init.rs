@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::streams::print;
+use super::streams::{complain, print};
 
 const FILES: [(&str, &str); 5] = [
     ("rules.yaml", include_str!("starter/rules.yaml")),
@@ -36,7 +36,7 @@ pub struct Args {
 
 pub fn run(Args { folder }: Args) -> ExitCode {
     if let Err(error) = write_files(&folder) {
-        eprintln!("error: {error}");
+        complain(format!("error: {error}"));
         return ExitCode::FAILURE;
     }
     let names = FILES.map(|(name, _)| name).join(", ");

@@ -15,6 +15,7 @@ use crate::admin::buckets::{Bucket, BucketState, Buckets, Reset};
 use crate::admin::import::{MAX_IMPORT_BYTES, too_large};
 use crate::admin::input::{Lifetime, OnlyDomain};
 use crate::admin::kinds::overrides::OverrideFields;
+use crate::cli::streams::complain;
 use crate::overrides::{Block, Boost, Override};
 use crate::rules::explain::PlanSummary;
 
@@ -126,7 +127,7 @@ pub fn run(args: Args) -> ExitCode {
         Action::List(query) => session.list::<Override>(query.into()),
         Action::Export(query) => session.download(&with_query("/v1/export", &query)).inspect(|backup| {
             if backup.len() > MAX_IMPORT_BYTES {
-                eprintln!("warning: this backup is too large to restore at once: {}", too_large());
+                complain(format!("warning: this backup is too large to restore at once: {}", too_large()));
             }
         }),
         Action::Import { file, query } => session.import(&with_query("/v1/import", &query), &file),
@@ -144,6 +145,7 @@ fn buckets(report: &Buckets) -> String {
     let titles = ["NAME", "LIMIT", "ALGORITHM", "LEFT", "USED", "FRESH IN", "FROM"];
     let lines = [
         Some(format!("{} in {} has {source}", report.descriptor.cell(), report.domain.cell())),
+        Some(format!("In the log: {}", report.digest.cell())).filter(|_| report.digest != report.descriptor),
         report.block.as_ref().map(|block| format!("{blocked_by}: {}", Block::in_words(block))),
         explanation.plan.as_ref().map(plan),
         report.assignment.as_ref().and_then(|it| it.billing_day).map(|day| format!("Billing day: {day}")),

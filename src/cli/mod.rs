@@ -29,7 +29,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use self::streams::print;
+use self::streams::{complain, print};
 use crate::rules::descriptor;
 
 /// A global rate limit service for Envoy
@@ -88,7 +88,15 @@ enum Command {
 pub fn run() -> ExitCode {
     let mut arguments = std::env::args_os().collect();
     let ignored_arguments = unknown_arguments::remove(&mut arguments, Cli::command());
-    let cli = Cli::parse_from(arguments);
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        // Such an error quotes the arguments.
+        Err(error) if error.use_stderr() => {
+            complain(error.render().to_string().trim_end());
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
     match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(args) => serve::run(args, ignored_arguments),
         Command::Init(args) => init::run(args),

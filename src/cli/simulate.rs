@@ -7,7 +7,7 @@ use std::sync::Arc;
 use clap::ArgGroup;
 
 use super::check;
-use super::streams::print;
+use super::streams::{complain, print};
 use crate::failure::Failure;
 use crate::simulate::{backend, json, report, svg, through_algorithms, through_rules};
 
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("{error}");
+            complain(&error);
             ExitCode::FAILURE
         }
     }

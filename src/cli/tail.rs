@@ -1,6 +1,5 @@
 //! `weir tail`: a sample of the fleet's calls as they happen.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use super::admin::text::{Cell, joined, labelled, row, sorted_json};
 use super::admin::{self, ConnectionArgs, Session, with_query};
 use crate::admin::reports::Report;
 use crate::admin::reports::tail::{SampledCall, Tail, TailQuery};
+use crate::cli::streams::{complain, try_print};
 use crate::failure::Failure;
 use crate::fleet::{Coverage, Scope};
 use crate::limiter::CallDescriptor;
@@ -50,15 +50,15 @@ fn follow(session: &Session, mut query: TailQuery, mut left: usize) -> Result<()
             Err(error) => (Vec::new(), 0, format!("warning: {error}; trying again")),
         };
         if notice != last_notice {
-            eprintln!("{notice}");
+            complain(&notice);
             last_notice = notice;
         }
         if seen > calls.len() as u64 && !std::mem::replace(&mut has_told_of_sampling, true) {
-            eprintln!("More calls pass than can be shown, so this is a sample.");
+            complain("More calls pass than can be shown, so this is a sample.");
         }
         for call in calls.iter().take(left) {
             let line = if session.as_json { sorted_json(call) } else { line(call) };
-            if writeln!(std::io::stdout(), "{line}").is_err() {
+            if try_print(format!("{line}\n").as_bytes()).is_err() {
                 return Ok(());
             }
             left -= 1;

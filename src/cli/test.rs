@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::check::{self, listed};
-use super::streams::print;
+use super::streams::{complain, print};
 use crate::rules::counted;
 use crate::simulate::rule_tests::{self, TestResult, junit};
 
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> ExitCode {
     if let Some(path) = &args.junit
         && let Err(error) = std::fs::write(path, junit::write(&results))
     {
-        eprintln!("error: cannot write {}: {error}", path.display());
+        complain(format!("error: cannot write {}: {error}", path.display()));
         return ExitCode::from(CANNOT_TEST);
     }
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -148,7 +148,7 @@ impl Kind for AuditEntry {
 #[derive(Debug, Default)]
 pub struct AuditFilter {
     pub domain: Option<String>,
-    /// The spellings of one client: its name, and its digest.
+    /// The spellings of one client: its name, its mask and its digest.
     pub client: Vec<String>,
     /// The spellings of one descriptor.
     pub descriptor: Vec<String>,

@@ -24,6 +24,8 @@ const MAX_DESCRIPTOR_BYTES: usize = 2048;
 /// The descriptor that a change is about. It has no entries if the change is about none.
 struct Subject {
     entries: Vec<Entry>,
+    /// The same with masks in place of credentials.
+    masked: Vec<Entry>,
     /// The same with digests in place of the values.
     hidden: Vec<Entry>,
     client_key: Option<String>,
@@ -40,7 +42,7 @@ impl Fleet {
         self.log(author, &change, &subject);
         let Change { kind, action, domain, old, new, limits, .. } = change;
         let stored =
-            if self.settings.clients == ClientNames::Values { &subject.entries } else { &subject.hidden };
+            if self.settings.clients == ClientNames::Values { &subject.masked } else { &subject.hidden };
         let client =
             subject.client_key.and_then(|key| stored.iter().find(|entry| entry.key == key.as_bytes()));
         let rule =
@@ -94,7 +96,12 @@ impl Fleet {
             Some((key, value)) => vec![Entry { key: key.into(), value: value.into() }],
             None => change.entries.clone(),
         };
-        Subject { hidden: limiter.with_digests(domain, &entries), entries, client_key }
+        Subject {
+            masked: descriptor::masked(&entries),
+            hidden: limiter.with_digests(domain, &entries),
+            entries,
+            client_key,
+        }
     }
 
     /// Logs a change as a warning, so that the default level shows it. Values are shown as in the refusal log.
@@ -104,7 +111,7 @@ impl Fleet {
             by = author.name.as_deref(),
             reason = author.reason.as_deref(),
             domain = change.domain.as_deref(),
-            descriptor = in_writing(if shows_values { &subject.entries } else { &subject.hidden }),
+            descriptor = in_writing(if shows_values { &subject.masked } else { &subject.hidden }),
             old = change.old.as_deref().unwrap_or("none"),
             new = change.new.as_deref().unwrap_or("none"),
             "{} {}",

@@ -15,6 +15,7 @@ use super::summary::{ClientNames, Summary};
 use super::tail::{TailPage, TooManyWatches};
 use crate::limiter::TapFilter;
 use crate::store::StoreError;
+use crate::telemetry::secrets;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -116,7 +117,8 @@ impl Fleet {
         filter: TapFilter,
         after: Option<u64>,
     ) -> Result<(Coverage, TailPage), TooManyWatches> {
-        let page = self.watches.lock().ask(filter, after, self.now())?;
+        let client = filter.client.as_deref().map(|client| secrets::digest(client.as_bytes()));
+        let page = self.watches.lock().ask(TapFilter { client, ..filter }, after, self.now())?;
         self.aim_the_tap();
         if self.settings.clients != ClientNames::Values {
             return Ok((Coverage::this_node_alone("WEIR_FLEET_CLIENTS keeps values out of Redis"), page));

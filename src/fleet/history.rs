@@ -141,6 +141,7 @@ impl Cell {
 pub struct RefusedClient {
     pub rule: String,
     pub descriptor: String,
+    pub is_cut: bool,
     pub counts: Counts,
 }
 
@@ -197,8 +198,8 @@ impl History {
         for (id, hits) in rules {
             add(&[RULE_STEP, MINUTE], Series::Rules { group: id % RULE_GROUPS }, *id, *hits, "");
         }
-        for RefusedClient { rule, descriptor, counts } in clients {
-            let label = format!("{rule}\n{descriptor}");
+        for RefusedClient { rule, descriptor, is_cut, counts } in clients {
+            let label = format!("{rule}\n{descriptor}{}", if *is_cut { "\ncut" } else { "" });
             add(&[MINUTE], Series::Clients, id_of(&label), *counts, &label);
         }
         pending.iter_mut().for_each(|(key, cell)| cell.trim(*key));
@@ -262,8 +263,13 @@ impl History {
             *sum = sum.plus(counts);
         }
         let client = |(label, counts): (String, Counts)| {
-            let (rule, descriptor) = label.split_once('\n')?;
-            Some(RefusedClient { rule: rule.to_owned(), descriptor: descriptor.to_owned(), counts })
+            let mut lines = label.split('\n').map(str::to_owned);
+            Some(RefusedClient {
+                rule: lines.next()?,
+                descriptor: lines.next()?,
+                is_cut: lines.next().is_some(),
+                counts,
+            })
         };
         let mut clients: Vec<_> = sums.into_iter().filter_map(client).collect();
         clients.sort_by_cached_key(|it| {

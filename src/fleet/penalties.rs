@@ -53,8 +53,9 @@ impl Fleet {
                 Err(error) => coverage = Coverage::this_node_alone(error),
             },
         }
-        notes.retain(|note| note.until > now && is_wanted(note));
-        // The sort is stable, so this node's own note, which hides nothing, is the one that stays.
+        let mut notes: Vec<_> = notes.into_iter().filter(|note| note.until > now).map(masked).collect();
+        notes.retain(is_wanted);
+        // The sort is stable, so this node's own note, which hides the least, is the one that stays.
         notes.sort_by_cached_key(|note| (Reverse(note.until), note.id.clone()));
         notes.dedup_by(|one, other| (one.until, &one.id) == (other.until, &other.id));
 
@@ -94,10 +95,15 @@ impl Fleet {
 
     fn as_shared(&self, note: PenaltyNote) -> PenaltyNote {
         if self.settings.clients == ClientNames::Values {
-            return note;
+            return masked(note);
         }
         let entries = descriptor::parse(&note.descriptor).unwrap_or_default();
         let descriptor = descriptor::write(&self.inputs.limiter.with_digests(&note.domain, &entries));
         PenaltyNote { descriptor, is_hidden: true, ..note }
     }
+}
+
+fn masked(note: PenaltyNote) -> PenaltyNote {
+    let descriptor = descriptor::masked_text(&note.descriptor);
+    PenaltyNote { is_hidden: note.is_hidden || descriptor != note.descriptor, descriptor, ..note }
 }

@@ -11,7 +11,7 @@ use super::counts::{Counts, Reading};
 use super::history::RefusedClient;
 use super::node::Fleet;
 use super::roster::NodeRecord;
-use super::summary::{Client, ClientNames, RuleClients, Summary};
+use super::summary::{Client, ClientNames, RuleClients, Summary, within};
 use super::tail::Batch;
 use crate::algorithm::SECOND;
 use crate::clock::micros;
@@ -147,14 +147,15 @@ impl Fleet {
 }
 
 fn for_history(refused: &[NewRefusals], names: ClientNames) -> Vec<RefusedClient> {
-    let one = |NewRefusals { rule, client, count }: &NewRefusals| RefusedClient {
-        rule: printable(rule.path.as_bytes(), MAX_TEXT_BYTES),
-        descriptor: printable(Client::new(client, names).descriptor.as_bytes(), MAX_TEXT_BYTES),
-        counts: if rule.shadow {
-            Counts { shadow_refused: *count, ..Counts::default() }
-        } else {
-            Counts { refused: *count, ..Counts::default() }
-        },
+    let one = |NewRefusals { rule, client, count }: &NewRefusals| {
+        let client = Client::new(client, names);
+        let (descriptor, is_cut) = within(&client.descriptor, MAX_TEXT_BYTES);
+        let counts = match rule.shadow {
+            true => Counts { shadow_refused: *count, ..Counts::default() },
+            false => Counts { refused: *count, ..Counts::default() },
+        };
+        let rule = printable(rule.path.as_bytes(), MAX_TEXT_BYTES);
+        RefusedClient { rule, descriptor, is_cut: is_cut || client.is_cut, counts }
     };
     refused.iter().map(one).collect()
 }

@@ -14,8 +14,8 @@ use crate::limiter::Unmatched;
 use crate::rules::{Entry, descriptor};
 use crate::shared_state::Table;
 use crate::store::StoreError;
-use crate::telemetry::printable;
 use crate::telemetry::refusals::{TopClient, TopClients};
+use crate::telemetry::{secrets, shortened};
 
 /// A stored summary has at most this many rules, the busiest.
 const MAX_RULES: usize = 2000;
@@ -27,6 +27,7 @@ const MAX_DESCRIPTOR_BYTES: usize = 2048;
 /// The form in which descriptor values go to Redis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClientNames {
+    /// As they are, but for credentials.
     #[default]
     Values,
     /// As in the refusal log.
@@ -77,7 +78,7 @@ pub struct Client {
     /// A key or a value was too long to be kept whole.
     #[prost(bool, tag = "6")]
     pub is_cut: bool,
-    /// Some values are digests.
+    /// Some values are masks or digests.
     #[prost(bool, tag = "7")]
     pub is_hidden: bool,
 }
@@ -86,16 +87,18 @@ impl Client {
     pub fn new(client: &TopClient, names: ClientNames) -> Self {
         let hides = names != ClientNames::Values;
         let entries = client.entries.iter().map(|entry| {
-            let value = entry.digest().filter(|_| hides).unwrap_or_else(|| entry.value.clone());
+            let value = entry
+                .digest
+                .clone()
+                .filter(|_| hides)
+                .map_or_else(|| entry.value.clone(), String::into_bytes);
             Entry { key: entry.key.clone().into(), value: value.into() }
         });
         let entries: Vec<_> = entries.collect();
-        let descriptor = printable(descriptor::write(&entries).as_bytes(), MAX_DESCRIPTOR_BYTES);
-        let parts = entries.iter().flat_map(|entry| [&entry.key[..], &entry.value[..]]);
-        let is_cut = parts.chain([descriptor.as_bytes()]).any(|part| part.ends_with("…".as_bytes()));
+        let (descriptor, is_cut) = within(&descriptor::write(&entries), MAX_DESCRIPTOR_BYTES);
         Self {
-            is_cut,
-            is_hidden: hides && client.entries.iter().any(|entry| entry.digest().is_some()),
+            is_cut: is_cut || client.is_cut,
+            is_hidden: entries.iter().any(|entry| secrets::is_hidden(&entry.value)),
             limit: client.limit.as_deref().map(str::to_owned),
             per_second: client.rate as f32,
             count: client.count,
@@ -103,6 +106,11 @@ impl Client {
             descriptor,
         }
     }
+}
+
+/// A descriptor's text within a bound, and whether it is cut for that.
+pub fn within(text: &str, max_bytes: usize) -> (String, bool) {
+    (String::from_utf8_lossy(&shortened(text.as_bytes(), max_bytes)).into_owned(), text.len() > max_bytes)
 }
 
 impl RuleClients {

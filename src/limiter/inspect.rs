@@ -20,8 +20,9 @@ use super::stages::adoption;
 use crate::adapt::AdaptivePool;
 use crate::algorithm::{BucketParams, Micros};
 use crate::rules::explain::Explanation;
-use crate::rules::{Entry, Limit, Rule, RuleSet};
+use crate::rules::{Entry, Limit, Rule, RuleSet, descriptor};
 use crate::store::{BucketStatus, Check, PenaltyStatus, Sibling, StoreError, Transaction};
+use crate::telemetry::secrets;
 
 /// One limit in force for a descriptor, and how much of it is used.
 pub struct InspectedBucket {
@@ -75,14 +76,13 @@ impl Limiter {
         let resolution =
             rules.domain(domain.as_bytes()).map(|domain| resolve(domain, &self.engine.tables, entries, None));
         let spelled_out = resolution.map(|it| it.spelled_out_among_all(entries)).unwrap_or_default();
-        let hidden = entries.iter().enumerate().map(|(index, entry)| {
-            let digest = || self.engine.metrics.refusals.digest(&entry.value).into();
-            Entry {
-                key: entry.key.clone(),
-                value: if spelled_out.has(index) { entry.value.clone() } else { digest() },
+        let mut hidden = descriptor::masked(entries);
+        for (index, entry) in entries.iter().enumerate() {
+            if !spelled_out.has(index) && !secrets::is_mask(&entry.value) {
+                hidden[index].value = secrets::digest(&entry.value).into();
             }
-        });
-        hidden.collect()
+        }
+        hidden
     }
 
     /// Says which rule a request with these entries meets. A miss can take long on many rules.

@@ -2,11 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::kinds::{Assignment, Block, Boost, Override, Pin};
+use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin};
 use super::tables::{Listed, Tables};
 use crate::rules::counted;
-use crate::shared_state::{Collection, FileError, SharedState, WriteError};
+use crate::shared_state::{Collection, FileError, SharedState, Target, WriteError};
+use crate::telemetry::secrets;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct OverrideSettings {
@@ -25,6 +29,7 @@ pub struct Collections {
     pub boosts: Arc<Collection<Boost>>,
     pub blocks: Arc<Collection<Block>>,
     pub pins: Arc<Collection<Pin>>,
+    digest_keys: Arc<Collection<DigestKey>>,
 }
 
 impl Collections {
@@ -40,11 +45,41 @@ impl Collections {
             boosts: open(state, settings.max_overrides, tables)?,
             blocks: open(state, settings.max_overrides, tables)?,
             pins: open(state, settings.max_overrides, tables)?,
+            digest_keys: open(state, DigestKey::MAX, tables)?,
         })
+    }
+
+    /// Reads the key of the digests. Nodes on Redis must agree on one from the start. The embedded store keeps its own
+    /// only once something depends on it.
+    pub async fn start_digest_key(&self, is_shared: bool) {
+        Arc::clone(&self.digest_keys).start(|_, _| ()).await;
+        if is_shared && self.keep_digest_key().await.is_err() {
+            let this = self.clone();
+            tokio::spawn(async move {
+                while this.keep_digest_key().await.is_err() {
+                    tokio::time::sleep(RETRY_INTERVAL).await;
+                }
+            });
+        }
+    }
+
+    /// Stores this node's key of the digests, unless one is stored or the operator has set one.
+    pub async fn keep_digest_key(&self) -> Result<(), WriteError> {
+        let (keys, Some(key)) = (&self.digest_keys, secrets::key_to_share()) else { return Ok(()) };
+        let now = keys.now().await?;
+        if keys.summary().count == 0 {
+            keys.add_unstored(
+                Target::unchecked("", &format!("{now:014x}{:08x}", fastrand::u32(..))),
+                DigestKey { key },
+            );
+            keys.sync().await?;
+        }
+        Ok(())
     }
 
     /// Reads what other nodes have changed, without waiting for the next poll.
     pub async fn catch_up(&self) -> Result<(), WriteError> {
+        self.digest_keys.catch_up().await?;
         self.overrides.catch_up().await?;
         self.assignments.catch_up().await?;
         self.boosts.catch_up().await?;
@@ -54,8 +89,9 @@ impl Collections {
 
     /// Stores what Redis has lost, before the node stops.
     pub async fn finish(&self) {
-        let Self { overrides, assignments, boosts, blocks, pins } = self;
+        let Self { overrides, assignments, boosts, blocks, pins, digest_keys } = self;
         tokio::join!(
+            digest_keys.finish(),
             overrides.finish(),
             assignments.finish(),
             boosts.finish(),
@@ -69,7 +105,7 @@ impl Collections {
         fn of<K: Listed>(collection: &Collection<K>) -> Option<String> {
             Some(collection.unstored_count()).filter(|count| *count > 0).map(|count| counted(count, K::NAME))
         }
-        let Self { overrides, assignments, boosts, blocks, pins } = self;
+        let Self { overrides, assignments, boosts, blocks, pins, .. } = self;
         [of(overrides), of(assignments), of(boosts), of(blocks), of(pins)].into_iter().flatten().collect()
     }
 }

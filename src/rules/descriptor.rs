@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use bytes::Bytes;
 
+use crate::telemetry::secrets;
+
 /// The deepest that `descriptors` may be nested.
 pub const MAX_DEPTH: usize = 32;
 /// The longest text of a descriptor that is stored or sent on. Callers choose the values.
@@ -58,6 +60,25 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, String> {
 /// Writes entries as text that `parse` reads back. Control characters are escaped.
 pub fn write(entries: &[Entry]) -> String {
     write_pairs(entries.iter().map(|entry| (&entry.key[..], &entry.value[..])))
+}
+
+/// The entries with a mask in place of each credential. A value that is a mask or a digest already stays.
+pub fn masked(entries: &[Entry]) -> Vec<Entry> {
+    let masked = |entry @ Entry { key, value }: &Entry| match secrets::is_hidden(value) {
+        true => entry.clone(),
+        false => Entry { key: key.clone(), value: secrets::masked(key, value).into_owned().into() },
+    };
+    entries.iter().map(masked).collect()
+}
+
+/// As `masked`, for a descriptor's text.
+pub fn masked_text(text: &str) -> String {
+    parse(text).map_or_else(|_| secrets::masked_text("", text), |entries| write(&masked(&entries)))
+}
+
+/// Whether a descriptor's text has a mask or a digest in place of some value.
+pub fn hides_values(text: &str) -> bool {
+    parse(text).is_ok_and(|entries| entries.iter().any(|entry| secrets::is_hidden(&entry.value)))
 }
 
 /// As `write`, for keys and values. A text that is too long is cut, and ends with `…` and a digest of the whole.

@@ -7,6 +7,7 @@ use super::side_entries::SideKeys;
 use super::words::words;
 use super::{Limit, Location};
 use crate::algorithm::Micros;
+use crate::telemetry::secrets;
 
 /// One step on the way to a rule.
 #[derive(Debug)]
@@ -19,10 +20,16 @@ pub struct Level {
     pub value_to_metric: bool,
 }
 
+impl Level {
+    fn shown_pattern(&self) -> Option<String> {
+        self.pattern.as_deref().map(|pattern| secrets::masked_text(&self.key, pattern))
+    }
+}
+
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.key)?;
-        self.pattern.as_ref().map_or(Ok(()), |pattern| write!(f, "={pattern}"))
+        self.shown_pattern().map_or(Ok(()), |pattern| write!(f, "={pattern}"))
     }
 }
 
@@ -61,7 +68,7 @@ impl Rule {
         let mut path = self.domain.to_string();
         for level in &self.levels {
             path.extend([".", &level.key]);
-            path.extend(level.pattern.iter().flat_map(|pattern| ["_", pattern]));
+            path.extend(level.shown_pattern().map(|pattern| format!("_{pattern}")));
         }
         path
     }

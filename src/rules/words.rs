@@ -64,6 +64,7 @@ pub fn default_algorithm(text: &str) -> Result<Algorithm, String> {
 
 /// A user's text for a message: escaped, and cut if it is long.
 pub fn quoted(text: &str) -> String {
+    let text = crate::telemetry::secrets::masked_text("", text);
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Reader;
-use crate::admin::{AdminSettings, Token, is_loopback};
+use crate::admin::{AdminSettings, LEAST_TOKEN_BYTES, Token, is_loopback};
 use crate::server::{Address, TlsSettings};
 use crate::tls::Identity;
 
@@ -18,7 +18,8 @@ pub fn read(reader: &mut Reader) -> AdminSettings {
         Some(word) if word.trim().eq_ignore_ascii_case("off") => Some(None),
         _ => reader.number("WEIR_ADMIN_PORT", 0..=u16::MAX).map(Some),
     };
-    let token = secret(reader).map(|secret| Token::admin(&secret));
+    let secret = secret(reader);
+    let token = secret.as_deref().map(Token::admin);
     let tokens_file = reader.text("WEIR_ADMIN_TOKENS_FILE").map(PathBuf::from);
     let has_tokens = token.is_some() || tokens_file.is_some();
     let tls = tls(reader);
@@ -34,7 +35,16 @@ pub fn read(reader: &mut Reader) -> AdminSettings {
             ),
         );
     }
+    let least_token_bytes = if port.is_none() || is_loopback(&host) { 0 } else { LEAST_TOKEN_BYTES };
+    if secret.is_some_and(|secret| secret.len() < least_token_bytes) {
+        let fix = "make one with `openssl rand -hex 32`";
+        reader.refuse(
+            "WEIR_ADMIN_TOKEN",
+            format!("needs {LEAST_TOKEN_BYTES} characters, since {host} is not a loopback address; {fix}"),
+        );
+    }
     AdminSettings {
+        least_token_bytes,
         address: port.map(|port| Address::Tcp { host, port }),
         is_chosen,
         token,
@@ -86,7 +96,15 @@ mod tests {
     fn any_other_address_needs_a_token() {
         for host in ["0.0.0.0", "::", "10.0.0.1", "weir.example", "127.0.0.1.example"] {
             assert!(outcome(&[("WEIR_ADMIN_HOST", host)]).2.contains("needs WEIR_ADMIN_TOKEN"), "{host}");
-            assert_eq!(outcome(&[("WEIR_ADMIN_HOST", host), ("WEIR_ADMIN_TOKEN", "s3cret\n")]).2, "");
+            assert_eq!(
+                outcome(&[("WEIR_ADMIN_HOST", host), ("WEIR_ADMIN_TOKEN", "s3cret-0123456789\n")]).2,
+                ""
+            );
+            assert!(
+                outcome(&[("WEIR_ADMIN_HOST", host), ("WEIR_ADMIN_TOKEN", "s3cret")])
+                    .2
+                    .contains("16 characters")
+            );
         }
         for host in ["127.0.0.2", "[::1]", "localhost"] {
             assert_eq!(outcome(&[("WEIR_ADMIN_HOST", host)]).2, "", "{host}");

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::text;
+use super::{secrets, text};
 
 /// One part of a path, between dots: a key, and the value that the path shows for it.
 pub type Segment<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -28,7 +28,7 @@ pub fn write(out: &mut String, domain: &[u8], segments: &[Segment], sanitize_dot
         push_part(out, key, sanitize_dots);
         if let Some(value) = value.filter(|value| !value.is_empty()) {
             out.push('_');
-            push_part(out, value, sanitize_dots);
+            push_part(out, &secrets::masked_in_name(key, value), sanitize_dots);
         }
     }
 }

@@ -17,6 +17,7 @@ pub struct TelemetrySettings {
     pub log_level: LevelFilter,
     pub log_format: LogFormat,
     pub refusal_log: RefusalLogSettings,
+    pub masks_credentials: bool,
     pub max_detailed_series: usize,
     pub sanitize_dots: bool,
     /// `EXTRA_TAGS`, sorted by name.
@@ -36,6 +37,7 @@ impl Default for TelemetrySettings {
             log_level: LevelFilter::WARN,
             log_format: LogFormat::Text,
             refusal_log: RefusalLogSettings::default(),
+            masks_credentials: true,
             max_detailed_series: 10_000,
             sanitize_dots: false,
             extra_tags: Vec::new(),
@@ -59,7 +61,7 @@ pub enum LogFormat {
 #[cfg_attr(test, derive(Debug))]
 pub struct RefusalLogSettings {
     pub mode: RefusalLogMode,
-    /// A secret that is hashed before each value, so that a digest cannot be guessed.
+    /// The key of the digests. If it is empty, the nodes make one and share it.
     pub salt: String,
     pub interval: Duration,
     /// The most lines that one interval writes.

@@ -39,6 +39,7 @@ pub struct Telemetry {
 
 /// The log works from here on, even after an error about an exporter.
 pub fn start(settings: &TelemetrySettings, metrics: Arc<Metrics>) -> Result<Telemetry, StartError> {
+    super::secrets::set_up(settings.masks_credentials, &settings.refusal_log.salt);
     let log = Queue::spawn(io::stderr()).map_err(StartError::LogThread)?;
     let telemetry = Telemetry { log, metrics, tasks: TaskTracker::new(), stop: CancellationToken::new() };
     telemetry.subscribe(settings)?;

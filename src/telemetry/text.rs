@@ -1,5 +1,6 @@
-//! Bytes from a request as text that is safe in a metric's name, a log or a page.
+//! Bytes from a request as text that is safe in a metric's name, a log, a page or a terminal.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 /// Appends `bytes` with control characters and invalid UTF-8 as `%XX`.
@@ -17,8 +18,30 @@ pub fn push_printable(out: &mut String, bytes: &[u8]) {
 }
 
 /// True of control characters, of Unicode's line separators, and of the marks that reverse text.
-pub fn is_unprintable(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text that a terminal shows and does not obey. The escapes are JSON's, such as `\u001b`, so JSON keeps its meaning.
+pub fn escaped(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return text.into();
+    }
+    let mut out = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\n' => out.push_str("\\n"),
+            _ if is_unprintable(character) => out += &format!("\\u{:04x}", u32::from(character)),
+            _ => out.push(character),
+        }
+    }
+    out.into()
+}
+
+/// The first `limit` bytes as they are, and `…` if there were more.
+pub fn shortened(bytes: &[u8], limit: usize) -> Vec<u8> {
+    [head(bytes, limit), if bytes.len() > limit { "…".as_bytes() } else { b"" }].concat()
 }
 
 /// The first `limit` bytes, escaped, and `…` if there were more.

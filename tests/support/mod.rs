@@ -17,6 +17,7 @@ pub mod recorder;
 pub mod redis;
 pub mod redis_proxy;
 pub mod relay;
+pub mod seed;
 pub mod sentinel;
 pub mod serverless;
 pub mod starver;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Report, has_digest, report, truncated};
+use super::{Report, report, spellings, truncated};
 use crate::admin::call::{Answer, Call, reply};
 use crate::admin::input::{self, NoQuery, PageSize, end_page, invalid};
 use crate::admin::tokens::Role;
@@ -69,7 +69,7 @@ pub struct Recorded {
     pub action: String,
     pub domain: Option<String>,
     pub descriptor: Option<String>,
-    /// The descriptor has digests in place of values.
+    /// The descriptor has masks or digests in place of values.
     pub is_hidden: bool,
     pub client: Option<String>,
     /// The rule that the descriptor matched.
@@ -87,11 +87,10 @@ pub async fn list(Call { admin, query, .. }: Call<AuditQuery>) -> Answer<Report<
     if after.as_ref().is_some_and(|id| !id.bytes().all(|byte| byte.is_ascii_hexdigit())) {
         return Err(invalid("after").into());
     }
-    // An entry has values or digests, by the setting of the node that wrote it.
-    let client = client.map(|name| vec![admin.metrics.refusals.digest(name.as_bytes()), name]);
+    let client = client.as_deref().map(spellings);
     let descriptor = descriptor.as_deref().map(input::entries).transpose()?.map(|entries| {
         let hidden = admin.limiter.with_digests(domain.as_deref().unwrap_or_default(), &entries);
-        vec![descriptor::write(&entries), descriptor::write(&hidden)]
+        [descriptor::masked(&entries), entries, hidden].map(|it| descriptor::write(&it)).to_vec()
     });
     let (now, size) = (admin.fleet.now(), limit.get()?);
     let filter = AuditFilter {
@@ -134,7 +133,10 @@ fn show(entry: AuditEntry) -> Recorded {
         new,
         limits,
     } = entry;
-    let (at, is_hidden) = (truncated(at, 1000), descriptor.as_deref().is_some_and(has_digest));
+    // An entry can be from before credentials were masked.
+    let (recorded, descriptor) = (descriptor.clone(), descriptor.as_deref().map(descriptor::masked_text));
+    let client = client.filter(|_| descriptor == recorded);
+    let (at, is_hidden) = (truncated(at, 1000), descriptor.as_deref().is_some_and(descriptor::hides_values));
     Recorded {
         id,
         at,

@@ -4,13 +4,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Report, has_digest, report};
+use super::{Report, report};
 use crate::admin::call::{Answer, Call};
 use crate::admin::input::{self, PageSize};
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::timestamp;
 use crate::fleet::{Counts, HOUR, Scope, Span};
 use crate::overrides::InvalidField;
+use crate::rules::descriptor;
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -82,9 +83,10 @@ pub struct RefusedHistory {
 pub struct RefusedClient {
     pub domain: Option<String>,
     pub rule: String,
-    /// It ends in `…` if it was cut.
     pub descriptor: String,
-    /// The descriptor has digests in place of values.
+    /// The descriptor was too long to be kept whole.
+    pub is_cut: bool,
+    /// The descriptor has masks or digests in place of values.
     pub is_hidden: bool,
     pub refused: u64,
     pub shadow_refused: u64,
@@ -102,7 +104,8 @@ pub async fn refused(Call { admin, query, .. }: Call<HistoryQuery>) -> Answer<Re
         .filter(|it| query.rule.as_ref().is_none_or(|rule| *rule == it.rule));
     let clients = wanted.take(size).map(|client| RefusedClient {
         domain: domains.of_rule(&client.rule).map(str::to_owned),
-        is_hidden: has_digest(&client.descriptor),
+        is_hidden: descriptor::hides_values(&client.descriptor),
+        is_cut: client.is_cut,
         rule: client.rule,
         descriptor: client.descriptor,
         refused: client.counts.refused,

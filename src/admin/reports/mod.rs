@@ -16,6 +16,7 @@ use super::call::{Reply, reply};
 use crate::algorithm::Micros;
 use crate::clock::timestamp;
 use crate::fleet::Coverage;
+use crate::telemetry::secrets;
 
 /// Figures, and whose they are. `scope` is `node` in place of `fleet` if Redis did not answer, and `warnings` says so.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -36,7 +37,7 @@ fn truncated(time: Micros, unit: Micros) -> Timestamp {
     timestamp(time - time % unit)
 }
 
-/// Whether a stored descriptor has a digest in place of some value.
-fn has_digest(descriptor: &str) -> bool {
-    descriptor.contains("=sha256:")
+/// The forms in which a value can have been recorded, by the settings of the node that did so.
+pub fn spellings(value: &str) -> Vec<String> {
+    vec![value.to_owned(), secrets::mask(value.as_bytes()), secrets::digest(value.as_bytes())]
 }

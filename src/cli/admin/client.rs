@@ -9,6 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use crate::admin::{AdminSettings, Problem, WARNING_HEADER};
+use crate::cli::streams::complain;
 use crate::failure::Failure;
 use crate::http_client::{HttpClient, HttpError, HttpLimits};
 use crate::settings::{Reader, admin};
@@ -74,7 +75,7 @@ impl Client {
     pub fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<String, Failure> {
         let answer = self.exchange(method, path, body)?;
         for warning in answer.headers().get_all(WARNING_HEADER) {
-            eprintln!("warning: {}", warning.to_str().unwrap_or_default());
+            complain(format!("warning: {}", warning.to_str().unwrap_or_default()));
         }
         if answer.status().is_success() {
             return Ok(answer.into_body());

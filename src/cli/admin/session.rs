@@ -12,7 +12,7 @@ use super::client::{Client, Rejected};
 use super::text::Cell;
 use crate::admin::input::Reason;
 use crate::admin::reports::Report;
-use crate::cli::streams::print;
+use crate::cli::streams::{complain, print};
 use crate::failure::Failure;
 
 /// The flags of every command.
@@ -66,7 +66,7 @@ pub fn run(
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {error}");
+            complain(format!("error: {error}"));
             ExitCode::from(if error.is::<Rejected>() { 1 } else { 2 })
         }
     }
@@ -105,7 +105,7 @@ impl Session {
     ) -> Result<String, Failure> {
         let answer = self.fetch(path)?;
         let report: Report<R> = read(&answer)?;
-        report.coverage.warnings.iter().for_each(|warning| eprintln!("warning: {}", warning.cell()));
+        report.coverage.warnings.iter().for_each(|warning| complain(format!("warning: {}", warning.cell())));
         self.show(&answer, describe)
     }
 

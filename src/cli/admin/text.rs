@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-/// A value as text, without control characters, which a terminal would obey. An absent one is empty.
+/// A value as one line of text. It is escaped here, so that a table can measure it. An absent one is empty.
 pub trait Cell {
     fn cell(&self) -> String;
 }
 
 impl Cell for str {
     fn cell(&self) -> String {
-        self.replace(char::is_control, "\u{fffd}")
+        crate::telemetry::escaped(self).into_owned()
     }
 }
 

@@ -287,7 +287,7 @@ mod tests {
         ] });
         assert_eq!(
             in_words("override", &shown),
-            "7 per 30 seconds (token_bucket, burst 9); 2 in flight (concurrency, holder_key id\u{fffd}), \
+            "7 per 30 seconds (token_bucket, burst 9); 2 in flight (concurrency, holder_key id\\u001b), \
              until 2030-01-01T00:00:00Z"
         );
         assert_eq!(in_words("override", &json!({ "rate_limit": { "unlimited": true } })), "unlimited");

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 pub use self::args::Args;
 use crate::app::{Service, Signals};
+use crate::cli::streams::complain;
 use crate::failure::Failure;
 use crate::rules::LoadError;
 use crate::settings::{self, Reader, Settings};
@@ -18,7 +19,7 @@ pub fn run(args: Args, stray_arguments: usize) -> ExitCode {
     args.apply(&mut reader);
     let settings = Settings::read(&mut reader, args.config.clone());
     if !reader.errors.is_empty() {
-        reader.errors.iter().for_each(|error| eprintln!("error: {error}"));
+        reader.errors.iter().for_each(|error| complain(format!("error: {error}")));
         return ExitCode::FAILURE;
     }
     settings::note_misspellings(
@@ -30,9 +31,9 @@ pub fn run(args: Args, stray_arguments: usize) -> ExitCode {
     }
     let names_rules = args.config.is_some() || reader.text("RUNTIME_ROOT").is_some();
     on_control_thread(serve(settings, reader.notes, args.config.is_some())).unwrap_or_else(|error| {
-        eprintln!("error: {error}");
+        complain(format!("error: {error}"));
         if error.is::<LoadError>() && !names_rules {
-            eprintln!("Name your rules with --config PATH. `weir init` writes some to start from.");
+            complain("Name your rules with --config PATH. `weir init` writes some to start from.");
         }
         ExitCode::FAILURE
     })

@@ -44,7 +44,7 @@ impl Observers {
             tap: Tap::default(),
             drained: Drained::default(),
             sampling: Sampling::default(),
-            busiest: metrics.refusals.new_ranking(),
+            busiest: Ranking::default(),
             metrics,
             tables,
             clock,

@@ -15,7 +15,7 @@ use crate::limiter::applied::AppliedLimit;
 use crate::limiter::outcome::{Outcome, RequestError, Verdict};
 use crate::limiter::request::Request;
 use crate::rules::descriptor;
-use crate::telemetry::{Metrics, printable};
+use crate::telemetry::{Metrics, printable, secrets};
 
 /// The most calls that one filter takes between two `take`s.
 const MAX_CALLS: usize = 20;
@@ -28,7 +28,8 @@ pub struct TapFilter {
     pub domain: Option<String>,
     /// The name of a rule that some descriptor matches.
     pub rule: Option<String>,
-    /// The value of some entry, which must be the `client_key`'s if the domain has one.
+    /// The digest of some entry's value, since a filter goes to the other nodes. The entry must be the `client_key`'s if
+    /// the domain has one.
     pub client: Option<String>,
 }
 
@@ -133,10 +134,9 @@ impl TapFilter {
         let Offer { rules, request, result, .. } = offer;
         let has_client = |client: &String| {
             let entries = request.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
-            entries.filter(|entry| entry.value == client.as_bytes()).any(|entry| {
-                let key = rules.set.domain(&request.domain).and_then(|domain| domain.client_key.as_ref());
-                key.is_none_or(|key| entry.key == key.as_bytes())
-            })
+            let key = rules.set.domain(&request.domain).and_then(|domain| domain.client_key.as_ref());
+            let mut named = entries.filter(|entry| key.is_none_or(|key| entry.key == key.as_bytes()));
+            named.any(|entry| secrets::digest(&entry.value) == *client)
         };
         let has_rule = |name: &String| match result {
             Ok(outcome) if outcome.blocked.is_none() => (0..outcome.descriptors.len())
@@ -171,7 +171,10 @@ fn describe(offer: &Offer, at: Micros) -> Call {
             limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default() + &limit.describe()
         };
         CallDescriptor {
-            descriptor: printable(descriptor::write(&sent.entries).as_bytes(), MAX_TEXT_BYTES),
+            descriptor: printable(
+                descriptor::write(&descriptor::masked(&sent.entries)).as_bytes(),
+                MAX_TEXT_BYTES,
+            ),
             rule: outcome.and_then(|outcome| rule_of(offer, outcome, index)).map(|it| it.to_string()),
             limit: tightest.map(in_words),
             remaining: tightest.and_then(|applied| applied.outcome.status()).map(|status| status.remaining()),

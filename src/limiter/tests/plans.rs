@@ -119,11 +119,11 @@ async fn a_boost_lies_on_the_plan_and_yields_to_envoy_s_limit_and_an_override() 
     assert_eq!(limiter.ask(&sent).await, "OK 18");
 
     limiter.set("org=a", Some(parse_value::<Override>(br#"{"rate": 7}"#, None, 0).unwrap()));
-    limiter.answers(&[("org=a org=a,user=u", "OK 5 29")]).await;
-    assert_eq!(limiter.sources("org=a"), json!(["override"]));
+    limiter.answers(&[("org=a org=a,user=u", "OK 5 997 29")]).await;
+    assert_eq!(limiter.sources("org=a"), json!(["override", "plan"]));
     limiter.set::<Override>("org=a", None);
     limiter.set::<Boost>("a", None);
-    limiter.answers(&[("org=a", "OK 197 997")]).await;
+    limiter.answers(&[("org=a", "OK 197 996")]).await;
 }
 
 #[tokio::test]
@@ -206,7 +206,7 @@ async fn a_block_refuses_the_whole_request_says_so_and_spends_nothing() {
     assert_eq!(limiter.engine.metrics.blocked_requests.get(), 4);
 
     limiter.set::<Block>("org=a", None);
-    limiter.answers(&[("org=b org=a", "OK 9 99 6")]).await;
+    limiter.answers(&[("org=b org=a", "OK 9 99 6 99")]).await;
 }
 
 #[tokio::test]

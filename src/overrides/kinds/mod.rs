@@ -4,11 +4,13 @@
 mod assignments;
 mod blocks;
 mod boosts;
+mod digest_keys;
 mod overrides;
 mod pins;
 
 pub use self::assignments::{Assignment, AssignmentCache};
 pub use self::blocks::{Block, Pattern};
 pub use self::boosts::Boost;
+pub use self::digest_keys::DigestKey;
 pub use self::overrides::Override;
 pub use self::pins::Pin;

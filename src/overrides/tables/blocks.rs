@@ -16,6 +16,7 @@ use crate::algorithm::Micros;
 use crate::overrides::kinds::{Block, Pattern};
 use crate::rules::{Entry, parse_address};
 use crate::shared_state::Target;
+use crate::telemetry::secrets;
 
 /// An entry's key, and what its value matches.
 type Step<'a> = (&'a [u8], Pattern<'a>);
@@ -47,6 +48,8 @@ pub struct BlockTable {
     nodes: Stripes<Node>,
     lengths: RwLock<Vec<PrefixLength>>,
     count: AtomicUsize,
+    /// How many of the blocks name a credential by its mask.
+    with_masks: AtomicUsize,
 }
 
 impl BlockTable {
@@ -57,7 +60,11 @@ impl BlockTable {
 
     /// Of the blocks on a descriptor with these entries, the one that ends last.
     pub fn find(&self, domain: &str, entries: &[Entry]) -> Option<BlockMatch> {
-        let mut steps = SmallVec::<[Step; 8]>::new();
+        let has_masks = self.with_masks.load(Relaxed) > 0;
+        let credentials = entries.iter().filter(|it| has_masks && secrets::is_credential(&it.key, &it.value));
+        let masks: Vec<_> = credentials.map(|entry| (&entry.key[..], secrets::mask(&entry.value))).collect();
+        let mut steps: SmallVec<[Step; 8]> =
+            masks.iter().map(|(key, mask)| (*key, Pattern::Text(mask.as_bytes()))).collect();
         for Entry { key, value } in entries {
             match parse_address(value) {
                 // No block has a part as long as this.
@@ -131,6 +138,9 @@ impl BlockTable {
             if let Pattern::Range(range) = pattern {
                 self.adjust_users(range, adjust);
             }
+        }
+        if entries.iter().any(|entry| secrets::is_mask(&entry.value)) {
+            self.with_masks.store(adjust(self.with_masks.load(Relaxed)), Relaxed);
         }
         self.count.store(adjust(self.count.load(Relaxed)), Relaxed);
     }

@@ -11,9 +11,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub use self::blocks::BlockTable;
 pub use self::clients::ClientTable;
 pub use self::overrides::{OverrideMatch, OverrideTable};
-use super::kinds::{Assignment, Block, Boost, Override, Pin};
+use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin};
 use crate::rules::Plan;
 use crate::shared_state::{Kind, Target};
+use crate::telemetry::secrets;
 
 /// One table for each kind. An empty table costs a request one load and a branch.
 #[derive(Default)]
@@ -85,5 +86,11 @@ impl Listed for Block {
 impl Listed for Pin {
     fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
         tables.pins.set(target, value.map(|pin| pin.amount));
+    }
+}
+
+impl Listed for DigestKey {
+    fn publish(_: &Tables, target: &Target, value: Option<&Self>) {
+        value.inspect(|value| secrets::adopt_key(target.name(), &value.key));
     }
 }

@@ -42,6 +42,10 @@ fn aliases_that_multiply_are_refused() {
 #[test]
 fn a_file_or_a_regex_past_its_size_is_refused() {
     assert_says(&refusal(&"#".repeat(MAX_FILE_BYTES + 1)), &["larger than 32 MiB"]);
+    for item in ["a,", "{key: a},"] {
+        let list = format!("domain: d\ndescriptors: [{}", item.repeat(2_500_000));
+        assert_says(&refusal(&list), &[":2", "2500000 keys and values"]);
+    }
     assert_says(&refusal(&file(&[&format!("key: k, regex: {}", "a".repeat(4_097))])), &["4096 bytes"]);
     let limits: Vec<String> =
         (1..=17).map(|hours| format!("{{unit: hour, unit_multiplier: {hours}}}")).collect();

@@ -20,13 +20,12 @@ use crate::rules::problem::Report;
 
 /// Aliases may expand a file to this many values, and one more for each of its bytes.
 const SPARE_VALUES: usize = 200_000;
-const MAX_VALUES: usize = 8_000_000;
 /// Long text counts as one more value for each this many bytes.
 const BYTES_PER_VALUE: usize = 32;
 
 /// The documents up to the first syntax error. `lines_before` is added to every line number.
 pub fn documents<'a>(text: &'a str, lines_before: usize, report: &mut Report) -> Vec<Node<'a>> {
-    if !syntax::check_brackets(text, lines_before, report) {
+    if !syntax::check_size(text, lines_before, report) {
         return Vec::new();
     }
     let mut source = Source::new(text, lines_before, Vec::new());
@@ -114,7 +113,7 @@ impl<'a> Source<'a> {
             text,
             line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
             lines_before,
-            values_left: Cell::new((SPARE_VALUES + text.len()).min(MAX_VALUES)),
+            values_left: Cell::new((SPARE_VALUES + text.len()).min(syntax::MAX_VALUES)),
             place: Cell::new(0),
             converted: RefCell::default(),
             known_scalars,

@@ -73,25 +73,40 @@ pub const ONE_VALUE: &str = "a single value";
 /// The parser's time grows with the square of the open brackets, so far too many are refused first.
 const MAX_OPEN_BRACKETS: usize = 256;
 
-/// Returns false, with an error, if brackets nest too deeply. The scan is rough, which is safe
-/// because real files stay far below the limit.
-pub fn check_brackets(text: &str, lines_before: usize, report: &mut Report) -> bool {
-    let mut open = 0usize;
+/// The parser holds all of a document's values at once, at some hundred bytes each, before it hands over the first.
+pub const MAX_VALUES: usize = 2_500_000;
+
+/// Returns false, with an error, if brackets nest too deeply or there are too many values. The scan is rough, which is
+/// safe because real files stay far below the limits.
+pub fn check_size(text: &str, lines_before: usize, report: &mut Report) -> bool {
+    let (mut open, mut values) = (Vec::new(), 0);
     let mut previous = b'\n';
     let mut skip_to = None;
     for (offset, byte) in text.bytes().enumerate() {
-        let starts_token = previous.is_ascii_whitespace() || (open > 0 && b"[{,:".contains(&previous));
+        let starts_token =
+            previous.is_ascii_whitespace() || (!open.is_empty() && b"[{,:".contains(&previous));
+        let ends_token = text.as_bytes().get(offset + 1).is_none_or(u8::is_ascii_whitespace);
+        let is_in_braces = open.last() == Some(&b'{');
         previous = byte;
         match (skip_to, byte) {
             (Some(end), _) if byte == end || byte == b'\n' => skip_to = None,
             (None, b'"' | b'\'') if starts_token => skip_to = Some(byte),
             (None, b'#') if starts_token => skip_to = Some(b'\n'),
-            (None, b'[' | b'{') if starts_token || open > 0 => open += 1,
-            (None, b']' | b'}') => open = open.saturating_sub(1),
+            (None, b'[' | b'{') if starts_token || !open.is_empty() => {
+                open.push(byte);
+                values += if byte == b'{' { 2 } else { 1 };
+            }
+            (None, b']' | b'}') => drop(open.pop()),
+            (None, b',') if !open.is_empty() => values += if is_in_braces { 2 } else { 1 },
+            (None, b':' | b'?') if !is_in_braces && (ends_token || !open.is_empty()) => values += 2,
+            (None, b'-') if ends_token => values += 1,
             _ => {}
         }
-        if open > MAX_OPEN_BRACKETS {
-            report.error_at(Some(lines_before + line_after(&text.as_bytes()[..offset])), too_deep());
+        if open.len() > MAX_OPEN_BRACKETS || values > MAX_VALUES {
+            let too_many =
+                format!("the file passes {MAX_VALUES} keys and values here; split it into several files");
+            let message = if values > MAX_VALUES { too_many } else { too_deep() };
+            report.error_at(Some(lines_before + line_after(&text.as_bytes()[..offset])), message);
             return false;
         }
     }

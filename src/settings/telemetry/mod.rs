@@ -34,6 +34,7 @@ pub fn read(reader: &mut Reader) -> TelemetrySettings {
         log_level: reader.choice("LOG_LEVEL", LEVELS).unwrap_or(default.log_level),
         log_format: reader.choice("LOG_FORMAT", &formats).unwrap_or(default.log_format),
         refusal_log: refusal_log(reader),
+        masks_credentials: reader.flag("WEIR_MASK_CREDENTIALS", true),
         max_detailed_series: reader
             .number("WEIR_MAX_DETAILED_SERIES", 0..=1_000_000)
             .unwrap_or(default.max_detailed_series),

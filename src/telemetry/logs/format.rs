@@ -82,15 +82,7 @@ struct Quoted<'a>(&'a str);
 impl Display for Quoted<'_> {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let kept = &self.0[..self.0.floor_char_boundary(MAX_VALUE_BYTES)];
-        out.write_char('"')?;
-        for character in kept.chars() {
-            match character {
-                '"' | '\\' => write!(out, "\\{character}")?,
-                '\n' => out.write_str("\\n")?,
-                _ if text::is_unprintable(character) => write!(out, "\\u{:04x}", u32::from(character))?,
-                _ => out.write_char(character)?,
-            }
-        }
-        out.write_str(if kept.len() < self.0.len() { "…\"" } else { "\"" })
+        let quotable = kept.replace('\\', "\\\\").replace('"', "\\\"");
+        write!(out, "\"{}{}\"", text::escaped(&quotable), if kept.len() < self.0.len() { "…" } else { "" })
     }
 }

@@ -8,10 +8,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use ring::digest::{Context, SHA256};
 
 use super::refusal::{MAX_RULES, Refusal, RuleId, SpelledOut};
-use crate::telemetry::text;
+use crate::telemetry::{secrets, shortened};
 
 /// Each thread starts at a stripe of its own, and takes the next if that one is busy.
 const STRIPES: usize = 8;
@@ -34,32 +33,43 @@ pub struct Tally {
 pub struct Client {
     pub limit: Option<Arc<str>>,
     pub entries: Vec<ClientEntry>,
+    /// Some key or value, or the list of entries, was too long to be kept whole.
+    pub is_cut: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct ClientEntry {
-    pub key: String,
-    /// The value, escaped and cut.
-    pub value: String,
-    /// The digest of the salt and the whole value, or `None` if the rule spells the value out.
-    digest: Option<[u8; 8]>,
+    pub key: Vec<u8>,
+    /// The value, masked if it is a credential, and cut.
+    pub value: Vec<u8>,
+    /// What stands for the whole value where values must not show, or `None` if the rule spells it out.
+    pub digest: Option<String>,
 }
 
-impl ClientEntry {
-    /// What stands for the value where secrets must not show, unless the value is none.
-    pub fn digest(&self) -> Option<String> {
-        self.digest.map(digest_as_text)
+impl Client {
+    pub fn new<'a>(
+        limit: Option<Arc<str>>,
+        mut entries: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+        spelled_out: SpelledOut,
+    ) -> Self {
+        let mut is_cut = false;
+        let kept = entries.by_ref().take(MAX_ENTRIES).enumerate().map(|(index, (key, value))| {
+            let shown = secrets::masked(key, value);
+            is_cut |= key.len() > MAX_KEY_BYTES || shown.len() > MAX_VALUE_BYTES;
+            ClientEntry {
+                key: shortened(key, MAX_KEY_BYTES),
+                value: shortened(&shown, MAX_VALUE_BYTES),
+                digest: (!spelled_out.has(index)).then(|| secrets::digest(value)),
+            }
+        });
+        Self { limit, entries: kept.collect(), is_cut: is_cut || entries.next().is_some() }
     }
 }
 
-pub fn digest_as_text(digest: [u8; 8]) -> String {
-    format!("sha256:{:016x}", u64::from_be_bytes(digest))
-}
-
+#[derive(Default)]
 pub struct Inbox {
     stripes: [Stripe; STRIPES],
     hasher: RandomState,
-    salted: Context,
 }
 
 /// Aligned so that two threads do not share a cache line.
@@ -82,17 +92,6 @@ struct Share {
 }
 
 impl Inbox {
-    pub fn new(salt: &str) -> Self {
-        let mut salted = Context::new(&SHA256);
-        salted.update(salt.as_bytes());
-        Self { stripes: Default::default(), hasher: RandomState::new(), salted }
-    }
-
-    /// An empty inbox with the same salt.
-    pub fn another(&self) -> Self {
-        Self { stripes: Default::default(), hasher: RandomState::new(), salted: self.salted.clone() }
-    }
-
     /// Counts a refusal `times` times. Returns false if it was not counted at all.
     pub fn add(&self, times: u64, refusal: impl FnOnce() -> Refusal) -> bool {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -116,35 +115,13 @@ impl Inbox {
         let share = rules.entry(rule.clone()).or_default();
         if share.named < MAX_CLIENTS / 2 && clients.len() < MAX_CLIENTS {
             share.named += 1;
-            clients.insert(id, Tally { id, rule, client: Some(Arc::new(self.copy(&refusal))), count: times });
+            let entries = refusal.entries.iter().map(|(key, value)| (&key[..], &value[..]));
+            let client = Some(Arc::new(Client::new(refusal.limit.clone(), entries, refusal.spelled_out)));
+            clients.insert(id, Tally { id, rule, client, count: times });
         } else {
             share.unnamed += times;
         }
         true
-    }
-
-    fn copy(&self, refusal: &Refusal) -> Client {
-        let entries = refusal.entries.iter().map(|(key, value)| (&key[..], &value[..]));
-        Client { limit: refusal.limit.clone(), entries: self.copy_entries(entries, refusal.spelled_out) }
-    }
-
-    pub fn copy_entries<'a>(
-        &self,
-        entries: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-        spelled_out: SpelledOut,
-    ) -> Vec<ClientEntry> {
-        let entries = entries.take(MAX_ENTRIES).enumerate().map(|(index, (key, value))| ClientEntry {
-            key: text::printable(key, MAX_KEY_BYTES),
-            value: text::printable(value, MAX_VALUE_BYTES),
-            digest: (!spelled_out.has(index)).then(|| self.digest(value)),
-        });
-        entries.collect()
-    }
-
-    pub fn digest(&self, value: &[u8]) -> [u8; 8] {
-        let mut context = self.salted.clone();
-        context.update(value);
-        context.finish().as_ref().first_chunk().copied().unwrap_or_default()
     }
 
     /// Empties the inbox. A client may come once for each stripe.

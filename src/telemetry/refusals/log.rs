@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use super::inbox::{Client, ClientEntry, Tally};
 use super::refusal::{MAX_RULES, RuleId};
+use crate::telemetry::printable;
 use crate::telemetry::settings::{RefusalLogMode, RefusalLogSettings};
 
 /// The refusal log has a switch and a bound of its own, so `LOG_LEVEL` does not apply to this target.
@@ -127,10 +128,13 @@ impl Log {
 /// Entries as a log shows them: the keys in clear, and the values as digests unless `mode` says
 /// otherwise or the rule spells them out.
 pub fn describe(entries: &[ClientEntry], mode: RefusalLogMode) -> String {
-    let escape = |text: &str| text.replace(',', "%2C");
+    let escape = |bytes: &[u8]| printable(bytes, usize::MAX).replace(',', "%2C");
     let entries = entries.iter().map(|entry| {
-        let value =
-            entry.digest().filter(|_| mode != RefusalLogMode::Values).unwrap_or_else(|| escape(&entry.value));
+        let value = entry
+            .digest
+            .clone()
+            .filter(|_| mode != RefusalLogMode::Values)
+            .unwrap_or_else(|| escape(&entry.value));
         format!("{}={value}", escape(&entry.key))
     });
     entries.collect::<Vec<_>>().join(",")

@@ -35,7 +35,7 @@ impl Refusals {
     pub(super) fn new(settings: &RefusalLogSettings) -> Self {
         Self {
             mode: settings.mode,
-            inbox: inbox::Inbox::new(&settings.salt),
+            inbox: inbox::Inbox::default(),
             log: Mutex::new(log::Log::new(settings)),
             top: Mutex::default(),
             unattributed: Counter::default(),
@@ -55,22 +55,12 @@ impl Refusals {
         entries: impl Iterator<Item = (&'a [u8], &'a [u8])>,
         spelled_out: SpelledOut,
     ) -> String {
-        log::describe(&self.inbox.copy_entries(entries, spelled_out), self.mode)
+        log::describe(&inbox::Client::new(None, entries, spelled_out).entries, self.mode)
     }
 
     /// Whether logs show descriptors' values, and not their digests.
     pub fn shows_values(&self) -> bool {
         self.mode == RefusalLogMode::Values
-    }
-
-    /// The digest that stands for a value.
-    pub fn digest(&self, value: &[u8]) -> String {
-        inbox::digest_as_text(self.inbox.digest(value))
-    }
-
-    /// An empty list of clients, whose digests are those of the refusal log.
-    pub fn new_ranking(&self) -> Ranking {
-        Ranking { inbox: self.inbox.another(), top: Mutex::default() }
     }
 
     /// Up to `most` clients with their refusals since the last call, the most refused first.
@@ -97,6 +87,7 @@ impl Refusals {
 }
 
 /// The clients that come most often under each rule, kept by the same means as the most refused.
+#[derive(Default)]
 pub struct Ranking {
     inbox: inbox::Inbox,
     top: Mutex<top::Top>,

@@ -16,8 +16,8 @@ pub struct Refusal {
     pub shadow: bool,
 }
 
-/// Which of a descriptor's entries have a value that the rule spells out. Such a value is no secret, so it is
-/// shown where others are digests.
+/// Which of a descriptor's entries have a value that the rule spells out. Unless it is a credential, such a
+/// value is shown where others are digests.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SpelledOut(u32);
 

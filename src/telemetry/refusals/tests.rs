@@ -8,8 +8,8 @@ use super::*;
 use crate::telemetry::Metrics;
 use crate::telemetry::settings::{RefusalLogMode, TelemetrySettings};
 
-fn metrics(mode: RefusalLogMode, salt: &str, lines: usize) -> Arc<Metrics> {
-    let refusal_log = RefusalLogSettings { mode, salt: salt.to_owned(), lines, ..Default::default() };
+fn metrics(mode: RefusalLogMode, lines: usize) -> Arc<Metrics> {
+    let refusal_log = RefusalLogSettings { mode, lines, ..Default::default() };
     Metrics::new(&TelemetrySettings { refusal_log, ..Default::default() })
 }
 
@@ -34,15 +34,18 @@ fn lines(metrics: &Metrics, now: Instant) -> Vec<(String, u64)> {
 }
 
 #[test]
-fn a_digest_is_sha256_of_the_salt_and_the_whole_value() {
-    let metrics = metrics(RefusalLogMode::Digests, "pepper", 10);
+fn a_digest_is_that_of_the_whole_value() {
+    let metrics = metrics(RefusalLogMode::Digests, 10);
     refuse(&metrics, "r", "k".repeat(300), false, 2);
-    assert_eq!(lines(&metrics, Instant::now()), [("user=sha256:6401b862d98332da".to_owned(), 2)]);
+    assert_eq!(
+        lines(&metrics, Instant::now()),
+        [(format!("user={}", crate::telemetry::secrets::digest(&[b'k'; 300])), 2)]
+    );
 }
 
 #[test]
 fn a_flooder_takes_one_line_and_every_quiet_client_gets_its_turn() {
-    let (metrics, start) = (metrics(RefusalLogMode::Values, "", 10), Instant::now());
+    let (metrics, start) = (metrics(RefusalLogMode::Values, 10), Instant::now());
     (0..40).for_each(|user| refuse(&metrics, "r", format!("quiet{user}"), true, 1));
     let mut named = BTreeSet::new();
     for interval in 0..10 {
@@ -58,7 +61,7 @@ fn a_flooder_takes_one_line_and_every_quiet_client_gets_its_turn() {
 
 #[test]
 fn a_flood_of_distinct_values_is_bounded_counted_and_spares_other_rules() {
-    let (metrics, now) = (metrics(RefusalLogMode::Values, "", 10_000), Instant::now());
+    let (metrics, now) = (metrics(RefusalLogMode::Values, 10_000), Instant::now());
     for round in 0..10 {
         (0..inbox::MAX_CLIENTS + 100)
             .for_each(|user| refuse(&metrics, "flood", format!("{round}.{user}"), false, 1));
@@ -74,7 +77,7 @@ fn a_flood_of_distinct_values_is_bounded_counted_and_spares_other_rules() {
 
 #[test]
 fn one_rules_flood_leaves_room_in_the_inbox_for_another() {
-    let metrics = metrics(RefusalLogMode::Values, "", 10);
+    let metrics = metrics(RefusalLogMode::Values, 10);
     (0..2 * inbox::MAX_CLIENTS).for_each(|user| refuse(&metrics, "flood", user.to_string(), false, 1));
     refuse(&metrics, "calm", "alice", true, 1);
     assert!(lines(&metrics, Instant::now()).contains(&("user=alice".to_owned(), 1)));
@@ -104,7 +107,7 @@ fn a_detailed_rule_is_named_without_the_requests_values() {
 
 #[test]
 fn the_top_list_ranks_keeps_shadow_apart_and_fades() {
-    let (metrics, start) = (metrics(RefusalLogMode::Off, "", 10), Instant::now());
+    let (metrics, start) = (metrics(RefusalLogMode::Off, 10), Instant::now());
     let at = |second| start + Duration::from_secs(second);
     for second in 0..40 {
         refuse(&metrics, "r", "flooder", false, 100);
@@ -115,9 +118,12 @@ fn the_top_list_ranks_keeps_shadow_apart_and_fades() {
     let top = |second| metrics.refusals.top.lock().snapshot(at(second));
     let [real, shadow] = &top(39)[..] else { panic!("{:?}", top(39)) };
     let flooder = &real.clients[0];
-    assert_eq!((real.clients.len(), flooder.entries[0].value.as_str(), flooder.count), (10, "flooder", 4000));
+    assert_eq!(
+        (real.clients.len(), &flooder.entries[0].value[..], flooder.count),
+        (10, &b"flooder"[..], 4000)
+    );
     assert!((90.0..110.0).contains(&flooder.rate), "{flooder:?}");
-    assert_eq!((shadow.shadow, shadow.clients[0].entries[0].value.as_str()), (true, "watched"));
+    assert_eq!((shadow.shadow, &shadow.clients[0].entries[0].value[..]), (true, &b"watched"[..]));
 
     let later = &top(69)[0].clients[0];
     assert!(later.rate < 2.0 && later.idle == Duration::from_secs(30), "{later:?}");

@@ -26,8 +26,8 @@ pub struct TopClients {
 
 #[derive(Clone, Debug)]
 pub struct TopClient {
-    /// Keys and values as sent, escaped and cut. Values may be secrets.
     pub entries: Vec<ClientEntry>,
+    pub is_cut: bool,
     pub limit: Option<Arc<str>>,
     /// Refusals a second, weighted to the last few seconds.
     pub rate: f64,
@@ -67,6 +67,7 @@ impl Tracked {
     fn show(&self, now: Instant) -> TopClient {
         TopClient {
             entries: self.client.entries.clone(),
+            is_cut: self.client.is_cut,
             limit: self.client.limit.clone(),
             rate: self.weight_at(now) * LN_2 / HALF_LIFE.as_secs_f64(),
             count: self.count,

@@ -10,8 +10,8 @@ use crate::support::redis::Redis;
 use crate::support::relay::Relay;
 use crate::support::weir::Weir;
 
-/// The digest of `bob` with no salt.
-const BOB: &str = "sha256:81b637d8fcd2c6da";
+/// The digest of `bob` under the salt `pepper`.
+const BOB: &str = "sha256:c774cc418908ffd6";
 
 fn entries(weir: &Weir, query: &str) -> Vec<Value> {
     let page = weir.with_token(WRITE, "GET", &format!("/v1/audit?{query}"), "");
@@ -25,8 +25,10 @@ fn column(weir: &Weir, query: &str, field: &str) -> Value {
 #[test]
 fn every_node_says_who_changed_what_and_why() {
     let (redis, file) = (Redis::start(), TokenFile::new());
-    let [one, other] =
-        ["one", "other"].map(|name| file.on(setup().redis(&redis).env("WEIR_NODE_NAME", name)).start());
+    let [one, other] = ["one", "other"].map(|name| {
+        file.on(setup().redis(&redis).env("WEIR_NODE_NAME", name).env("WEIR_REFUSAL_LOG_SALT", "pepper"))
+            .start()
+    });
     let change = |weir: &Weir, method, path, body: &str| {
         assert!(weir.with_token(WRITE, method, path, body).status < 300)
     };
@@ -77,7 +79,11 @@ fn every_node_says_who_changed_what_and_why() {
 fn the_logs_have_digests_but_for_values_that_a_rule_spells_out() {
     let rules = "domain: test\ndescriptors: [{ key: meter, value: tokens, descriptors: [{ key: user, rate_limit: { unit: day, requests_per_unit: 0 } }] }]";
     for (mode, shown) in [("digests", BOB), ("off", BOB), ("values", "bob")] {
-        let setup = Weir::setup().rules(rules).env("WEIR_REFUSAL_LOG", mode).env("LOG_LEVEL", "debug");
+        let setup = Weir::setup()
+            .rules(rules)
+            .env("WEIR_REFUSAL_LOG", mode)
+            .env("WEIR_REFUSAL_LOG_SALT", "pepper")
+            .env("LOG_LEVEL", "debug");
         let weir = setup.env("WEIR_REFUSAL_LOG_INTERVAL", "50ms").start();
         let descriptor = format!("meter=tokens,user={shown}");
         assert!(!weir.client().admits("test", &["meter=tokens,user=bob"]));

@@ -203,7 +203,13 @@ fn with_redis_down_a_node_gives_its_own_figures_and_says_so() {
 fn values_can_be_hidden_from_redis_or_kept_out_of_it() {
     for mode in ["digests", "off"] {
         let redis = Redis::start_with(&["--rdbcompression", "no"]);
-        let [own, other] = [(); 2].map(|()| setup().redis(&redis).env("WEIR_FLEET_CLIENTS", mode).start());
+        let [own, other] = [(); 2].map(|()| {
+            setup()
+                .redis(&redis)
+                .env("WEIR_FLEET_CLIENTS", mode)
+                .env("WEIR_REFUSAL_LOG_SALT", "pepper")
+                .start()
+        });
         assert_eq!(own.report("/v1/tail?client=bob")["scope"], "node");
         other.send(5, "test", "user=bob");
         own.send(1, "test", "user=bob");
@@ -212,7 +218,7 @@ fn values_can_be_hidden_from_redis_or_kept_out_of_it() {
 
         let fleet = own.report("/v1/refused?scope=fleet");
         if mode == "digests" {
-            assert_eq!(own.leaders("/v1/refused?scope=fleet"), json!([["user=sha256:81b637d8fcd2c6da", 4]]));
+            assert_eq!(own.leaders("/v1/refused?scope=fleet"), json!([["user=sha256:c774cc418908ffd6", 4]]));
             assert_eq!(fleet["rules"][0]["clients"][0]["is_hidden"], true);
         } else {
             assert_eq!(own.leaders("/v1/refused?scope=fleet"), json!([["user=bob", 1]]));

@@ -110,7 +110,7 @@ fn a_read_token_reads_every_route_and_changes_nothing_on_any() {
 }
 
 #[test]
-fn the_file_is_followed_and_a_broken_one_changes_nothing() {
+fn the_file_is_followed_and_no_mistake_keeps_a_revoked_token_alive() {
     let file = TokenFile::new();
     let weir = file.on(Weir::setup()).env("WEIR_ADMIN_TOKEN", "s3cret-0").env("LOG_LEVEL", "debug").start();
     let who = |token| weir.with_token(token, "GET", "/v1/whoami", "").json();
@@ -120,10 +120,13 @@ fn the_file_is_followed_and_a_broken_one_changes_nothing() {
     file.write(&format!("ann read {WRITE}\n"));
     wait_until("ann may only read", || who(WRITE)["role"] == "read");
     assert_eq!(who(READ)["status"], 401);
-    file.write("# one\nzoe s3cret-new write\n");
+    file.write(&format!("# one\nzoe s3cret-new write\ngrafana read {READ}\n"));
     weir.process.wait_for_log("tokens:2: the second word must be the role");
-    assert_eq!(who(WRITE)["name"], "ann");
+    assert_eq!([&who(WRITE)["status"], &who(READ)["name"]], [&json!(401), &json!("grafana")]);
     assert!(file.on(Weir::setup()).failure().contains("tokens:2: the second word"));
+    fs::remove_file(file.0.path().join("tokens")).unwrap();
+    wait_until("the file's tokens have gone with it", || who(READ)["status"] == 401);
+    assert_eq!(who("s3cret-0")["name"], "admin");
 
     // A file with no token lets nobody in. It does not open the API.
     file.write("");

@@ -78,3 +78,31 @@ fn they_do_all_that_the_api_does() {
         run(&format!("{explain}|--plan|enterprise|org=a,plan=pro")).contains("unlimited requests per month")
     );
 }
+
+#[test]
+fn no_text_of_a_user_s_reaches_the_terminal_raw() {
+    let (weir, folder) = (setup().start(), TempDir::new().unwrap());
+    let csv = folder.path().join("clients.csv").display().to_string();
+    std::fs::write(&csv, "client,plan,\u{1b}[2JStatus\na,pro,\u{1b}]0;x\n").unwrap();
+    run(&weir, "blocks|set|a\u{202e}b\u{2028}|--reason|\u{1b}[2J\u{9b}x");
+    for line in [
+        "blocks|list",
+        "blocks|list|--json",
+        "limits|export",
+        "audit",
+        "limits|get|\u{1b}[2J",
+        "\u{9b}2J\u{202e}",
+        &format!("clients|import|{csv}"),
+    ] {
+        let port = weir.port("WEIR_ADMIN_PORT").to_string();
+        let output = command().env("WEIR_ADMIN_PORT", port).args(line.split('|')).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!text.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\u{2028}']), "{line:?}: {text:?}");
+        assert!(
+            text.contains("\\u") || text.contains("\\x1b") || text.contains("unknown"),
+            "{line:?}: {text:?}"
+        );
+    }
+    let backup: serde_json::Value = serde_json::from_str(&run(&weir, "limits|export")).unwrap();
+    assert_eq!(backup["blocks"][0]["descriptor"], "org=a\u{202e}b\u{2028}");
+}

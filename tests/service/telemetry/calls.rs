@@ -12,11 +12,15 @@ descriptors:
   - { key: staff, rate_limit: { unlimited: true } }
   - { key: health }
 ";
-/// From `printf %s alice | sha256sum`.
-const ALICE: &str = "sha256:2bd806c97f0e00af";
+/// From `printf %s pepperalice | sha256sum`.
+const ALICE: &str = "sha256:b1b68da447843a65";
 
 fn logging_at(level: &str) -> Setup {
-    Weir::setup().rules(RULES).env("LOG_FORMAT", "json").env("LOG_LEVEL", level)
+    Weir::setup()
+        .rules(RULES)
+        .env("LOG_FORMAT", "json")
+        .env("LOG_LEVEL", level)
+        .env("WEIR_REFUSAL_LOG_SALT", "pepper")
 }
 
 /// Stops Weir, so that the log is whole, and gives the lines that name a domain.

@@ -47,6 +47,8 @@ pub struct Span {
 #[derive(Default)]
 pub struct Received {
     pub spans: Mutex<Vec<Span>>,
+    /// All that the exports of spans have said, as text.
+    pub spans_in_full: Mutex<String>,
     pub metrics: Mutex<Vec<Metric>>,
     /// The headers of each export of metrics.
     pub metric_headers: Mutex<Vec<HeaderMap>>,
@@ -121,6 +123,7 @@ pub fn describe(attributes: &[KeyValue]) -> String {
 
 impl Received {
     fn add_spans(&self, request: ExportTraceServiceRequest, headers: &HeaderMap) {
+        self.spans_in_full.lock().push_str(&format!("{request:?}"));
         let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         for resource in request.resource_spans {
             let mut attributes = resource.resource.unwrap().attributes;

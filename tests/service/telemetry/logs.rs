@@ -6,7 +6,11 @@ use crate::support::process::wait_until;
 use crate::support::weir::{Setup, Weir};
 
 fn json_logging() -> Setup {
-    Weir::setup().rules(RULES).env("LOG_FORMAT", "json").env("LOG_LEVEL", "warn")
+    Weir::setup()
+        .rules(RULES)
+        .env("LOG_FORMAT", "json")
+        .env("LOG_LEVEL", "warn")
+        .env("WEIR_REFUSAL_LOG_SALT", "pepper")
 }
 
 /// Every whole line must be JSON.
@@ -27,8 +31,8 @@ fn real_and_shadow_refusals_are_logged_as_digests_by_shutdown() {
     lines.sort_by_key(|line| line["shadow"] == true);
     let summary = lines.iter().map(|line| json!([line["rule"], line["shadow"], line["count"]]));
     assert_eq!(summary.collect::<Value>(), json!([["test.user", false, 2], ["test.plan.user.ip", true, 2]]));
-    // From `printf %s alice | sha256sum`.
-    assert_eq!(lines[0]["descriptor"], "user=sha256:2bd806c97f0e00af");
+    // From `printf %s pepperalice | sha256sum`.
+    assert_eq!(lines[0]["descriptor"], "user=sha256:b1b68da447843a65");
     assert!(!lines[1].to_string().contains("10.0.0.1") && !lines[1].to_string().contains("10_0_0_1"));
 }
 

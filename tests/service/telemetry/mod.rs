@@ -8,6 +8,7 @@ mod local_cache;
 mod logs;
 mod mapper;
 mod monitoring;
+mod secrets;
 mod traces;
 
 use crate::support::http;

@@ -3,6 +3,9 @@
 const ENTRY = /((?:\\.|[^\\=,])*)=((?:\\.|[^\\,])*)/gs;
 const RAW_BYTE = /(?<!\\)(\\\\)*\\x[0-9a-f]{2}/;
 const DIGEST = /(^|=)sha256:[0-9a-f]{16}(,|$)/;
+const MASK = /=[a-z_-]{0,5}…[0-9a-f]{12}(,|$)/;
+/** The end of a descriptor of usage or of a penalty that is cut: a digest of the whole. */
+const BOUNDED = /…[0-9a-f]{16}$/;
 
 const escaped = text => text.replace(/[\\,=]/g, '\\$&');
 const unescaped = text => text.replace(/\\([\\,=])/g, '$1');
@@ -21,5 +24,10 @@ export function clientOf(domain, descriptor) {
 
 export const lastValueOf = descriptor => unescaped([...descriptor.matchAll(ENTRY)].at(-1)?.[2] ?? '');
 
-/** Whether the text is the descriptor itself. A cut or hidden one names a client who does not exist. */
-export const isWhole = descriptor => !descriptor.includes('…') && !DIGEST.test(descriptor);
+export const hasMask = descriptor => MASK.test(descriptor);
+
+/** Whether a block on this row's descriptor would meet its client. A block takes a mask, but no digest. */
+export const isBlockable = ({ descriptor, is_cut }) => !is_cut && !DIGEST.test(descriptor) && !BOUNDED.test(descriptor);
+
+/** Whether the row has the descriptor itself. A cut or hidden one names a client who does not exist. */
+export const isWhole = row => isBlockable(row) && !hasMask(row.descriptor);

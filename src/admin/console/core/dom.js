@@ -14,6 +14,10 @@ addEventListener('pointermove', () => (pointerMovedAt = performance.now()));
 /** The description that each element was last given. */
 const described = new WeakMap();
 
+/** Control characters, line separators and the marks that reverse text, as in `telemetry/text.rs`. */
+const UNPRINTABLE = /(?![\n\t])[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
+const escaped = text => text.replace(UNPRINTABLE, found => `\\u${found.charCodeAt(0).toString(16).padStart(4, '0')}`);
+
 class Description {
   constructor(selector, props, children) {
     Object.assign(this, { selector, props, children });
@@ -61,7 +65,7 @@ function byIdentity(children) {
   const descriptions = new Map();
   for (const child of [children].flat(Infinity)) {
     if (child === false || child === null || child === undefined || child === '') continue;
-    const description = child instanceof Description ? child : new Description(TEXT, {}, String(child));
+    const description = child instanceof Description ? child : new Description(TEXT, {}, escaped(String(child)));
     const name = `${description.selector} ${description.props.key ?? ''}`;
     counts.set(name, (counts.get(name) ?? 0) + 1);
     descriptions.set(`${counts.get(name)} ${name}`, description);

@@ -1,14 +1,15 @@
 // The way to any client's page, and the lists of the clients that have something set. The node pages and filters them.
 
-import { descriptorOfText } from '../core/descriptor.js';
+import { descriptorOfText, hasMask } from '../core/descriptor.js';
 import { h } from '../core/dom.js';
 import { ending, exact, rounded } from '../core/format.js';
 import { describeAssignment, describeBoost, describeOverride } from '../core/limits.js';
 import { watch } from '../core/live.js';
 import { domainNamed, domains, watchStatus } from '../core/session.js';
 import { go, linkTo } from '../core/view.js';
+import { openUnblockForm } from '../forms/block.js';
 import { clientLink } from '../parts/links.js';
-import { badge, card, filterBox, footer, heading, loaded, select, tabs, titled } from '../parts/page.js';
+import { action, badge, card, filterBox, footer, heading, loaded, select, tabs, titled } from '../parts/page.js';
 import { penaltyTable } from '../parts/penalty-table.js';
 import { pager, table } from '../parts/table.js';
 
@@ -17,6 +18,12 @@ const PAGE_SIZE = 50;
 const text = (title, cell) => ({ title, kind: 'text', cell });
 const END = text('End', row => ending(row.expires_at));
 const REASON = text('Reason', row => row.reason);
+/** A masked client has no page on which to lift its block. */
+const UNBLOCK = {
+  kind: 'buttons',
+  cell: row => hasMask(row.descriptor)
+    && action('Unblock', () => openUnblockForm(row), { 'aria-label': `Unblock ${row.descriptor}` }),
+};
 
 /** Each list, by its name in the view, in the status and in the answer of its route. */
 const LISTS = [
@@ -29,7 +36,7 @@ const LISTS = [
     name: 'boosts', route: 'boosts', title: 'Boosts', none: 'Nobody has a boost.',
     columns: [text('Amounts', describeBoost), END, REASON],
   },
-  { name: 'blocks', route: 'blocks', title: 'Blocks', none: 'Nobody is blocked.', columns: [END, REASON] },
+  { name: 'blocks', route: 'blocks', title: 'Blocks', none: 'Nobody is blocked.', columns: [END, REASON, UNBLOCK] },
   {
     name: 'overrides', route: 'limits', title: 'Overrides', none: 'Nobody has an override.',
     columns: [text('Limits', describeOverride), END],

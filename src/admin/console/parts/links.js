@@ -13,7 +13,7 @@ function linkInRange(page, parameters) {
 /** Takes anything with a `domain`, and a `descriptor` or a `client`. */
 export function clientLink({ domain, descriptor, client, is_cut, is_hidden }) {
   const text = descriptor ?? descriptorOfClient(domainNamed(domain), client);
-  if (domain && text && !is_cut && !is_hidden && isWhole(text)) {
+  if (domain && text && !is_hidden && isWhole({ descriptor: text, is_cut })) {
     return h('a.code', { href: linkInRange('client', { domain, descriptor: text }) }, text);
   }
   return h('span.code', { title: 'This name is cut or hidden, so it has no page.' }, text ?? client);

@@ -1,6 +1,6 @@
 // The most refused and the busiest clients, of all rules or of one.
 
-import { isWhole } from '../core/descriptor.js';
+import { isBlockable } from '../core/descriptor.js';
 import { h } from '../core/dom.js';
 import { rounded, span } from '../core/format.js';
 import { watch } from '../core/live.js';
@@ -64,7 +64,7 @@ function rateColumn(rows, tone) {
 }
 
 function refusedTable(rows, { rule, tone, ifEmpty, onBlock }) {
-  const blockButton = row => row.domain && !row.is_cut && isWhole(row.descriptor) && !row.limits?.includes('block')
+  const blockButton = row => row.domain && isBlockable(row) && !row.limits?.includes('block')
     && action('Block', () => onBlock(row), { 'aria-label': `Block ${row.descriptor}` });
   return table({
     rows, keyOf, ifEmpty,

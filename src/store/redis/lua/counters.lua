@@ -61,7 +61,7 @@ local function open_counter(bucket, limit)
       if part > 0 then weight = weighted_previous(time, part, window) end
     end
   else
-    if most > 0 and count > most then count, part = most, 0 end
+    if most and most > 0 and count > most then count, part = most, 0 end
     if now > time then
       local whole, rest = divide_product(now - time, limit.rate, window)
       time, count, part = now, count - whole, part - rest

@@ -90,3 +90,25 @@ fn a_flood_on_another_node_is_found_blocked_recorded_and_remembered() {
     browser.wait_for_count("#traffic path.refused:not([d=''])", 1);
     browser.assert_no_errors();
 }
+
+#[test]
+fn a_masked_client_and_an_odd_name_can_be_blocked() {
+    let weir = Weir::start(super::SAAS);
+    let (browser, client) = (Browser::start(), weir.client());
+    browser.visit(&weir, "");
+    for (name, shown) in [("sk_live_0123456789abcdef", "sk_…"), ("wait\u{202e}for…", "wait\\u202efor…")]
+    {
+        let is_blocked = || !client.admits("saas", &[&format!("other=a,org={name}")]);
+        (0..12).for_each(|_| drop(client.call("saas", &[&format!("org={name}")])));
+        browser.wait_for_text("#most-refused", shown);
+        browser.open_form(&format!("#most-refused button[aria-label^='Block org={}']", &name[..3]));
+        browser.save("abuse");
+        assert!(is_blocked(), "{name}");
+    }
+    browser.visit(&weir, "clients?list=blocks");
+    browser.wait_for_text("#list", "sk_…");
+    browser.open_form("#list button[aria-label^=Unblock]");
+    browser.save("sorry");
+    assert!(client.admits("saas", &["other=a,org=sk_live_0123456789abcdef"]));
+    browser.assert_no_errors();
+}
