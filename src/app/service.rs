@@ -100,6 +100,7 @@ impl Service {
         };
         let http_port = ServicePort::new(
             server.http_limits,
+            server.json_from,
             server.forward_auth,
             answers.clone(),
             health.clone(),

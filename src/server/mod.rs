@@ -30,6 +30,7 @@ pub struct ServerSettings {
     pub http: Address,
     pub debug: Address,
     pub http_limits: http::HttpLimits,
+    pub json_from: http::JsonFrom,
     pub forward_auth: forward_auth::ForwardAuthSettings,
     /// The health check fails while no domain is loaded.
     pub health_needs_rules: bool,

@@ -5,10 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use rustix::net::RecvFlags;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::time::{Sleep, sleep};
 
 /// Enough for an HTTP method and the beginning of its path.
 pub const PEEKED_BYTES: usize = 32;
@@ -34,11 +36,50 @@ pub struct Stream {
     socket: Option<Socket>,
     thread: ThreadId,
     has_met_end: bool,
+    /// How long a write may wait for the peer.
+    patience: Option<Duration>,
+    /// The end of the present wait.
+    stall: Option<Pin<Box<Sleep>>>,
 }
 
 impl Stream {
     pub fn new(socket: Socket) -> Self {
-        Self { socket: Some(socket), thread: THIS_THREAD.with(|id| *id), has_met_end: false }
+        Self {
+            socket: Some(socket),
+            thread: THIS_THREAD.with(|id| *id),
+            has_met_end: false,
+            patience: None,
+            stall: None,
+        }
+    }
+
+    /// Makes a write fail when the peer has taken nothing for this long.
+    pub fn end_stalls_after(&mut self, patience: Duration) {
+        self.patience = Some(patience);
+    }
+
+    pub fn is_from_this_host(&mut self) -> bool {
+        match self.socket() {
+            Ok(Socket::Tcp(stream)) => {
+                stream.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback())
+            }
+            other => other.is_ok(),
+        }
+    }
+
+    #[inline]
+    fn unless_stalled(
+        &mut self,
+        write: Poll<io::Result<usize>>,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
+        let Some(patience) = self.patience else { return write };
+        if write.is_ready() {
+            self.stall = None;
+            return write;
+        }
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 
     /// Waits for the peer's first bytes, and leaves them unread. Zeros stand for those that have not come.
@@ -107,7 +148,8 @@ impl AsyncWrite for Stream {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.transport()?.poll_write(context, bytes)
+        let write = self.transport()?.poll_write(context, bytes);
+        self.unless_stalled(write, context)
     }
 
     fn poll_write_vectored(
@@ -115,7 +157,8 @@ impl AsyncWrite for Stream {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.transport()?.poll_write_vectored(context, slices)
+        let write = self.transport()?.poll_write_vectored(context, slices);
+        self.unless_stalled(write, context)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Reader;
 use crate::server::forward_auth::ForwardAuthSettings;
 use crate::server::grpc::GrpcSettings;
-use crate::server::http::HttpLimits;
+use crate::server::http::{HttpLimits, JsonFrom};
 use crate::server::{Address, Lifetime, ServerSettings, TlsSettings};
 
 /// Each thread has its own connections to Redis, and more threads make smaller groups. Past this many
@@ -15,8 +15,18 @@ const MOST_THREADS_BY_DEFAULT: usize = 8;
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn read(reader: &mut Reader) -> ServerSettings {
+    let grpc = grpc(reader);
+    // `/json` takes the same calls as gRPC, and would be a way around its client certificates.
+    let demands_certificates = grpc.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+    let json_from = reader
+        .choice("WEIR_JSON_FROM", &[("anywhere", JsonFrom::Anywhere), ("loopback", JsonFrom::Loopback)]);
     ServerSettings {
-        grpc: grpc(reader),
+        grpc,
+        json_from: json_from.unwrap_or(if demands_certificates {
+            JsonFrom::Loopback
+        } else {
+            JsonFrom::Anywhere
+        }),
         http: address(reader, "HOST", "PORT", 8080),
         debug: address(reader, "DEBUG_HOST", "DEBUG_PORT", 6070),
         http_limits: HttpLimits {
@@ -89,4 +99,21 @@ fn tls(reader: &mut Reader) -> Option<TlsSettings> {
     }
     let client_ca = client_ca.map(PathBuf::from);
     Some(TlsSettings { certificate: certificate?.into(), key: key?.into(), client_ca, client_name })
+}
+
+#[cfg(test)]
+#[test]
+fn client_certificates_close_json_to_other_hosts_unless_it_is_opened() {
+    let from = |variables: &[(&str, &str)]| read(&mut Reader::new(variables.iter().copied())).json_from;
+    let all = [
+        ("GRPC_SERVER_USE_TLS", "true"),
+        ("GRPC_SERVER_TLS_CERT", "certificate.pem"),
+        ("GRPC_SERVER_TLS_KEY", "key.pem"),
+        ("GRPC_CLIENT_TLS_CACERT", "authority.pem"),
+        ("WEIR_JSON_FROM", "anywhere"),
+    ];
+    assert_eq!(
+        [3, 4, 5].map(|count| from(&all[..count])),
+        [JsonFrom::Anywhere, JsonFrom::Loopback, JsonFrom::Anywhere]
+    );
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use axum::response::{IntoResponse, Response};
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, StatusCode};
+use http::header::{CONTENT_TYPE, ORIGIN};
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use crate::limiter::{Limiter, Request};
 use crate::response::{Header, ResponseSettings};
@@ -18,8 +18,28 @@ pub fn begins_call(bytes: &[u8]) -> bool {
     matches!(bytes.strip_prefix(b"POST /json"), Some([b' ' | b'?', ..]))
 }
 
+/// Who may call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JsonFrom {
+    Anywhere,
+    Loopback,
+}
+
+impl JsonFrom {
+    /// Why a call is refused, if it is.
+    pub fn refusal(self, is_from_this_host: bool, headers: &HeaderMap) -> Option<&'static str> {
+        // A browser names its page's origin in every POST. This port serves no page, so each origin is another's.
+        if headers.contains_key(ORIGIN) {
+            return Some("pages of another origin may not use /json\n");
+        }
+        (self == Self::Loopback && !is_from_this_host)
+            .then_some("/json takes calls only from loopback; call gRPC, or set WEIR_JSON_FROM=anywhere\n")
+    }
+}
+
 /// Answers the calls of one thread.
 pub struct JsonCalls {
+    pub from: JsonFrom,
     pub limiter: Limiter,
     pub answers: Arc<ResponseSettings>,
 }
@@ -53,5 +73,18 @@ impl JsonCalls {
         // This replaces the content type of a problem document.
         response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
         Ok(response)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_shuts_out_other_hosts() {
+        let is_refused = |from: JsonFrom| {
+            [true, false].map(|is_local| from.refusal(is_local, &HeaderMap::new()).is_some())
+        };
+        assert_eq!([JsonFrom::Anywhere, JsonFrom::Loopback].map(is_refused), [[false, false], [false, true]]);
     }
 }

@@ -5,6 +5,7 @@ mod json;
 mod routes;
 mod server;
 
+pub use self::json::JsonFrom;
 pub use self::routes::debug_routes;
 pub(super) use self::server::Server;
 pub use self::server::{Delay, HandOver, HttpLimits, ServicePort, serve, serve_with_tls};

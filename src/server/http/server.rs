@@ -10,7 +10,7 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::header::CONNECTION;
-use http::{HeaderMap, HeaderValue, Method, Request};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use super::idle::{Activity, IdleConnections};
-use super::json::{self, JsonCalls};
+use super::json::{self, JsonCalls, JsonFrom};
 use super::routes::service_routes;
 use crate::limiter::Limiter;
 use crate::response::ResponseSettings;
@@ -39,14 +39,14 @@ const MAX_UNFINISHED_BYTES: usize = 32 << 20;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// As many headers as fit. A check carries all of a client's, and hyper's default of 100 would let the client fail it.
 const MAX_CHECK_HEADERS: usize = MAX_HEADER_BYTES / "a:\n".len();
-/// The longest life of a connection. It is what ends a client that never reads its answer.
+/// The longest life of a connection.
 const AGE: Duration = Duration::from_secs(300);
 
 /// The bounds on the clients of each HTTP listener.
 #[derive(Clone, Copy, Debug)]
 pub struct HttpLimits {
     pub max_connections: usize,
-    /// The time for a request's headers to arrive, and again for its body.
+    /// The time for a request's headers to arrive, again for its body, and for the client to take more of a page.
     pub timeout: Duration,
     /// The routes put their own bounds on a body, and get it unread.
     pub routes_read_bodies: bool,
@@ -167,7 +167,12 @@ impl Server {
     }
 
     /// Serves one connection to its end, or until it must give way.
-    pub(in crate::server) async fn serve(&self, Connection { stream, permit, activity }: Connection) {
+    pub(in crate::server) async fn serve(&self, Connection { mut stream, permit, activity }: Connection) {
+        let is_local = self.checks.as_ref().is_some_and(|it| it.json.from == JsonFrom::Loopback)
+            && stream.is_from_this_host();
+        if self.checks.is_none() {
+            stream.end_stalls_after(self.limits.timeout);
+        }
         let serving = async {
             let transport: Box<dyn Transport> = match &self.tls {
                 Some(tls) => match tokio::time::timeout(self.limits.timeout, tls.accept(stream)).await {
@@ -177,7 +182,7 @@ impl Server {
                 None if self.checks.is_some() => Box::new(Tolerant::new(stream)),
                 None => Box::new(stream),
             };
-            self.speak_http1(transport, activity.as_ref()).await;
+            self.speak_http1(transport, activity.as_ref(), is_local).await;
         };
         match &activity {
             Some(activity) => drop(activity.close.run_until_cancelled(serving).await),
@@ -186,7 +191,7 @@ impl Server {
         drop(permit);
     }
 
-    async fn speak_http1(&self, transport: Box<dyn Transport>, activity: Option<&Activity>) {
+    async fn speak_http1(&self, transport: Box<dyn Transport>, activity: Option<&Activity>, is_local: bool) {
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
@@ -196,7 +201,7 @@ impl Server {
             builder.max_headers(MAX_CHECK_HEADERS).ignore_invalid_headers(true);
         }
         let answer = |request| async move {
-            let response = self.answer(request, activity).await;
+            let response = self.answer(request, activity, is_local).await;
             activity.inspect(|activity| activity.set_idle());
             Ok::<_, Infallible>(response.unwrap_or_else(|refusal| *refusal))
         };
@@ -217,16 +222,21 @@ impl Server {
         &self,
         mut request: Request<Incoming>,
         activity: Option<&Activity>,
+        is_local: bool,
     ) -> Result<Response, Box<Response>> {
         let Some(checks) = &self.checks else { return Box::pin(self.route(request, activity)).await };
-        // Only forward auth reads the headers, and so many must not be kept while a body arrives.
+        // So many headers must not be kept while a body arrives.
         let headers: HeaderMap = std::mem::take(request.headers_mut());
         let mut response = if let Some(route) = forward_auth::Route::of(request.uri().path()) {
             activity.inspect(|activity| activity.set_busy());
             checks.forward_auth.answer(route, headers).await
         } else if request.uri().path() == json::PATH && request.method() == Method::POST {
+            let refusal = checks.json.from.refusal(is_local, &headers);
             drop(headers);
             let body = self.read_body(request.body_mut()).await?;
+            if let Some(cause) = refusal {
+                return Ok((StatusCode::FORBIDDEN, cause).into_response());
+            }
             activity.inspect(|activity| activity.set_busy());
             checks.json.answer(request.uri().query().unwrap_or_default(), &body).await
         } else {
@@ -274,6 +284,7 @@ impl Server {
 /// its health checks on the same connection.
 pub struct ServicePort {
     limits: HttpLimits,
+    json_from: JsonFrom,
     answers: Arc<ResponseSettings>,
     health: Arc<Health>,
     forward_auth: Arc<forward_auth::Shared>,
@@ -284,6 +295,7 @@ pub struct ServicePort {
 impl ServicePort {
     pub fn new(
         limits: HttpLimits,
+        json_from: JsonFrom,
         forward_auth: ForwardAuthSettings,
         answers: Arc<ResponseSettings>,
         health: Arc<Health>,
@@ -291,6 +303,7 @@ impl ServicePort {
     ) -> Arc<Self> {
         Arc::new(Self {
             limits,
+            json_from,
             forward_auth: Arc::new(forward_auth::Shared::new(forward_auth, Arc::clone(&answers))),
             unfinished: Arc::new(MemoryBudget::new("HTTP", MAX_UNFINISHED_BYTES)),
             answers,
@@ -305,7 +318,7 @@ impl ServicePort {
             routes: service_routes(Arc::clone(&self.health)),
             checks: Some(Checks {
                 forward_auth: ForwardAuth::new(limiter.clone(), Arc::clone(&self.forward_auth)),
-                json: JsonCalls { limiter, answers: Arc::clone(&self.answers) },
+                json: JsonCalls { from: self.json_from, limiter, answers: Arc::clone(&self.answers) },
             }),
             to_workers: None,
             tls: None,

@@ -123,3 +123,13 @@ fn a_default_port_that_is_taken_does_not() {
     weir.process.wait_for_log("going on without it");
     assert!(weir.client().admits("test", &["user=ann"]));
 }
+
+#[test]
+fn no_page_can_post_to_json() {
+    let weir = setup().env("WEIR_JSON_FROM", "loopback").start();
+    let call = r#"{"domain": "test", "descriptors": [{"entries": [{"key": "user", "value": "a"}]}]}"#;
+    let status =
+        |headers: &[_]| http::send("POST", &weir.url("PORT", "/json"), headers, call).unwrap().status;
+    assert_eq!(["https://evil.example", "null"].map(|origin| status(&[("origin", origin)])), [403, 403]);
+    assert_eq!([(); 3].map(|()| status(&[])), [200, 200, 429]);
+}

@@ -11,6 +11,7 @@ mod figures;
 mod fleet;
 mod keeping;
 mod random;
+mod sizes;
 mod tokens;
 
 use serde_json::{Value, json};
