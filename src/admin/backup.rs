@@ -85,7 +85,8 @@ fn write<K: Resource>(all: &Collections, domains: OwnDomains, only: Option<&str>
     let values =
         K::collection(all).values(only, None).filter(move |(target, _)| domains.has(target.domain()));
     let lines = values.enumerate().map(|(index, (target, value))| {
-        let view = View { place: Place::of::<K>(&target), fields: value.backed_up() };
+        let mut view = View { place: Place::of::<K>(&target), fields: value.fields() };
+        K::to_listed(&mut view.fields);
         format!("{}\n{}", if index == 0 { "" } else { "," }, json_text(&view))
     });
     Ok(Box::new(once(format!(",\"{}\":[", K::PLURAL)).chain(lines).chain(once("\n]".to_owned()))))
@@ -198,7 +199,7 @@ pub fn read_list<K: Resource>(
         let domain = place.domain.as_deref().unwrap_or_default();
         let target = K::target(domain, place.name())?;
         let mut fields = object.read()?;
-        K::restore(&mut fields);
+        K::from_listed(&mut fields);
         let value = K::read(fields, rules.domain(domain.as_bytes()), now, &mut cache)?;
         Ok((target, if value.has_expired(now) { value.after_expiry() } else { Some(value) }))
     };

@@ -234,7 +234,9 @@ pub async fn list<K: Resource>(Call { admin, query, .. }: Call<ListQuery>) -> An
         let values = K::collection(&admin.collections).values(domain.as_deref(), after);
         let mut found: Vec<_> = values.filter(is_wanted).take(size + 1).collect();
         let next = end_page(&mut found, size, |(last, _)| BASE64.encode(json_text(&last.parts())));
-        let views = found.iter().map(|(target, value)| view(&domains.rules, target, value)).collect();
+        let mut views: Vec<_> =
+            found.iter().map(|(target, value)| view(&domains.rules, target, value)).collect();
+        views.iter_mut().for_each(|view| K::to_listed(&mut view.fields));
         reply(Page { list: [(K::PLURAL.to_owned(), views)].into(), next })
     })
     .await

@@ -64,10 +64,10 @@ impl Limiter {
         self.send(Check { cost: 0, ..check }).await
     }
 
-    /// Applies one check of a request that is refused anyway, and gives the bucket's usage.
+    /// Applies one check, and gives the bucket's usage.
     async fn send(&self, check: Check) -> Option<u64> {
         let deadline = Instant::now() + self.settings().store_timeout;
-        let transaction = Transaction::unattended(slice::from_ref(&check));
+        let transaction = Transaction { refused: false, ..Transaction::unattended(slice::from_ref(&check)) };
         Some(self.store.apply(self.store.route(&check), &transaction, deadline).await.ok()?.first()?.used)
     }
 }

@@ -48,13 +48,11 @@ pub trait Resource: Kind {
         self.fields()
     }
 
-    /// The fields in a backup.
-    fn backed_up(&self) -> Self::Fields {
-        self.fields()
-    }
+    /// Puts fields in the form that they have in a list or a backup.
+    fn to_listed(_: &mut Self::Fields) {}
 
-    /// Gives a backup's fields the meaning that they have there.
-    fn restore(_: &mut Self::Fields) {}
+    /// Undoes `to_listed`.
+    fn from_listed(_: &mut Self::Fields) {}
 
     /// Checks the fields of a `PUT` against the rules, and adds what follows from those.
     fn complete(_: &mut Self::Fields, _: &Put) -> Result<(), InvalidField> {

@@ -36,7 +36,7 @@ pub struct OverrideFields {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<Object>>, min_items = 1, max_items = 16)]
     pub rate_limits: Option<Value>,
-    /// The descriptor has no limits but the override's. By default false, and in a backup true.
+    /// The descriptor has no limits but the override's. By default false, and in a list or a backup true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replace_all: Option<bool>,
     /// By default, that of the rule.
@@ -74,13 +74,11 @@ impl Resource for Override {
     }
 
     /// Backups from before there was `replace_all` must keep their meaning, so there it has the opposite default.
-    fn backed_up(&self) -> OverrideFields {
-        let mut fields = self.fields();
+    fn to_listed(fields: &mut OverrideFields) {
         fields.change_replace_all(|given| given.is_none().then_some(false));
-        fields
     }
 
-    fn restore(fields: &mut OverrideFields) {
+    fn from_listed(fields: &mut OverrideFields) {
         fields.change_replace_all(|given| given.or(Some(true)));
     }
 

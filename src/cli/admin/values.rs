@@ -100,6 +100,7 @@ impl Session {
         if self.as_json {
             return Ok(format!("{{\"{}\":{}}}\n", K::PLURAL, json_text(&values)));
         }
+        values.iter_mut().for_each(|view| K::from_listed(&mut view.fields));
         let more = format!("These are the first {}; narrow the list, or use --json for all.", values.len());
         Ok(joined([Some(K::table(&values)), has_more.then_some(more)], "\n") + "\n")
     }

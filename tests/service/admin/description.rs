@@ -208,8 +208,9 @@ fn set_values(checker: &mut Checker, weir: &Weir) {
         ("ClientOverride", &["bob"][..], r#"{"rate": 0.5, "expires_in": "1h", "reason": "a trial"}"#),
         ("ClientOverride", &["cat"], r#"{"rate_limit": {"unit": "day", "requests_per_unit": 1}}"#),
         ("Override", &["test", "user=dan"], limits),
+        ("Override", &["test", "user=dan"], r#"{"rate": 9, "replace_all": true, "expires_in": "1h"}"#),
         ("Assignment", &["ann"], r#"{"plan": "pro", "billing_day": 17}"#),
-        ("Assignment", &["bob"], r#"{"plan": "gold"}"#),
+        ("Assignment", &["bob"], r#"{"plan": "gold", "force": true}"#),
         ("Boost", &["ann"], r#"{"limits": {"steady": 7}, "expires_in": 600, "reason": "a launch"}"#),
         ("Boost", &["bob"], r#"{"limits": {"steady": {"burst": 7}}}"#),
         ("ClientBlock", &["bob"], r#"{"expires_in": "1h", "reason": "abuse"}"#),
@@ -218,6 +219,7 @@ fn set_values(checker: &mut Checker, weir: &Weir) {
         let shown = checker.call(weir, &format!("put{id}"), values, "", body);
         assert_eq!(checker.call(weir, &format!("get{id}"), values, "", ""), shown);
     }
+    checker.call(weir, "patchAssignment", &["ann"], "", r#"{"billing_day": 17}"#);
     for id in ["listOverrides", "listClients", "listBoosts", "listBlocks"] {
         checker.call(weir, id, &[], "limit=1", "");
     }
@@ -225,7 +227,7 @@ fn set_values(checker: &mut Checker, weir: &Weir) {
     let backup = checker.call(weir, "exportOverrides", &[], "", "").to_string();
     checker.call(weir, "importOverrides", &[], "", &backup);
     checker.call(weir, "importOverrides", &[], "dry_run=true", &backup.replace("abuse", "spam"));
-    checker.call(weir, "importClients", &[], "", "client,plan\neve,gold\n");
+    checker.call(weir, "importClients", &[], "force=true", "client,plan\neve,gold\n");
 }
 
 /// Sends calls until each report has something to show.
