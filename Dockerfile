@@ -30,7 +30,8 @@ COPY . .
 RUN touch build.rs src/lib.rs src/main.rs \
     && if [ "$PROFILE" = guided ]; then scripts/build-release; else cargo build --locked --profile "$PROFILE"; fi \
     && install -D "target/$(echo "$PROFILE" | sed 's/^dev$/debug/')/weir" /out/weir \
-    && ln -s weir /out/ratelimit
+    && ln -s weir /out/ratelimit \
+    && mkdir /weir-data
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title="Weir" \
@@ -39,6 +40,9 @@ LABEL org.opencontainers.image.title="Weir" \
 # Deployments of envoyproxy/ratelimit run /bin/ratelimit.
 COPY --from=build /out/ /bin/
 COPY LICENSE /usr/share/doc/weir/LICENSE
+# The embedded store keeps its state here. Mount a volume for it to outlive the container.
+COPY --from=build --chown=65532:65532 /weir-data /weir-data
+WORKDIR /
 # A number, because Kubernetes cannot check runAsNonRoot against a name.
 USER 65532:65532
 EXPOSE 8080 8081 6070

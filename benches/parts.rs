@@ -59,7 +59,7 @@ fn algorithms(criterion: &mut Criterion) {
                         checks: &[black_box(check)],
                         refused: false,
                         max_wait: SECOND,
-                        meters: &[],
+                        postings: &[],
                     },
                     now,
                 )

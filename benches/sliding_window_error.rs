@@ -82,7 +82,8 @@ fn judge(arrivals: &[u64], errors: &mut Errors) {
             Tag::new(b"d", None),
             params,
         );
-        store.apply(&Transaction { checks: &[check], refused: false, max_wait: 0, meters: &[] }, now)[0].fits
+        store.apply(&Transaction { checks: &[check], refused: false, max_wait: 0, postings: &[] }, now)[0]
+            .fits
     };
     let mut admitted = VecDeque::new();
     for &now in arrivals {

@@ -38,6 +38,8 @@ mod input;
 #[doc(hidden)]
 pub mod internals;
 #[cfg(feature = "server")]
+mod ledger;
+#[cfg(feature = "server")]
 mod limiter;
 #[cfg(feature = "server")]
 mod overrides;

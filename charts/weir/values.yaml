@@ -20,12 +20,17 @@ rules: |
 rulesConfigMap: ""
 
 redis:
-  # Your Redis, as REDIS_URL takes it. If this is empty, the chart runs one Redis with no replica and nothing on disk.
-  # That one forgets every count, override, assignment and usage record when it restarts.
+  # Your Redis, as REDIS_URL takes it. If this is empty, the chart runs one Redis with no replica.
   url: ""
   image: redis:7-alpine
   # Redis uses three quarters of this for data.
   memoryMiB: 512
+  # Without a volume, a new pod has lost all counts and usage. The claim outlives `helm uninstall`.
+  persistence:
+    enabled: true
+    size: 4Gi
+    # By default, the cluster's.
+    storageClass: ""
 
 # Weir's settings. These beat the ones that the chart sets.
 env:

@@ -35,8 +35,9 @@ services:
   redis:
     image: ${REDIS_IMAGE:-redis:7-alpine}
     # Of the eviction policies, this one forgives least under a flood of new names.
-    command: [redis-server, --save, "", --protected-mode, "no",
+    command: [redis-server, --save, "", --appendonly, "yes", --dir, /data, --protected-mode, "no",
               --maxmemory, 256mb, --maxmemory-policy, volatile-lfu, --lfu-decay-time, "0"]
+    volumes: [redis:/data]
     networks: [store]
 
   # Stands in for your service.
@@ -45,6 +46,9 @@ services:
     command: [envoy, --config-path, /etc/envoy/example/backend.yaml, --concurrency, "1", --log-level, warn]
     volumes: [./compose:/etc/envoy/example:ro]
     networks: [services]
+
+volumes:
+  redis: {}
 
 # Whoever reaches Weir can spend and refund, so only Envoy's port is published.
 networks:

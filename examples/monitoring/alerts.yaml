@@ -138,6 +138,12 @@ groups:
         annotations:
           summary: "Reports are ignored ({{ $labels.reason }}), so their estimates stay charged. The log says why."
 
+      - alert: WeirUsageGap
+        expr: sum by (job) (increase(weir_usage_gaps_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The usage has a gap. `weir usage` says when and why."
+
       - alert: WeirUsageUnrecorded
         expr: sum by (job, reason) (increase(weir_usage_unrecorded_total[15m])) > 0
         labels: { severity: warning }

@@ -59,8 +59,8 @@ pub fn no_content() -> Reply<()> {
 
 impl<T> Reply<T> {
     /// A body that the handler has written itself.
-    pub fn file(content_type: &'static str, body: Vec<u8>) -> Self {
-        Self(([(CONTENT_TYPE, content_type)], body).into_response(), PhantomData)
+    pub fn file(content_type: &'static str, body: impl Into<Body>) -> Self {
+        Self(([(CONTENT_TYPE, content_type)], body.into()).into_response(), PhantomData)
     }
 
     /// A body of any size. Its parts are made off the control thread, and only as fast as the reader takes them.
@@ -77,6 +77,10 @@ impl<T> Reply<T> {
             })
         });
         Self(([(CONTENT_TYPE, content_type)], Body::from_stream(chunks)).into_response(), PhantomData)
+    }
+
+    pub fn header(self, name: &'static str, text: &str) -> Self {
+        Self(([(name, fit_for_header(text))], self.0).into_response(), PhantomData)
     }
 
     /// Adds warnings, such as of something that a change will not do.

@@ -72,7 +72,7 @@ impl From<InvalidField> for Problem {
 impl From<WriteError> for Problem {
     fn from(error: WriteError) -> Self {
         match error {
-            WriteError::Full { .. } => Self::new(StatusCode::CONFLICT, error),
+            WriteError::Full { .. } | WriteError::CannotLast(_) => Self::new(StatusCode::CONFLICT, error),
             _ => {
                 Self::unavailable(format!("the change is not confirmed, and is safe to send again: {error}"))
             }

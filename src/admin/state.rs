@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::problem::Problem;
 use crate::adapt::Adapter;
 use crate::fleet::Fleet;
+use crate::ledger::Ledger;
 use crate::limiter::Limiter;
 use crate::overrides::Collections;
 use crate::rules::RuleSet;
@@ -15,6 +16,7 @@ pub struct Admin {
     pub limiter: Limiter,
     pub metrics: Arc<Metrics>,
     pub collections: Collections,
+    pub ledger: Arc<Ledger>,
     pub fleet: Arc<Fleet>,
     pub pools: Arc<Adapter>,
     /// The Redis deployments whose health `/v1/status` reports. The embedded store has none.

@@ -1,7 +1,11 @@
 //! The report of metered usage, in pages of JSON or as one CSV file.
 
 use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
 
+use axum::body::Body;
+use futures_util::stream::try_unfold;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -9,15 +13,17 @@ use utoipa::{IntoParams, ToSchema};
 use super::call::{Answer, Call, Reply, reply};
 use super::input::{self, invalid};
 use super::problem::Problem;
-use super::state::Admin;
 use crate::algorithm::SECOND;
 use crate::clock::timestamp;
-use crate::limiter::UsageRequest;
+use crate::failure::Failure;
+use crate::ledger::{Ledger, Period, UsageCursor, UsagePage, UsageRequest, UsageRow};
 use crate::overrides::InvalidField;
 use crate::rules::RuleSet;
-use crate::store::usage::{Period, UsageCursor, UsagePage, UsageRow};
+use crate::store::usage::{Cause, Loss};
+use crate::telemetry::escaped;
 
-/// A page ends with the stored page that reaches this many rows.
+pub const CSV_HEADER: &str = "descriptor,used,from,to,held\n";
+/// About this many rows make a page.
 const ROWS_IN_PAGE: usize = 1000;
 /// The most metered limits that an error names.
 const MAX_NAMED: usize = 20;
@@ -70,7 +76,11 @@ pub enum Format {
 pub struct Usage {
     pub usage: Vec<Used>,
     pub next: Option<String>,
-    /// Present if the store has lost records of this page, or had no room for them: at least this many.
+    /// The spans of the period in which usage may be missing. Without any, the rows are exact.
+    pub gaps: Vec<Gap>,
+    /// Since when the limit has been recorded.
+    pub since: Option<Timestamp>,
+    /// The number of `gaps`, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<u64>,
 }
@@ -81,12 +91,49 @@ pub struct Used {
     pub used: u64,
     pub from: Timestamp,
     pub to: Timestamp,
+    /// The part of `used` that is still an estimate.
+    pub held: u64,
 }
 
-impl From<UsageRow> for Used {
-    fn from(UsageRow { descriptor, used, window }: UsageRow) -> Self {
-        let [from, to] = [window.from, window.to].map(|second| timestamp(second.saturating_mul(SECOND)));
-        Self { descriptor, used, from, to }
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Gap {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub cause: Cause,
+    /// The cause in words.
+    pub detail: String,
+}
+
+impl From<UsagePage> for Usage {
+    fn from(UsagePage { rows, gaps, since, next }: UsagePage) -> Self {
+        let row = |UsageRow { descriptor, used, held, window }| {
+            let [from, to] = [window.from, window.to].map(|second| timestamp(second.saturating_mul(SECOND)));
+            Used { descriptor, used, from, to, held }
+        };
+        let gap = |Loss { cause, from, to, .. }| {
+            let [from, to] = [from / SECOND, to.div_ceil(SECOND)].map(|second| timestamp(second * SECOND));
+            Gap { from, to, cause, detail: cause.meaning().to_owned() }
+        };
+        Self {
+            usage: rows.into_iter().map(row).collect(),
+            next: next.map(|next| next.to_string()),
+            lost: Some(gaps.len() as u64).filter(|count| *count > 0),
+            gaps: gaps.into_iter().map(gap).collect(),
+            since: since.map(|since| timestamp(since / SECOND * SECOND)),
+        }
+    }
+}
+
+impl Gap {
+    /// Whether a reader who knows of `known` has been told of this gap, which may have grown since.
+    pub fn is_among(&self, known: &[Self]) -> bool {
+        known.iter().any(|known| known.cause == self.cause && known.from <= self.to && self.from <= known.to)
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "this usage is incomplete from {} to {}: {}", self.from, self.to, self.detail)
     }
 }
 
@@ -108,56 +155,63 @@ pub async fn report(Call { admin, query, .. }: Call<UsageQuery>) -> Answer<Usage
         return Ok(reply(Usage::default()).warn([describe(&metered)]));
     }
     let (domain, limit) = choose(&metered, domain.as_deref(), limit.as_deref())?;
-    let request = UsageRequest { domain, limit, entries: entries.as_deref(), period, at };
-    let page = admin.limiter.usage(&request, cursor, ROWS_IN_PAGE).await?;
+    admin.domains().check(domain)?;
+    let descriptor = entries.map(|entries| admin.limiter.billed_as(domain, &entries));
+    let request = UsageRequest { domain: domain.to_owned(), limit: limit.to_owned(), descriptor, period, at };
+    let page = admin.ledger.export(&request, cursor, ROWS_IN_PAGE).await.map_err(Problem::unavailable)?;
     // A limit that has left the rules can still be billed, but a mistyped name must not give an empty bill.
-    if cursor.is_none() && page.rows.is_empty() && page.lost == 0 && !metered.contains(&(domain, limit)) {
+    if page.since.is_none() {
         let detail = format!("domain {domain:?} has no metered limit {limit:?}; {}", describe(&metered));
         return Err(Problem::not_found(detail));
     }
-    if is_csv {
-        return whole_csv(&admin, &request, page).await;
+    let (next, page) = (page.next, Usage::from(page));
+    let warnings = Vec::from_iter(page.gaps.iter().map(Gap::to_string));
+    if !is_csv {
+        return Ok(reply(page).warn(warnings));
     }
-    let UsagePage { rows, lost, next } = page;
-    let usage = rows.into_iter().map(Used::from).collect();
-    let view = Usage { usage, next: next.map(|next| next.to_string()), lost: (lost > 0).then_some(lost) };
-    Ok(reply(view).warn(warning_of_loss(&request, lost)))
+    let since = page.since.unwrap_or_default().to_string();
+    let file = Reply::file("text/csv; charset=utf-8", csv_file(admin.ledger.clone(), request, page, next));
+    Ok(file.header("weir-since", &since).warn(warnings))
 }
 
-/// The file is complete before its first byte is sent, so a store that fails halfway gives an error and not half a bill.
-async fn whole_csv(admin: &Admin, request: &UsageRequest<'_>, mut page: UsagePage) -> Answer<Usage> {
+/// Reads each page when the one before has been sent. The headers have gone by then, so a failure of the store or a
+/// new gap breaks the transfer off: half a bill must not look like a whole one.
+fn csv_file(ledger: Arc<Ledger>, request: UsageRequest, first: Usage, next: Option<UsageCursor>) -> Body {
+    let start = (Some(first.usage), next, Arc::new((ledger, request, first.gaps)));
+    Body::from_stream(try_unfold(start, async |(first, next, export)| {
+        let (ledger, request, gaps) = &*export;
+        let (text, next) = match (first, next) {
+            (Some(rows), _) => (CSV_HEADER.to_owned() + &csv_rows(rows)?, next),
+            (None, None) => return Ok::<_, Failure>(None),
+            (None, cursor) => {
+                let page = ledger.export(request, cursor, ROWS_IN_PAGE).await?;
+                let (next, page) = (page.next, Usage::from(page));
+                if let Some(gap) = page.gaps.iter().find(|gap| !gap.is_among(gaps)) {
+                    return Err(gap.to_string().into());
+                }
+                (csv_rows(page.usage)?, next)
+            }
+        };
+        Ok(Some((text, (None, next, export))))
+    }))
+}
+
+pub fn csv_rows(rows: Vec<Used>) -> Result<String, Failure> {
     // Quotes keep a descriptor in one cell where a spreadsheet splits at semicolons or spaces.
     let mut writer = csv::WriterBuilder::new()
         .quote_style(csv::QuoteStyle::NonNumeric)
         .has_headers(false)
-        .from_writer(b"descriptor,used,from,to\n".to_vec());
-    let mut lost = 0;
-    loop {
-        lost += page.lost;
-        for row in page.rows.into_iter().map(Used::from) {
-            writer
-                .serialize(Used { descriptor: as_text(row.descriptor), ..row })
-                .map_err(Problem::internal)?;
-        }
-        let Some(next) = page.next else { break };
-        tokio::task::yield_now().await;
-        page = admin.limiter.usage(request, Some(next), ROWS_IN_PAGE).await?;
+        .from_writer(Vec::new());
+    for row in rows {
+        writer.serialize(Used { descriptor: as_text(escaped(&row.descriptor).into_owned()), ..row })?;
     }
-    let body = writer.into_inner().map_err(Problem::internal)?;
-    Ok(Reply::file("text/csv; charset=utf-8", body).warn(warning_of_loss(request, lost)))
+    Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
 /// Puts an apostrophe before a cell that a spreadsheet would take for a formula. A tab or a carriage return, which
 /// would do that too, is never in a descriptor's text.
 fn as_text(cell: String) -> String {
     if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
-}
-
-fn warning_of_loss(request: &UsageRequest, lost: u64) -> Option<String> {
-    let cause = "the store has evicted, or had no room for,";
-    let text =
-        (lost > 0).then(|| format!("this usage is incomplete: {cause} at least {lost} of its records"));
-    text.inspect(|text| tracing::warn!(domain = request.domain, limit = request.limit, "{text}"))
 }
 
 /// Reads an instant, or a date, which stands for its start in UTC.

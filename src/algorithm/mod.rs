@@ -7,6 +7,7 @@
 mod bucket;
 mod concurrency;
 mod counter;
+mod estimates;
 pub mod fair_share;
 mod fixed_window;
 mod leaky_bucket;
@@ -20,6 +21,7 @@ mod units;
 pub use bucket::{Bucket, Packed};
 pub use concurrency::{HolderId, Holders};
 pub use counter::Counter;
+pub use estimates::Estimates;
 pub use params::{Algorithm, Boundaries, BucketParams};
 pub use penalty::{FACTOR_ONE, Penalty, PenaltyParams};
 #[cfg(test)]

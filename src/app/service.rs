@@ -20,6 +20,7 @@ use crate::admin::{Admin, Tokens};
 use crate::events::Publisher;
 use crate::failure::Failure;
 use crate::fleet::{Change, Fleet, FleetInputs};
+use crate::ledger::Ledger;
 use crate::limiter::{Engine, EngineInputs, Limiter};
 use crate::overrides::Collections;
 use crate::server::grpc::GrpcServer;
@@ -45,6 +46,7 @@ pub struct Service {
     limiter: Limiter,
     grpc: GrpcServer,
     events: Arc<Publisher>,
+    ledger: Arc<Ledger>,
     saver: Option<Saver>,
     collections: Collections,
     /// Tells `tasks` and the gRPC server to finish their open calls and accept no more.
@@ -118,7 +120,6 @@ impl Service {
         let (Connected { limiter, redis, per_second }, grpc) =
             try_join(async { Ok(stores.connect().await?) }, workers).await?;
         limiter.adopt_counters().await;
-        let events = limiter.publish_events(webhook);
         let upkeep = limiter.clone();
         tokio::spawn(async move { upkeep.maintain().await });
         tokio::spawn(limiter.clone().keep_drained_through_reloads());
@@ -130,12 +131,14 @@ impl Service {
         // Read what the nodes share.
         let state = match redis {
             Some(pool) => SharedState::in_redis(inputs.node_id, inputs.clock.clone(), pool, &key_prefix),
-            None => SharedState::embedded(inputs.node_id, inputs.clock.clone(), overrides.state_file.clone()),
+            None => SharedState::embedded(inputs.node_id, inputs.clock.clone(), overrides.keeping.clone()),
         };
         let collections = Collections::open(&overrides, &state, &inputs.tables)?;
-        if let Some(state_file) = &overrides.state_file {
+        if let Some(state_file) = overrides.keeping.path() {
             convert_audit_file(state_file, &state)?;
         }
+        let ledger = limiter.open_ledger(&state)?;
+        let events = limiter.publish_events(webhook, &state)?;
         let deployments: Vec<_> = stores.deployments().cloned().collect();
         let fleet_inputs = FleetInputs {
             limiter: limiter.clone(),
@@ -162,6 +165,8 @@ impl Service {
         fleet.start(&tasks, &draining);
 
         let saver = saving.map(|settings| engine.keep_saved(&settings)).transpose()?;
+        ledger.recover(saver.as_ref().and_then(|saver| saver.restored_from)).await?;
+        ledger.start().await;
 
         // Open the ports. gRPC is last, so that a node which takes calls has all the others open.
         health.start().await;
@@ -183,6 +188,7 @@ impl Service {
                 limiter: limiter.clone(),
                 metrics,
                 collections: collections.clone(),
+                ledger: ledger.clone(),
                 fleet,
                 pools,
                 deployments,
@@ -205,6 +211,7 @@ impl Service {
             limiter,
             grpc,
             events,
+            ledger,
             saver,
             collections,
             draining,
@@ -213,9 +220,11 @@ impl Service {
     }
 
     /// Serves until a signal comes, and then stops gracefully. A further signal cuts short the shutdown delay, the
-    /// drain or the repair of Redis. It fails if Redis then lacks something that operators have set.
+    /// drain or the repair of Redis. It fails if the store then lacks usage, or something that operators have set.
     pub async fn run_until_stopped(self, signals: &mut Signals) -> ExitCode {
-        let Self { settings, health, limiter, grpc, events, saver, collections, draining, tasks, .. } = self;
+        let Self {
+            settings, health, limiter, grpc, events, ledger, saver, collections, draining, tasks, ..
+        } = self;
         let stop = signals.next().await;
         health.fail_for_shutdown().await;
 
@@ -238,11 +247,14 @@ impl Service {
         if timeout(RETURN_LEASES_WITHIN, limiter.return_leases()).await.is_err() {
             tracing::warn!("the store did not take the leases back in time");
         }
-        events.finish().await;
+        let ((), mut is_usage_kept) = tokio::join!(events.finish(), ledger.finish());
         // The workers end last, so that they can still send the refunds of callers who have left.
         drop(grpc);
         if let Some(saver) = saver {
-            saver.finish().await;
+            is_usage_kept &= saver.finish().await;
+        }
+        if is_usage_kept {
+            ledger.close().await;
         }
         tokio::select! {
             () = collections.finish() => {}
@@ -256,7 +268,7 @@ impl Service {
             return ExitCode::FAILURE;
         }
         tracing::info!("stopped");
-        ExitCode::SUCCESS
+        if is_usage_kept { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 }
 

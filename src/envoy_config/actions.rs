@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::field::{Field, Findings, is_same_name};
-use crate::rules::{Location, PossibleEntry, TICKET_KEY};
+use crate::rules::{LIMIT_KEY, Location, PossibleEntry, TICKET_KEY};
 
 /// Each entry that may be left out doubles the descriptors to try.
 const MAX_OPTIONAL_ENTRIES: usize = 8;
@@ -87,6 +87,17 @@ impl Prediction {
     /// Whether an entry has this key, or a key that is not known.
     pub fn may_have(&self, key: &str) -> bool {
         self.entries.iter().any(|it| it.entry.key.as_deref().is_none_or(|own| own == key))
+    }
+
+    /// Whether this is a report that has only its ticket, and perhaps a limit's name. It needs no rule.
+    pub fn is_ticket_alone(&self) -> bool {
+        let has = |key| self.entries.iter().filter(|it| it.entry.has_key(key)).count();
+        has(TICKET_KEY) > 0 && has(TICKET_KEY) + has(LIMIT_KEY) == self.entries.len()
+    }
+
+    /// The limit that a report says it is for, if that is known.
+    pub fn named_limit(&self) -> Option<&str> {
+        self.entries.iter().find(|it| it.entry.has_key(LIMIT_KEY))?.entry.value.as_deref()
     }
 
     /// The lists of entries that can arrive. The first has all of them.

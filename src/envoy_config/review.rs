@@ -77,8 +77,10 @@ impl<'a> Reviewer<'a> {
         let (after, before): (Vec<_>, Vec<_>) = matched.iter().partition(|it| it.descriptor.on_stream_done);
         for check in before {
             for rule in &check.rules {
-                let meets_rule =
-                    |it: &&&Matched<'a>| it.rules.binary_search_by_key(&rule.index, |it| it.index).is_ok();
+                let meets_rule = |it: &&&Matched<'a>| {
+                    it.descriptor.is_ticket_alone()
+                        || it.rules.binary_search_by_key(&rule.index, |it| it.index).is_ok()
+                };
                 let after: Vec<&Prediction> =
                     after.iter().filter(meets_rule).map(|it| it.descriptor).collect();
                 self.review_rule(call, check.descriptor, rule, &after);
@@ -95,6 +97,7 @@ impl<'a> Reviewer<'a> {
         // A request that lacks an optional entry may well be meant to pass, so only the whole descriptor must match.
         if let Some(dead_end) = reaches.first().and_then(|whole| whole.dead_end.as_ref())
             && !descriptor.has_limit
+            && !descriptor.is_ticket_alone()
         {
             let message =
                 format!("the descriptor `{descriptor}` meets no rule of {:?}: {dead_end}", domain.name);
@@ -120,17 +123,20 @@ impl<'a> Reviewer<'a> {
                     side.meaning()
                 );
                 self.warn(&check.location, message);
-            } else if side == Side::Holder && !after.iter().any(|release| release.is_refund) {
-                let message = format!(
-                    "nothing ends these requests' hold on the concurrency limit at {place}; send the same actions \
-                     with `apply_on_stream_done: true` and `hits_addend: {{ number: 1, is_negative_hits: true }}`"
-                );
-                self.warn(&check.location, message);
             }
         }
+        let has_holder =
+            rule.side_keys.iter().flat_map(|keys| keys.iter()).any(|(side, _)| side == Side::Holder);
+        let is_released_by_holder = has_holder && after.iter().any(|release| release.is_refund);
         for limit in &rule.limits {
             if let Some(key) = key_that_needs_reports(limit) {
-                self.review_reports(call, check, &format!("`{key}` at {place}"), after);
+                let is_for_limit = |it: &&Prediction| {
+                    it.named_limit().is_none_or(|name| limit.name.as_deref() == Some(name))
+                };
+                let after = Vec::from_iter(after.iter().copied().filter(is_for_limit));
+                self.review_reports(call, check, &format!("`{key}` at {place}"), &after, true);
+            } else if limit.params.algorithm == Algorithm::Concurrency && !is_released_by_holder {
+                self.review_reports(call, check, &format!("the concurrency limit at {place}"), after, false);
             }
             if let Some(timeout) = call.timeout.filter(|_| !rule.shadow_mode && !limit.trial) {
                 self.review_timeout(call, timeout, rule, limit);
@@ -138,14 +144,22 @@ impl<'a> Reviewer<'a> {
         }
     }
 
-    fn review_reports(&mut self, call: &Call, check: &Prediction, subject: &str, after: &[&Prediction]) {
+    fn review_reports(
+        &mut self,
+        call: &Call,
+        check: &Prediction,
+        subject: &str,
+        after: &[&Prediction],
+        needs_cost: bool,
+    ) {
         let (namespace, name) = (&call.metadata_namespace, format!("ticket.{}", call.domain));
         let source = format!("`metadata_key: {{ key: {namespace}, path: [{{ key: {name} }}] }}`");
         let reports: Vec<_> = after.iter().filter(|report| report.may_have(TICKET_KEY)).collect();
         if reports.is_empty() {
+            let cost = if needs_cost { ", a `hits_addend`," } else { "" };
             let message = format!(
-                "nothing reports to {subject}; send the same actions with `apply_on_stream_done: true`, a \
-                 `hits_addend`, and a `metadata` action with `descriptor_key: {TICKET_KEY}` and {source}"
+                "nothing reports to {subject}; add an item with `apply_on_stream_done: true`{cost} and one `metadata` \
+                 action, with `descriptor_key: {TICKET_KEY}` and {source}"
             );
             self.warn(&check.location, message);
         }
@@ -158,7 +172,7 @@ impl<'a> Reviewer<'a> {
                 let message =
                     format!("this report to {subject} never finds its ticket, which is at {source}");
                 self.warn(&report.location, message);
-            } else if !report.has_cost {
+            } else if needs_cost && !report.has_cost {
                 let message =
                     format!("this report to {subject} has no `hits_addend` that Envoy reads, so it says 1");
                 self.warn(&report.location, message);
@@ -245,7 +259,8 @@ fn listing(domain: &Domain, descriptor: &Prediction, rules: &[&Rule]) -> String 
     let mut met: Vec<String> =
         rules.iter().take(MAX_RULES_LISTED).map(|rule| rule.location.to_string()).collect();
     met.extend((rules.len() > MAX_RULES_LISTED).then(|| format!("{} more", rules.len() - MAX_RULES_LISTED)));
-    let met = if met.is_empty() { "no rule".to_owned() } else { met.join(", ") };
+    let none = if descriptor.is_ticket_alone() { "the limits of its ticket" } else { "no rule" };
+    let met = if met.is_empty() { none.to_owned() } else { met.join(", ") };
     let when = if descriptor.on_stream_done { ", after the response" } else { "" };
     format!("{}: {} {descriptor} -> {met}{when}", descriptor.location, domain.name)
 }

@@ -192,11 +192,11 @@ fn a_concurrency_limit_needs_its_holder_and_a_release() {
     let actions = format!("actions: [{}, {CLIENT}]", CLIENT.replace("client", "id"));
     let release = "apply_on_stream_done: true, hits_addend: { number: 1, is_negative_hits: true }";
     assert_warns(rules, &sending(&format!("{{ {actions} }}, {{ {actions}, {release} }}")), &[]);
-    assert_warns(rules, &sending(&format!("{{ {actions} }}")), &["nothing ends these requests' hold"]);
+    assert_warns(rules, &sending(&format!("{{ {actions} }}")), &["nothing reports to the concurrency limit"]);
     assert_warns(
         rules,
         &sending(&format!("{{ actions: [{CLIENT}] }}")),
-        &["no entry `id`, which names the holder"],
+        &["no entry `id`, which names the holder", "nothing reports to the concurrency limit"],
     );
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::backlog::Waiting;
 use crate::algorithm::Micros;
 use crate::clock::rfc3339;
 use crate::rules::descriptor;
@@ -86,6 +87,13 @@ impl Event {
         data["descriptor"] = json!(self.descriptor);
         data["limit"] = json!(self.limit.as_deref());
         json!({ "type": self.kind.name(), "timestamp": rfc3339(self.time), "data": data })
+    }
+
+    pub(super) fn waiting(&self, id: String) -> Waiting {
+        let body = Self { descriptor: descriptor::masked_text(&self.descriptor), ..self.clone() }
+            .payload()
+            .to_string();
+        Waiting { domain: self.domain.clone(), id, body, attempts: 0, node: None, due_at: 0 }
     }
 
     pub(super) fn log(&self, id: &str) {

@@ -7,6 +7,7 @@
 //! request that finds a bucket past a threshold [raises](Outbox::raise) it, the outbox drops what this node has
 //! raised already, and the publisher asks the store for a `claim`, which only one node gets.
 
+mod backlog;
 mod claim;
 mod event;
 mod outbox;
@@ -14,6 +15,7 @@ mod publisher;
 mod signature;
 mod webhook;
 
+pub use self::backlog::Backlog;
 pub use self::claim::{Occasion, Threshold};
 pub use self::event::{Event, Kind, Level};
 pub use self::outbox::Outbox;

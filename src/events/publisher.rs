@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::backlog::Backlog;
 use super::claim::Occasion;
 use super::event::{Event, Kind};
 use super::outbox::{Outbox, Raised};
@@ -50,13 +51,14 @@ impl Publisher {
     pub fn start(
         outbox: Arc<Outbox>,
         store: Store,
-        webhook: Option<WebhookSettings>,
+        webhook: Option<(WebhookSettings, Backlog)>,
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
         let publisher = Arc::new(Self {
             outbox,
             store,
-            webhook: webhook.map(|settings| Webhook::new(settings, Arc::clone(&metrics))),
+            webhook: webhook
+                .map(|(settings, backlog)| Webhook::start(settings, backlog, Arc::clone(&metrics))),
             metrics,
             open_claims: Arc::new(Semaphore::new(MAX_OPEN_CLAIMS)),
             claims: TaskTracker::new(),
@@ -68,7 +70,7 @@ impl Publisher {
         publisher
     }
 
-    /// Publishes what is left, as far as a few seconds allow, and counts the rest as dropped.
+    /// Publishes what is left, as far as a few seconds allow, and counts as dropped what the store does not keep.
     pub async fn finish(self: &Arc<Self>) {
         let deadline = Instant::now() + FINISH_WITHIN;
         self.stopping.cancel();
@@ -144,7 +146,7 @@ impl Publisher {
             self.metrics.dropped_events.log_full.inc();
         }
         if let Some(webhook) = &self.webhook {
-            webhook.deliver(id, event.payload().to_string());
+            webhook.deliver(event.waiting(id), event.payload().to_string());
         }
     }
 

@@ -12,10 +12,11 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::backlog::{Backlog, Waiting};
 use super::signature::Secrets;
 use crate::algorithm::SECOND;
 use crate::clock::Clock;
@@ -39,6 +40,10 @@ const TLS_SETTINGS: SettingNames =
 const RETRY_DELAYS: [u64; 12] = [1, 2, 5, 30, 120, 300, 1800, 3600, 7200, 14_400, 28_800, 28_800];
 /// The longest `Retry-After` that is obeyed.
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
+const STORE_INTERVAL: Duration = Duration::from_millis(50);
+/// Other nodes' events are looked at once in this many intervals.
+const INTERVALS_BETWEEN_ADOPTIONS: u32 = 20;
+const GIVE_UP_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct WebhookSettings {
@@ -83,6 +88,7 @@ enum AttemptError {
 pub struct Webhook {
     settings: WebhookSettings,
     client: HttpClient,
+    backlog: Backlog,
     metrics: Arc<Metrics>,
     /// One task for each event that is not yet delivered or given up.
     deliveries: TaskTracker,
@@ -92,10 +98,11 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub fn new(settings: WebhookSettings, metrics: Arc<Metrics>) -> Arc<Self> {
+    pub fn start(settings: WebhookSettings, backlog: Backlog, metrics: Arc<Metrics>) -> Arc<Self> {
         let tls =
             (settings.url.0.scheme_str() == Some("https")).then(|| ClientTls::trusting(None, TLS_SETTINGS));
-        Arc::new(Self {
+        let webhook = Arc::new(Self {
+            backlog,
             client: HttpClient::new(tls, LIMITS),
             settings,
             metrics,
@@ -103,54 +110,83 @@ impl Webhook {
             attempts: Semaphore::new(MAX_PARALLEL_ATTEMPTS),
             is_failing: AtomicBool::new(false),
             stopping: CancellationToken::new(),
-        })
+        });
+        tokio::spawn(Arc::clone(&webhook).keep_backlog());
+        webhook
     }
 
-    /// Queues an event for delivery, or counts it as dropped.
-    pub fn deliver(self: &Arc<Self>, id: String, body: String) {
+    /// Queues an event for delivery, or counts it as dropped. `body` is in clear, unlike the one that is stored.
+    pub fn deliver(self: &Arc<Self>, event: Waiting, body: String) {
         if self.deliveries.len() >= MAX_PENDING {
             return self.metrics.dropped_events.webhook_full.inc();
         }
-        self.metrics.events.webhook_pending.inc();
-        let webhook = Arc::clone(self);
-        self.deliveries.spawn(async move {
-            webhook.try_until_delivered(&id, &body).await;
-            webhook.metrics.events.webhook_pending.dec();
-        });
+        self.backlog.schedule(&event, 0);
+        self.spawn_delivery(event, body);
     }
 
-    /// Gives each waiting event a last attempt, and returns how many are still open at `deadline`.
+    /// Gives each waiting event a last attempt until `deadline`, and leaves the rest to the next node. It returns how
+    /// many the store could not keep.
     pub async fn finish(&self, deadline: Instant) -> usize {
         self.stopping.cancel();
         self.deliveries.close();
         let _ = timeout_at(deadline, self.deliveries.wait()).await;
-        self.deliveries.len()
+        self.attempts.close();
+        let _ = timeout(GIVE_UP_WITHIN, self.backlog.give_up()).await;
+        self.backlog.unstored_count()
     }
 
-    async fn try_until_delivered(&self, id: &str, body: &str) {
-        let dropped = &self.metrics.dropped_events;
-        let mut delays = RETRY_DELAYS.into_iter();
+    async fn keep_backlog(self: Arc<Self>) {
+        self.backlog.start().await;
+        for round in (0..INTERVALS_BETWEEN_ADOPTIONS).cycle().take_while(|_| !self.stopping.is_cancelled()) {
+            // What the store does not take now is offered again in the next round.
+            if self.backlog.store().await.is_ok() && round == 0 {
+                for event in self.backlog.adopt(MAX_PENDING.saturating_sub(self.deliveries.len())).await {
+                    self.spawn_delivery(event.clone(), event.body);
+                }
+            }
+            sleep(STORE_INTERVAL).await;
+        }
+    }
+
+    fn spawn_delivery(self: &Arc<Self>, event: Waiting, body: String) {
+        self.metrics.events.webhook_pending.inc();
+        let webhook = Arc::clone(self);
+        self.deliveries.spawn(async move {
+            webhook.try_until_delivered(event, &body).await;
+            webhook.metrics.events.webhook_pending.dec();
+        });
+    }
+
+    async fn try_until_delivered(&self, mut event: Waiting, body: &str) {
         loop {
             let is_last_chance = self.stopping.is_cancelled();
-            let Err(error) = self.attempt(id, body).await else { return };
-            if is_last_chance {
-                return dropped.shutdown.inc();
-            }
-            let is_unwanted = matches!(error, AttemptError::Rejected(StatusCode::GONE));
-            let Some(delay) = delays.next().filter(|_| !is_unwanted) else {
-                return dropped.undelivered.inc();
+            let error = match self.attempt(&event, body).await {
+                Some(Ok(())) => return self.backlog.remove(&event),
+                Some(Err(error)) if !is_last_chance => error,
+                _ => return,
             };
-            let jittered = Duration::from_secs(delay).mul_f32(0.9 + fastrand::f32() / 5.0);
+            let is_unwanted = matches!(error, AttemptError::Rejected(StatusCode::GONE));
+            let Some(delay) = RETRY_DELAYS.get(event.attempts).filter(|_| !is_unwanted) else {
+                self.backlog.remove(&event);
+                return self.metrics.dropped_events.undelivered.inc();
+            };
+            let jittered = Duration::from_secs(*delay).mul_f32(0.9 + fastrand::f32() / 5.0);
+            event.attempts += 1;
+            self.backlog.schedule(&event, jittered.as_micros() as u64);
             self.stopping.run_until_cancelled(sleep(jittered)).await;
         }
     }
 
-    async fn attempt(&self, id: &str, body: &str) -> Result<(), AttemptError> {
-        let _permit = self.attempts.acquire().await;
+    /// Gives `None` if the event has become another node's to deliver.
+    async fn attempt(&self, event: &Waiting, body: &str) -> Option<Result<(), AttemptError>> {
+        let _permit = self.attempts.acquire().await.ok()?;
         self.stopping.run_until_cancelled(self.client.obey_retry_after(MAX_PAUSE)).await;
-        let result = self.post(id, body).await;
+        if self.backlog.has_lost(event) {
+            return None;
+        }
+        let result = self.post(&event.id, body).await;
         self.record(result.as_ref().err());
-        result
+        Some(result)
     }
 
     /// Counts an attempt, and logs when the receiver begins to fail and when it recovers.

@@ -126,16 +126,7 @@ fn count_failure_answers(metrics: &Metrics, outcome: &Outcome) {
             Allowed => answers.allow.inc(),
             Denied => answers.deny.inc(),
             Local(_) => answers.local.inc(),
-            Stored(_) | Leased(_) | Remembered(_) | Unchecked => continue,
-        }
-        // A metered cost goes unrecorded if the client got what it asked for.
-        let is_used = match applied.check.effect {
-            Effect::IfAdmitted => outcome.admitted && !matches!(applied.outcome, Denied),
-            Effect::Debt | Effect::Always => true,
-            Effect::Refund => false,
-        };
-        if is_used && applied.meter.is_some() {
-            metrics.usage.store_failed.add(applied.check.cost);
+            Stored(_) | Leased(_) | Remembered(_) | Unchecked => {}
         }
     }
 }

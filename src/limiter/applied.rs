@@ -8,7 +8,8 @@ use bytes::Bytes;
 use super::request::Intent;
 use super::resolve::EffectiveLimit;
 use crate::algorithm::{Algorithm, BucketParams, Micros, SECOND};
-use crate::store::usage::Meter;
+use crate::ledger::ClientMonths;
+use crate::store::usage::Posting;
 use crate::store::{self, BucketStatus, Check, Cost, PenaltyStatus, Reporting, Role, StoreError, admits};
 use crate::telemetry::PoolCause;
 
@@ -26,8 +27,48 @@ pub struct AppliedLimit {
     pub pool_cause: Option<PoolCause>,
     /// Set for a limit that envoyproxy/ratelimit may have been counting.
     pub(super) adopted: Option<Box<AdoptedCounter>>,
-    /// Set for a metered limit.
-    pub(super) meter: Option<Arc<Meter>>,
+    /// Set if the limit is metered, and the request may change its usage.
+    pub(super) metering: Option<Box<Metering>>,
+    /// For a report, the descriptor that its ticket names, if it names one.
+    pub(super) subject: Option<Arc<str>>,
+    /// A block refuses the request, whatever its limits say.
+    pub(super) is_blocked: bool,
+}
+
+/// What a request adds to the ledger under one limit, and how far the store has got with that.
+pub struct Metering {
+    pub posting: Posting,
+    /// Where the store cannot say, the cost is taken for a report, since the rule is known to get those.
+    pub presumes_report: bool,
+    /// Set if the node does not know the client's billing day yet.
+    pub months: Option<ClientMonths>,
+    pub delivery: Delivery,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// The request was answered without asking the store about this limit.
+    Unsent,
+    /// The store has changed neither the bucket nor the ledger.
+    NotRun,
+    Answered {
+        is_posted: bool,
+    },
+    /// The reply is late, and may still come.
+    Awaited,
+    /// The reply is lost.
+    Unknown,
+}
+
+impl Metering {
+    pub fn new(posting: Posting) -> Box<Self> {
+        Box::new(Self { posting, presumes_report: false, months: None, delivery: Delivery::Unsent })
+    }
+
+    /// The end of the window of a posting that has its time.
+    pub fn window_end(&self) -> Micros {
+        self.posting.meter.window_at(self.posting.at.unwrap_or_default()).to * SECOND
+    }
 }
 
 /// How a limit bears on the verdict, and who hears of it.
@@ -106,6 +147,28 @@ impl CheckOutcome {
 }
 
 impl AppliedLimit {
+    #[inline]
+    pub(super) fn new(limit: EffectiveLimit, mode: Mode, intent: Intent, check: Check) -> Self {
+        Self {
+            limit,
+            mode,
+            intent,
+            check,
+            outcome: CheckOutcome::Unchecked,
+            whole_pool: None,
+            pool_cause: None,
+            adopted: None,
+            metering: None,
+            subject: None,
+            is_blocked: false,
+        }
+    }
+
+    /// Whether the limit counts requests in flight.
+    pub fn is_place(&self) -> bool {
+        self.check.params.algorithm == Algorithm::Concurrency
+    }
+
     /// The limit's penalty, if it is known to be running.
     pub fn running_penalty(&self) -> Option<PenaltyStatus> {
         self.outcome.status()?.running_penalty()
@@ -191,7 +254,11 @@ impl AppliedLimit {
 
 /// Whether these limits admit the request, by what the stages know so far.
 pub fn all_admit<'a>(limits: impl IntoIterator<Item = &'a AppliedLimit>) -> bool {
-    admits(limits.into_iter().map(|applied| (applied.check.role, applied.fits())))
+    admits(
+        limits
+            .into_iter()
+            .map(|it| if it.is_blocked { (Role::Enforced, false) } else { (it.check.role, it.fits()) }),
+    )
 }
 
 /// Whether no other limit of the request is on the bucket of `check`.
@@ -229,10 +296,4 @@ pub fn checks_at(limits: &[AppliedLimit], indexes: &[usize]) -> Vec<Check> {
         }
     }
     checks
-}
-
-/// The meters of a request, for each of its transactions.
-#[inline]
-pub fn meters_of(limits: &[AppliedLimit]) -> Vec<Arc<Meter>> {
-    limits.iter().filter_map(|applied| applied.meter.clone()).collect()
 }

@@ -41,7 +41,7 @@ impl CallLog {
     fn write(&self, metrics: &Metrics, request: &Request, result: &Result<Outcome, RequestError>) {
         let outcome = result.as_ref().ok();
         let all_matched = outcome.is_some_and(|outcome| {
-            outcome.domain().is_some() && !outcome.descriptors.iter().any(|it| it.resolution.is_unmatched())
+            outcome.domain().is_some() && !outcome.descriptors.iter().any(|it| it.is_unmatched())
         });
         let throttle = if all_matched { &self.matched } else { &self.others };
         let Some(skipped) = throttle.take() else { return };
@@ -81,6 +81,9 @@ fn what_applied(outcome: &Outcome, index: usize, descriptor: &Descriptor) -> Str
     };
     let resolution = &resolved.resolution;
     let source = match resolution.rule() {
+        _ if resolved.is_report() => {
+            return format!("a report, for {} limits", outcome.limits_of(resolved).len());
+        }
         _ if resolution.is_unmatched() => {
             return format!("no rule: {}", domain.mismatch(&descriptor.entries));
         }

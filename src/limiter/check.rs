@@ -38,7 +38,11 @@ impl Limiter {
             BatcherSettings { max_waiting: settings.store_queue, batch_wait: settings.batch_wait };
         let batcher = |pool| {
             let keys = Keys::new(&settings.key_prefix);
-            let runner = ScriptRunner::new(pool, keys, settings.expiry_jitter, Arc::clone(&engine.metrics));
+            let mut runner =
+                ScriptRunner::new(pool, keys, settings.expiry_jitter, Arc::clone(&engine.metrics));
+            runner.usage.witness = Arc::clone(&engine.witness);
+            runner.usage.clock = engine.clock.clone();
+            runner.usage.timeout = settings.store_timeout;
             Arc::new(Batcher::new(
                 runner,
                 batcher_settings,
@@ -59,7 +63,7 @@ impl Limiter {
     /// metrics. Under a leaky bucket, the outcome comes when it is the request's turn.
     pub async fn check(&self, request: &Request) -> Result<Outcome, RequestError> {
         let mut hold_permit = None;
-        let result = self.decide_and_count(request, &mut hold_permit).await;
+        let result = self.decide_and_count(request, Instant::now(), &mut hold_permit).await;
         if let Some(turn) = self.wait_for_turn(&result) {
             turn.await;
         }
@@ -79,10 +83,10 @@ impl Limiter {
     pub(super) async fn decide_and_count<'a>(
         &'a self,
         request: &Request,
+        started: Instant,
         hold_permit: &mut Option<SemaphorePermit<'a>>,
     ) -> Result<Outcome, RequestError> {
         let Engine { metrics, observers, call_log, rules, .. } = &*self.engine;
-        let started = Instant::now();
         metrics.requests.inc();
         let result = self.decide(request, started, hold_permit).await;
         // The response time leaves out a leaky bucket's hold, because that delay is intended.
@@ -133,9 +137,9 @@ impl Limiter {
             return Ok(Outcome::new(rules, None, PreparedRequest::default(), shadow_mode));
         };
         let domain = &rules.set.domains()[domain_index];
-        if !engine.tables.blocks.is_empty()
-            && let Some(blocked) = self.find_block(domain, request)
-        {
+        let mut blocked =
+            if engine.tables.blocks.is_empty() { None } else { self.find_block(domain, request) };
+        if let Some(blocked) = blocked.take_if(|_| !shadow_mode && !request.may_settle()) {
             return Ok(Outcome::blocked(rules, domain_index, blocked, shadow_mode));
         }
 
@@ -147,6 +151,9 @@ impl Limiter {
         let has_reports = prepared.descriptors.iter().any(ResolvedDescriptor::is_report);
         if has_reports {
             engine.reservations.read_reports(store, &engine.stages.outage, domain, request, &mut prepared);
+        }
+        if let Some(blocked) = blocked.take_if(|_| !prepared.block()) {
+            return Ok(Outcome::blocked(rules, domain_index, blocked, shadow_mode));
         }
 
         // Decide.
@@ -169,7 +176,9 @@ impl Limiter {
 
         // Record. Until the node has read what operators have set, an event might be about a limit that is not the client's.
         if !request.is_look {
-            engine.accounting.record(request, &outcome);
+            if blocked.is_none() {
+                engine.accounting.record(request, &outcome);
+            }
             if engine.tables.are_known() {
                 events::watch(&engine.events, &engine.penalty_notes, &engine.metrics, request, &outcome);
             }
@@ -177,8 +186,14 @@ impl Limiter {
         if let Some(error) = outcome.error() {
             return Err(error.clone().into());
         }
-        outcome.ticket = engine.reservations.issue(store, &outcome);
-        Ok(outcome)
+        outcome.ticket = engine.reservations.issue(store, request, &outcome);
+        Ok(match blocked {
+            Some(blocked) => Outcome {
+                ticket: outcome.ticket,
+                ..Outcome::blocked(outcome.rules, domain_index, blocked, shadow_mode)
+            },
+            None => outcome,
+        })
     }
 
     /// Judges a request afresh if the places that it lacked come free soon. A struggling store is spared this, and so is
@@ -198,8 +213,8 @@ impl Limiter {
         Ok(())
     }
 
-    /// A block comes before every limit, so a blocked request spends nothing. What settles a request that was admitted
-    /// before the block still reaches its buckets.
+    /// A block comes before every limit, so a blocked request spends nothing. The cost of a request that was
+    /// admitted before the block still counts.
     fn find_block(&self, domain: &Domain, request: &Request) -> Option<Box<Blocked>> {
         let Engine { tables, clock, .. } = &*self.engine;
         let asking = request.descriptors.iter().enumerate().filter(|(_, it)| request.intent_of(it).asks());

@@ -20,9 +20,11 @@ use super::stages::Stages;
 use crate::adapt::PoolTable;
 use crate::clock::Clock;
 use crate::events::Outbox;
+use crate::ledger::Journal;
 use crate::overrides::Tables;
 use crate::rules::{Domain, Entry, RuleSet};
 use crate::shared_state::NodeId;
+use crate::store::redis::Witness;
 use crate::store::{MemoryStore, Pressure, SaveError, SaveSettings, Saver};
 use crate::telemetry::Metrics;
 
@@ -52,6 +54,7 @@ pub struct Engine {
     /// The embedded store or, beside Redis, what the `outage` stage keeps.
     pub(super) memory: Arc<MemoryStore>,
     pub(super) pressure: Arc<Pressure>,
+    pub(super) witness: Arc<Witness>,
     pub(super) stages: Arc<Stages>,
     pub(super) reservations: Reservations,
     /// One permit for each call that a leaky bucket may be holding.
@@ -69,7 +72,10 @@ impl Engine {
         let EngineInputs { node_id, metrics, clock, tables, pools, node_count } = inputs;
         let memory = Arc::new(MemoryStore::new(settings.memory_buckets, metrics.clone()));
         let pressure = Arc::<Pressure>::default();
+        let losses = &memory.usage.losses;
+        let journal = Arc::new(Journal::new(settings.journal_lines, losses.clone(), metrics.clone()));
         Arc::new(Self {
+            witness: Arc::new(Witness::new(node_id.get(), losses.clone())),
             rules: ArcSwap::from_pointee(ActiveRules::placeholder()),
             stages: Arc::new(Stages::new(
                 &settings,
@@ -78,8 +84,9 @@ impl Engine {
                 memory.clone(),
                 pressure.clone(),
                 node_count,
+                journal,
             )),
-            reservations: Reservations::new(node_id, pools.clone(), metrics.clone(), clock.clone()),
+            reservations: Reservations::new(memory.clone(), pools.clone(), metrics.clone(), clock.clone()),
             held_calls: Semaphore::new(settings.max_held_calls),
             second_looks: SecondLooks::default(),
             accounting: Accounting::new(metrics.clone(), settings.near_limit_ratio),
@@ -111,7 +118,7 @@ impl Engine {
 
     /// Restores the embedded store from its file, and keeps saving it there.
     pub fn keep_saved(&self, settings: &SaveSettings) -> Result<Saver, SaveError> {
-        Saver::start(Arc::clone(&self.memory), settings, self.clock.now())
+        Saver::start(Arc::clone(&self.memory), settings, self.clock.clone())
     }
 
     /// The rule set in force.

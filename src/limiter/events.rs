@@ -7,12 +7,13 @@ use super::prepare::ResolvedDescriptor;
 use super::request::Request;
 use crate::algorithm::Micros;
 use crate::events::{Event, Kind, Level, Occasion, Outbox, Threshold};
-use crate::rules::descriptor::write_bounded;
+use crate::rules::descriptor::{self, write_bounded};
 use crate::rules::{Domain, Entry};
 use crate::store::PenaltyStatus;
 use crate::telemetry::Metrics;
+use crate::telemetry::refusals::SpelledOut;
 
-/// Raises an event for each threshold that a bucket of this outcome is past, and notes each running penalty.
+/// Raises an event for each threshold that the settled costs of a bucket are past, and notes each running penalty.
 #[inline]
 pub fn watch(outbox: &Outbox, notes: &PenaltyNotes, metrics: &Metrics, request: &Request, outcome: &Outcome) {
     let has_events =
@@ -43,6 +44,10 @@ impl Subject<'_> {
         let Self { domain, entries, applied, metrics, .. } = self;
         let resolution = &self.resolved.resolution;
         let (name, spelled_out) = (applied.limit.name.clone(), resolution.spelled_out(entries));
+        if let Some(entries) = applied.subject.as_deref().and_then(|text| descriptor::parse(text).ok()) {
+            let entries = entries.iter().map(|entry| (&entry.key[..], &entry.value[..]));
+            return Event::new(kind, time, &domain.name, entries, SpelledOut::default(), name, metrics);
+        }
         Event::new(kind, time, &domain.name, resolution.bucket_entries(entries), spelled_out, name, metrics)
     }
 
@@ -50,20 +55,22 @@ impl Subject<'_> {
         let AppliedLimit { limit, check, outcome, mode, .. } = self.applied;
         // A share under `on_store_failure: local` says nothing of the fleet's bucket.
         let (CheckOutcome::Stored(status) | CheckOutcome::Leased(status)) = outcome else { return };
-        if mode.is_shadow() || status.size == 0 || status.used == 0 {
+        if mode.is_shadow() || status.size == 0 || status.settled() == 0 {
             return;
         }
-        let level = Level { used: status.used, size: status.size, resets_at: status.time + status.fresh_in };
+        let level =
+            Level { used: status.settled(), size: status.size, resets_at: status.time + status.fresh_in };
         let raise = |threshold, kind| {
             let event = || Some(self.event(kind, status.time));
             self.outbox.raise(Occasion::new(check, status, threshold), status.time, event);
         };
-        if let Some(warn_at) = limit.warn_at.filter(|share| status.used as f64 / status.size as f64 > *share)
-        {
+        if let Some(warn_at) = limit.warn_at.filter(|share| level.used as f64 / status.size as f64 > *share) {
             raise(Threshold::Warning(warn_at.to_bits()), Kind::Warning { warn_at, level });
         }
         // One costly request that is refused does not make a limit spent, so this goes by the least that one needs.
-        if limit.metered && status.remaining() < limit.reserve.or(limit.cost).unwrap_or(1).max(1) {
+        if limit.metered
+            && level.size.saturating_sub(level.used) < limit.reserve.or(limit.cost).unwrap_or(1).max(1)
+        {
             raise(Threshold::Spent, Kind::Spent(level));
         }
     }

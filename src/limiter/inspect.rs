@@ -100,6 +100,17 @@ impl Limiter {
         }
     }
 
+    /// The descriptor of the rows that requests with these entries get in the ledger.
+    pub fn billed_as(&self, domain: &str, entries: &[Entry]) -> String {
+        let rules = self.rules();
+        let resolution =
+            rules.domain(domain.as_bytes()).map(|domain| resolve(domain, &self.engine.tables, entries, None));
+        match resolution {
+            Some(resolution) => descriptor::write_bounded(resolution.bucket_entries(entries)),
+            None => descriptor::write_bounded(entries.iter().map(|entry| (&entry.key[..], &entry.value[..]))),
+        }
+    }
+
     /// The descriptor's pool as the fleet knows it, if one of its limits has `adapt`.
     pub fn adaptive_pool(&self, domain: &str, entries: &[Entry]) -> Option<AdaptivePool> {
         let PreparedRequest { descriptors, limits } = self.engine.prepare_look(domain, entries);
@@ -170,6 +181,7 @@ impl Limiter {
     /// Makes a bucket fresh, with its penalty. This node forgets them first, since the store may be down.
     async fn forget(&self, check: &Check, deadline: Instant) -> Result<(), StoreError> {
         let mut buckets = vec![check.bucket, check.bucket.sibling(Sibling::OwnCosts)];
+        buckets.extend(check.estimate.map(|_| check.bucket.sibling(Sibling::Estimates)));
         buckets.extend(check.guard.map(|guard| guard.bucket));
         self.engine.stages.refusals.forget(check);
         buckets.iter().for_each(|bucket| self.engine.stages.outage.forget(*bucket));

@@ -53,7 +53,6 @@ pub mod tests;
 mod ticket;
 mod unanswered;
 mod upkeep;
-mod usage;
 
 pub use self::active::{RuleHits, rule_name};
 pub use self::applied::{AppliedLimit, CheckOutcome};
@@ -71,4 +70,3 @@ pub use self::resolve::explain;
 pub use self::settings::LimiterSettings;
 #[cfg(any(test, feature = "internals"))]
 pub use self::ticket::Ticket;
-pub use self::usage::UsageRequest;

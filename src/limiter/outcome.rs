@@ -31,7 +31,7 @@ pub struct Outcome {
     /// The rules that the request began with.
     pub(super) rules: Arc<ActiveRules>,
     /// The index of the request's domain in `rules`, if they have it.
-    domain: Option<usize>,
+    pub(super) domain: Option<usize>,
     /// One resolved descriptor for each descriptor of the request, or none if its domain is unknown or it is
     /// oversized or blocked.
     pub descriptors: Vec<ResolvedDescriptor>,

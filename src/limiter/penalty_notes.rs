@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{Algorithm, BucketParams, FACTOR_ONE, Micros, PenaltyParams, SECOND};
-use crate::store::{BucketId, Check, Guard, Tag};
+use crate::store::{BucketId, Check, Estimate, Guard, Tag};
 
 /// The most penalties that are listed. Past that, those that end first are left out of the list, and still hold.
 pub const MAX_LISTED_PENALTIES: usize = 10_000;
@@ -57,6 +57,8 @@ impl PenaltyId {
         let guard = Some(Guard { may_start: false, ..Guard::new(self.bucket, ANY_PARAMS, self.is_shadow) });
         Check {
             guard,
+            // Lifting a penalty makes the bucket fresh, with its estimates.
+            estimate: Some(Estimate::Hold { timeout: 0 }),
             ..Check::new(self.bucket, self.tag, BucketParams::new(Algorithm::FixedWindow, 0, window))
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::active::ActiveRules;
-use super::applied::{AppliedLimit, CheckOutcome, Mode};
+use super::applied::{AppliedLimit, CheckOutcome, Metering, Mode};
 use super::pools::sizes;
 use super::request::{Descriptor, Intent, Request};
 use super::resolve::{EffectiveLimit, Resolution, resolve};
@@ -14,14 +14,15 @@ use super::settings::LimiterSettings;
 use super::stages::Adoption;
 use super::terms::TermsFinder;
 use crate::adapt::PoolTable;
-use crate::algorithm::{Algorithm, HolderId, MAX_COST, Micros, SECOND};
-use crate::clock::{Clock, micros};
+use crate::algorithm::{Algorithm, BucketParams, HolderId, MAX_COST, Micros, SECOND};
+use crate::clock::Clock;
+use crate::ledger::ClientMonths;
 use crate::overrides::Tables;
 use crate::rules::{Charge, Domain, Limit, Rule, Side, descriptor};
-use crate::store::usage::{Meter, Series};
+use crate::store::usage::{Meter, Posting, Series, When};
 use crate::store::{
-    BucketId, Check, Derivation, Effect, Guard, Identity, MAX_CHECKS, NotSent, Reporting, Share, Tag, Tenant,
-    holder_id,
+    BucketId, Check, Derivation, Effect, Estimate, Guard, Identity, MAX_CHECKS, NotSent, Reporting, Share,
+    Tag, Tenant, holder_id,
 };
 
 /// How far ahead of a node's clock the store's may be, and still find a calendar window's edges in a meter.
@@ -35,6 +36,22 @@ pub struct PreparedRequest {
     pub limits: Vec<AppliedLimit>,
 }
 
+impl PreparedRequest {
+    /// Leaves a blocked request only what counts whatever the verdict, and says whether it has any of that.
+    pub fn block(&mut self) -> bool {
+        for applied in &mut self.limits {
+            applied.is_blocked = true;
+            applied.check.guard = None;
+            if applied.intent == Intent::Check {
+                applied.check.effect = Effect::IfAdmitted;
+            }
+        }
+        let is_billed =
+            |it: &AppliedLimit| it.metering.as_ref().is_some_and(|it| it.posting.when == When::Always);
+        self.limits.iter().any(|applied| applied.check.is_unconditional() || is_billed(applied))
+    }
+}
+
 pub struct ResolvedDescriptor {
     pub resolution: Resolution,
     pub intent: Intent,
@@ -45,6 +62,11 @@ pub struct ResolvedDescriptor {
 impl ResolvedDescriptor {
     pub fn is_report(&self) -> bool {
         self.intent == Intent::Report
+    }
+
+    /// Whether the descriptor meets no limit, though it was meant to. A report needs no rule.
+    pub fn is_unmatched(&self) -> bool {
+        self.resolution.is_unmatched() && !self.is_report()
     }
 
     /// How metrics name one of this descriptor's limits: by its domain and name, else by its rule's path.
@@ -94,7 +116,10 @@ impl Preparation<'_> {
         let (mut limits, mut identity) = (Vec::with_capacity(descriptors.len()), Identity::default());
         for (index, resolved) in descriptors.iter_mut().enumerate() {
             let first = limits.len();
-            self.apply_limits(index, resolved, &replaced, &mut identity, &mut limits);
+            // The limits of a report are in its ticket.
+            if !resolved.is_report() {
+                self.apply_limits(index, resolved, &replaced, &mut identity, &mut limits);
+            }
             resolved.limits = first..limits.len();
             if limits.len() > MAX_CHECKS {
                 return Err(TooManyLimits);
@@ -143,19 +168,14 @@ impl Preparation<'_> {
                 || limit.penalty.is_some()
                 || limit.pool.is_some()
                 || limit.metered
+                || limit.reserve.is_some()
                 || calendar.is_some()
                 || self.adoption.is_on();
             // The limit is built in its place in the vector, since it is too large to copy cheaply.
-            limits.extend(std::iter::once_with(|| AppliedLimit {
-                check: Check { cost, effect, role: mode.role(), holder, ..Check::new(bucket, tag, params) },
-                limit,
-                mode,
-                intent,
-                outcome: CheckOutcome::Unchecked,
-                whole_pool: None,
-                pool_cause: None,
-                adopted: None,
-                meter: None,
+            limits.extend(std::iter::once_with(|| {
+                let check =
+                    Check { cost, effect, role: mode.role(), holder, ..Check::new(bucket, tag, params) };
+                AppliedLimit::new(limit, mode, intent, check)
             }));
             if has_more && let Some(applied) = limits.last_mut() {
                 self.add_rare_parts(descriptor, resolution, reporting, applied);
@@ -188,6 +208,10 @@ impl Preparation<'_> {
         if limit.charge == Charge::Auto && limit.cost.is_none() && !is_leased {
             check.reporting = reporting;
         }
+        if limit.reserve.is_some() {
+            check.estimate =
+                Some(Estimate::Hold { timeout: limit.report_timeout().min(longest_drain(&check.params)) });
+        }
         if let Some(params) = limit.penalty.as_deref().filter(|_| intent.asks()) {
             let guard = Guard::new(check.bucket, *params, mode.is_shadow() || self.settings.shadow_mode);
             check.guard = Some(Guard { may_start: intent.is_attempt() && are_terms_known, ..guard });
@@ -211,15 +235,25 @@ impl Preparation<'_> {
         }
         // A stored window keeps its end, so one that is opened on the wrong day would stay wrong for a month.
         let client_key = self.domain.client_key.as_deref().map(str::as_bytes);
-        if !are_terms_known
-            && limit.has_calendar_months()
-            && entries.clone().any(|(key, _)| Some(key) == client_key)
-        {
+        let client = entries.clone().find(|(key, _)| !are_terms_known && Some(*key) == client_key);
+        let months = client.zip(limit.calendar.clone()).filter(|_| limit.has_calendar_months());
+        let months = months.map(|((_, client), calendar)| ClientMonths {
+            calendar,
+            domain: self.domain.name.clone(),
+            client: client.into(),
+        });
+        if months.is_some() {
             let cause = "the clients' billing days have not been read from it yet";
             applied.outcome = CheckOutcome::Failed(NotSent::Unavailable(cause.into()).into());
         }
-        if limit.metered {
-            applied.meter = Some(self.meter(limit, check, descriptor::write_bounded(entries)));
+        if limit.metered && check.cost > 0 && *intent != Intent::Look {
+            let mut metering =
+                Metering::new(self.posting(limit, check, *intent, descriptor::write_bounded(entries)));
+            let state = resolution.rule().map(|rule| self.rules.state(rule));
+            metering.presumes_report =
+                state.is_some_and(|it| it.gets_zero_costs.load(Relaxed) || it.gets_reports.load(Relaxed));
+            metering.months = months;
+            applied.metering = Some(metering);
         }
     }
 
@@ -252,20 +286,32 @@ impl Preparation<'_> {
         }
     }
 
-    fn meter(&self, limit: &Limit, check: &Check, descriptor: String) -> Arc<Meter> {
-        let edges = check.params.boundaries.map_or([0; 5], |[previous, start, end, next_end]| {
+    /// What the ledger gets of a request that is served, and of a cost that has been incurred already.
+    fn posting(&self, limit: &Limit, check: &Check, intent: Intent, descriptor: String) -> Posting {
+        let edges = check.params.boundaries.map_or_else(Vec::new, |edges @ [_, _, end, next_end]| {
             let is_near_end = self.clock.now() + CLOCK_MARGIN >= end;
             let later = is_near_end.then(|| limit.params_at(end).boundaries).flatten();
-            [previous, start, end, next_end, later.map_or(next_end + check.params.window, |[.., last]| last)]
+            let last = later.map_or(next_end + check.params.window, |[.., last]| last);
+            edges.into_iter().chain([last]).map(|edge| edge / SECOND).collect()
         });
-        Arc::new(Meter {
+        let series = Series::new(&self.domain.name, limit.name.as_deref().unwrap_or_default());
+        let when = match check.effect {
+            _ if self.settings.shadow_mode => When::Always,
+            Effect::Debt | Effect::Refund => When::Always,
+            Effect::Always if intent == Intent::CheckOrReport && limit.cost.is_none() => When::Always,
+            _ if check.reporting == Reporting::MayBeReport => When::ServedOrReport,
+            Effect::Always | Effect::IfAdmitted => When::Served,
+        };
+        let (cost, is_refund) = (check.cost.cast_signed(), check.effect == Effect::Refund);
+        Posting {
+            meter: Arc::new(Meter::new(series, check.tag, descriptor, check.params.window, edges)),
             bucket: check.bucket,
-            series: Series::new(&self.domain.name, limit.name.as_deref().unwrap_or_default()),
-            descriptor,
-            length: check.params.window,
-            edges,
-            retention: micros(self.settings.usage_retention),
-        })
+            when,
+            amount: if is_refund { -cost } else { cost },
+            held: if limit.reserve.is_some() && !is_refund { cost } else { 0 },
+            timeout: limit.report_timeout(),
+            at: None,
+        }
     }
 
     /// Makes `identity` that of the descriptor's buckets, and gives the hash tag that says where they live.
@@ -307,13 +353,23 @@ impl Preparation<'_> {
 
     /// As in envoyproxy/ratelimit, two kinds of descriptor count as a quota that passes: a shadow quota rule,
     /// and under `QUOTA_MODE` a descriptor with no limit.
-    fn is_passing_quota(&self, ResolvedDescriptor { resolution, limits, .. }: &ResolvedDescriptor) -> bool {
-        if limits.is_empty() {
+    fn is_passing_quota(
+        &self,
+        ResolvedDescriptor { resolution, limits, intent }: &ResolvedDescriptor,
+    ) -> bool {
+        if *intent == Intent::Report {
+            false
+        } else if limits.is_empty() {
             self.rules.set.all_quota() && !resolution.is_unlimited()
         } else {
             self.is_quota(resolution) && resolution.is_shadow()
         }
     }
+}
+
+/// After this long, a charge that fitted has left its bucket, or has begun to leave a sliding window.
+fn longest_drain(&BucketParams { algorithm, rate, size, window, .. }: &BucketParams) -> Micros {
+    if algorithm.has_burst() { window.saturating_mul(size.div_ceil(rate.max(1)).max(1)) } else { window }
 }
 
 /// The limit's bucket. `plain` is that of a live limit which counts requests.

@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep};
 
 use super::applied::{AppliedLimit, CheckOutcome, all_admit};
 use super::deadlines::Deadlines;
-use crate::algorithm::Algorithm;
 use crate::store::{BucketId, Check, Effect, Store, Transaction};
 
 /// The pauses before each look. A release takes a few milliseconds, unless its node is busy.
@@ -28,11 +27,8 @@ pub struct SecondLooks(Mutex<HashMap<BucketId, u64>>);
 /// refusal is for shedding load, and must be prompt.
 #[inline]
 pub fn is_wanted(limits: &[AppliedLimit]) -> bool {
-    let is_full_of_holders = |it: &AppliedLimit| {
-        it.check.params.algorithm == Algorithm::Concurrency
-            && it.whole_pool.is_none()
-            && it.running_penalty().is_none()
-    };
+    let is_full_of_holders =
+        |it: &AppliedLimit| it.is_place() && it.whole_pool.is_none() && it.running_penalty().is_none();
     let has_changed_nothing = |it: &AppliedLimit| {
         matches!(&it.outcome, CheckOutcome::Stored(status) | CheckOutcome::Leased(status) if !status.is_report)
             && it.check.effect == Effect::IfAdmitted

@@ -33,6 +33,8 @@ pub struct LimiterSettings {
     pub lease_idle: Duration,
     /// How long the usage of a metered window is kept after its end.
     pub usage_retention: Duration,
+    /// The most lines of usage that wait for the store.
+    pub journal_lines: usize,
 }
 
 impl Default for LimiterSettings {
@@ -55,6 +57,7 @@ impl Default for LimiterSettings {
             max_hold: Duration::from_secs(60),
             lease_idle: Duration::from_millis(500),
             usage_retention: Duration::from_secs(90 * 86_400),
+            journal_lines: 250_000,
         }
     }
 }

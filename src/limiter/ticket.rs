@@ -1,54 +1,215 @@
-//! A ticket: what an admitted request has reserved, as the one string that Envoy sends back with its report.
+//! A ticket: what an admitted request has taken, as the one string that Envoy sends back with its report.
 //!
-//! The ticket is all that is kept of a reservation, so any node can take the report. Its text is the format's version,
-//! `1.`, and then in URL-safe Base64 a protobuf message and eight bytes of checksum. The checksum covers the domain,
-//! and tells damage and mix-ups from tickets. It is no signature: whoever can call Weir can send a refund anyway.
+//! The ticket has all that a report needs, so any node can take it, whatever has become of the request's headers, the
+//! client's plan or the rules. Its text is the format's version, `2.`, and then in URL-safe Base64 a protobuf message and
+//! eight bytes of checksum. The checksum covers the domain, and tells damage and mix-ups from tickets. It is no signature:
+//! whoever can call Weir can send a refund anyway.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use prost::Message;
 
-use crate::algorithm::{MAX_COST, Micros};
-use crate::store::{BucketId, MAX_CHECKS};
+use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_COST, MAX_WINDOW, Micros, SECOND};
+use crate::rules::Entry;
+use crate::store::{BucketId, Check, MAX_CHECKS, Share, Tag};
 
-const VERSION: &str = "1.";
+const VERSION: &str = "2.";
 const CHECKSUM_BYTES: usize = 8;
-/// No reservation takes more characters than this.
-const MAX_RESERVATION_CHARS: usize = 64;
+/// The most bytes of a name or a descriptor.
+const MAX_TEXT_BYTES: usize = 1024;
 /// Later instants are not exact in the script.
-const MAX_INSTANT: Micros = 1 << 53;
+const MAX_INSTANT: Micros = 1 << 52;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Ticket {
     #[prost(message, repeated, tag = "1")]
-    pub reservations: Vec<Reservation>,
+    pub items: Vec<Item>,
 }
 
-/// What one limit took. A limit with `adapt` has one too, so that its signal comes only from admitted requests.
-#[derive(Clone, Copy, PartialEq, Message)]
+/// What a report does for one limit. It has one of `holder`, `reservation` and `signal`.
+#[derive(Clone, PartialEq, Message)]
+pub struct Item {
+    /// The [`fingerprint`] of the descriptor.
+    #[prost(fixed32, tag = "1")]
+    pub descriptor: u32,
+    #[prost(message, required, tag = "2")]
+    pub bucket: Bucket,
+    #[prost(string, tag = "3")]
+    pub name: String,
+    /// The limit's `on_store_failure` is `local`.
+    #[prost(bool, tag = "4")]
+    pub is_local: bool,
+    /// The place to release.
+    #[prost(bytes = "vec", tag = "5")]
+    pub holder: Vec<u8>,
+    #[prost(message, optional, tag = "6")]
+    pub reservation: Option<Reservation>,
+    #[prost(message, optional, tag = "7")]
+    pub signal: Option<Signal>,
+    /// The descriptor as text, if a row of usage, an event or a pool needs it.
+    #[prost(string, tag = "8")]
+    pub subject: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Bucket {
+    #[prost(bytes = "vec", tag = "1")]
+    id: Vec<u8>,
+    /// Whether the tag is shared, and then its code.
+    #[prost(fixed32, tag = "2")]
+    tag: u32,
+    #[prost(uint32, tag = "3")]
+    algorithm: u32,
+    #[prost(uint64, tag = "4")]
+    rate: u64,
+    #[prost(uint64, tag = "5")]
+    size: u64,
+    #[prost(uint64, tag = "6")]
+    window: Micros,
+    /// For a calendar, the start and the end of the window and the end of the next, in Unix seconds.
+    #[prost(uint64, repeated, tag = "7")]
+    pub edges: Vec<u64>,
+    /// The id of the client's share of a pool.
+    #[prost(bytes = "vec", tag = "8")]
+    share: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct Reservation {
-    /// The [`fingerprint`] of the bucket.
-    #[prost(fixed64, tag = "1")]
-    pub bucket: u64,
-    #[prost(uint64, tag = "2")]
+    #[prost(uint64, tag = "1")]
     pub taken: u64,
     /// When it was taken, on the store's clock.
-    #[prost(uint64, tag = "3")]
+    #[prost(uint64, tag = "2")]
     pub time: Micros,
     /// For how long some of it can be returned.
-    #[prost(uint64, tag = "4")]
+    #[prost(uint64, tag = "3")]
     pub lasts: Micros,
-    /// The id of the node from whose memory it was taken, or zero if it was taken from Redis or not at all.
+    /// For how long it counts as an estimate.
+    #[prost(uint64, tag = "4")]
+    pub held_for: Micros,
+    /// The id of the embedded table from which it was taken, or zero if it was taken from Redis or not at all.
     #[prost(fixed32, tag = "5")]
-    pub node: u32,
-    /// A shadow limit had no room. Had it been enforced there would have been no cost, so it is charged none.
+    pub table: u32,
+    /// A limit in shadow mode would have refused the request. There would then have been no cost, so it is charged none.
     #[prost(bool, tag = "6")]
     pub is_declined: bool,
+    #[prost(bool, tag = "7")]
+    pub is_shadow: bool,
+    /// The limit's `reserve`, `counts` and `warn_at`, and what the metrics call it if it has no name.
+    #[prost(uint64, tag = "8")]
+    pub reserve: u64,
+    #[prost(string, tag = "9")]
+    pub counts: String,
+    #[prost(double, optional, tag = "10")]
+    pub warn_at: Option<f64>,
+    #[prost(string, tag = "11")]
+    pub label: String,
+    #[prost(message, optional, tag = "12")]
+    pub billed: Option<Billed>,
 }
 
-/// The start of a bucket's id. That is a digest already, so a ticket holds no text from the request.
-pub fn fingerprint(bucket: &BucketId) -> u64 {
-    u64::from_le_bytes(std::array::from_fn(|index| bucket.0[index]))
+/// The estimate as it was posted to the ledger.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Billed {
+    #[prost(uint64, tag = "1")]
+    pub amount: u64,
+    #[prost(uint64, tag = "2")]
+    pub at: Micros,
+    #[prost(uint64, tag = "3")]
+    pub timeout: Micros,
+}
+
+/// What a request has taken of a pool with `adapt`, and the pool's goal. So a signal comes only from admitted requests.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Signal {
+    #[prost(uint64, tag = "1")]
+    pub taken: u64,
+    #[prost(uint64, tag = "2")]
+    pub target: u64,
+    #[prost(uint64, tag = "3")]
+    pub min: u64,
+    #[prost(uint64, tag = "4")]
+    pub max: u64,
+}
+
+/// Tells the descriptors of one request apart, for a report that repeats one.
+pub fn fingerprint<'a>(entries: impl Iterator<Item = &'a Entry>) -> u32 {
+    let mut hasher = blake3::Hasher::new();
+    for part in entries.flat_map(|entry| [&entry.key, &entry.value]) {
+        hasher.update(&part.len().to_le_bytes()).update(part);
+    }
+    let [first, second, third, fourth, ..] = *hasher.finalize().as_bytes();
+    u32::from_le_bytes([first, second, third, fourth])
+}
+
+impl Bucket {
+    /// The bucket of a check that ran at `time`.
+    pub fn of(check: &Check, time: Micros) -> Self {
+        let Check { bucket, tag: Tag { shared, code: [first, second, third] }, params, share, .. } = *check;
+        let around = |[previous, start, end, next_end]: [Micros; 4]| match time {
+            _ if time < start => [previous, start, end],
+            _ if time < end => [start, end, next_end],
+            _ => [end, next_end, next_end + params.window],
+        };
+        Self {
+            id: bucket.0.into(),
+            tag: u32::from_be_bytes([shared.into(), first, second, third]),
+            algorithm: params.algorithm as u32,
+            rate: params.rate,
+            size: params.size,
+            window: params.window,
+            edges: params.boundaries.into_iter().flat_map(around).map(|edge| edge / SECOND).collect(),
+            share: share.iter().flat_map(|share| share.bucket.0).collect(),
+        }
+    }
+
+    /// A check on this bucket. `None` if a number is out of range.
+    pub fn check(&self) -> Option<Check> {
+        let Self { rate, size, window, .. } = *self;
+        let algorithm = Algorithm::RATES
+            .into_iter()
+            .chain([Algorithm::Concurrency])
+            .find(|it| *it as u32 == self.algorithm)?;
+        let boundaries = match self.edges[..] {
+            [] => None,
+            [from, to, next_to] if from < to && to < next_to && next_to < MAX_INSTANT / SECOND => {
+                Some([from, from, to, next_to].map(|edge| edge * SECOND))
+            }
+            _ => return None,
+        };
+        let params = BucketParams { size, boundaries, ..BucketParams::new(algorithm, rate, window) };
+        let [shared, code @ ..] = self.tag.to_be_bytes();
+        let check =
+            Check::new(BucketId(self.id[..].try_into().ok()?), Tag { shared: shared > 0, code }, params);
+        let share = self.share[..].try_into().ok().map(|id| Share { bucket: BucketId(id), factor: 1 });
+        (rate.max(size) <= MAX_AMOUNT && (1000..=MAX_WINDOW).contains(&window))
+            .then_some(Check { share, ..check })
+    }
+}
+
+impl Item {
+    fn is_in_range(&self) -> bool {
+        let is_text = |text: &String| text.len() <= MAX_TEXT_BYTES && !text.contains(char::is_control);
+        let is_span = |start: Micros, length: Micros| start.saturating_add(length) < 2 * MAX_INSTANT;
+        let is_billed = |it: Billed| {
+            it.amount <= MAX_COST && (1..MAX_INSTANT).contains(&it.at) && it.timeout <= MAX_WINDOW
+        };
+        let is_reservation = |it: &Reservation| {
+            it.taken.max(it.reserve) <= MAX_COST
+                && is_span(it.time, it.lasts.max(it.held_for))
+                && is_text(&it.counts)
+                && it.billed.is_none_or(is_billed)
+        };
+        let is_signal = |it: Signal| it.target > 0 && it.min <= it.max && it.max.max(it.target) <= MAX_AMOUNT;
+        let is_place = self.bucket.algorithm == Algorithm::Concurrency as u32;
+        let has_its_part = match (self.holder.len(), &self.reservation, self.signal) {
+            (16, None, None) => is_place,
+            (0, Some(reservation), None) => !is_place && is_reservation(reservation),
+            (0, None, Some(signal)) => is_signal(signal),
+            _ => false,
+        };
+        has_its_part && self.bucket.check().is_some() && is_text(&self.name) && is_text(&self.subject)
+    }
 }
 
 impl Ticket {
@@ -64,22 +225,10 @@ impl Ticket {
 
     /// `None` unless `text` is a whole ticket of this domain.
     pub fn parse(text: &[u8], domain: &str) -> Option<Self> {
-        let text = text.strip_prefix(VERSION.as_bytes())?;
-        if text.len() > (MAX_CHECKS + 1) * MAX_RESERVATION_CHARS {
-            return None;
-        }
-        let bytes = BASE64.decode(text).ok()?;
+        let bytes = BASE64.decode(text.strip_prefix(VERSION.as_bytes())?).ok()?;
         let (message, sum) = bytes.split_last_chunk().filter(|(message, _)| !message.is_empty())?;
         let ticket = (*sum == checksum(domain, message)).then(|| Self::decode(message).ok())??;
-        let is_in_range =
-            |it: &Reservation| it.taken <= MAX_COST && it.time.saturating_add(it.lasts) < MAX_INSTANT;
-        ticket.reservations.iter().all(is_in_range).then_some(ticket)
-    }
-
-    /// Removes and gives the first reservation on this bucket, so that one call cannot settle it twice.
-    pub fn take(&mut self, bucket: &BucketId) -> Option<Reservation> {
-        let index = self.reservations.iter().position(|it| it.bucket == fingerprint(bucket))?;
-        Some(self.reservations.remove(index))
+        (ticket.items.len() <= 2 * MAX_CHECKS && ticket.items.iter().all(Item::is_in_range)).then_some(ticket)
     }
 }
 
@@ -94,17 +243,18 @@ mod tests {
 
     fn ticket() -> Ticket {
         let (time, lasts) = (1_800_000_000_000_000, 60_000_000);
-        let reservation = Reservation { bucket: 7, taken: 4000, time, lasts, node: 0, is_declined: false };
-        Ticket { reservations: vec![reservation] }
+        let params = BucketParams::new(Algorithm::FixedWindow, 9000, lasts);
+        let bucket = Bucket::of(&Check::new(BucketId([7; 16]), Tag::new(b"llm", None), params), time);
+        let reservation =
+            Some(Reservation { taken: 4000, time, lasts, reserve: 4000, ..Reservation::default() });
+        Ticket { items: vec![Item { bucket, name: "tokens".into(), reservation, ..Item::default() }] }
     }
 
     #[test]
-    fn format_1_is_unchanged() {
-        assert_eq!(ticket().write("llm"), "1.ChoJBwAAAAAAAAAQoB8YgIDixPKimQMggI7OHGGAvDFHDdOl");
-        assert_eq!(
-            Ticket::parse(b"1.ChoJBwAAAAAAAAAQoB8YgIDixPKimQMggI7OHGGAvDFHDdOl", "llm"),
-            Some(ticket())
-        );
+    fn format_2_is_unchanged() {
+        const TEXT: &str = "2.CkQSJAoQBwcHBwcHBwcHBwcHBwcHBxVYkFkBGAEgqEYoqEYwgI7OHBoGdG9rZW5zMhQIoB8QgIDixPKimQMYgI7OHECgHzAD_6Kiuwpg";
+        assert_eq!(ticket().write("llm"), TEXT);
+        assert_eq!(Ticket::parse(TEXT.as_bytes(), "llm"), Some(ticket()));
     }
 
     #[test]
@@ -124,18 +274,20 @@ mod tests {
 
     #[test]
     fn the_largest_ticket_is_read_and_numbers_out_of_range_are_not() {
-        let half = MAX_INSTANT / 2 - 1;
-        let largest = Reservation {
-            bucket: u64::MAX,
-            taken: MAX_COST,
-            time: half,
-            lasts: half,
-            node: 9,
-            is_declined: true,
+        let read = |count, change: fn(&mut Bucket, &mut Reservation)| {
+            let mut item = ticket().items.remove(0);
+            change(&mut item.bucket, item.reservation.as_mut().unwrap());
+            Ticket::parse(Ticket { items: vec![item; count] }.write("d").as_bytes(), "d")
         };
-        let read = |reservations| Ticket::parse(Ticket { reservations }.write("d").as_bytes(), "d");
-        assert!(read(vec![largest; MAX_CHECKS]).is_some());
-        assert_eq!(read(vec![Reservation { taken: MAX_COST + 1, ..largest }]), None);
-        assert_eq!(read(vec![Reservation { lasts: u64::MAX, ..largest }]), None);
+        let largest = |bucket: &mut Bucket, it: &mut Reservation| {
+            (bucket.size, bucket.window, it.taken, it.time, it.lasts) =
+                (MAX_AMOUNT, MAX_WINDOW, MAX_COST, MAX_INSTANT, MAX_INSTANT - 1);
+        };
+        assert!(read(MAX_CHECKS, largest).is_some());
+        assert_eq!(read(1, |_, it| it.taken = MAX_COST + 1), None);
+        assert_eq!(read(1, |_, it| it.lasts = u64::MAX), None);
+        assert_eq!(read(1, |bucket, _| bucket.window = 0), None);
+        assert_eq!(read(1, |bucket, _| bucket.edges = vec![3, 2, 1]), None);
+        assert_eq!(read(1, |bucket, _| bucket.algorithm = Algorithm::Concurrency as u32), None);
     }
 }

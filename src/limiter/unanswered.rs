@@ -1,7 +1,8 @@
 //! Checks whose caller may leave before the answer.
 //!
 //! Envoy reports a request's cost and releases its place only if it got the check's answer. So what an unanswered check
-//! has taken would stay taken, and Weir sends that report and that release itself.
+//! has taken would stay taken, and Weir sends that report and that release itself. A client that hangs up is billed by the
+//! verdict, as if it had hung up a moment later. After a timeout the proxy has gone by its own setting, which leaves a gap.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -13,9 +14,9 @@ use tokio::time::Instant;
 use super::applied::AppliedLimit;
 use super::check::Limiter;
 use super::outcome::{Outcome, RequestError};
+use super::prepare::ResolvedDescriptor;
 use super::request::{Descriptor, Request};
-use crate::algorithm::Algorithm;
-use crate::rules::{Entry, Side, TICKET_KEY};
+use crate::rules::{Entry, TICKET_KEY};
 use crate::store::{MayHaveRun, StoreError};
 
 impl Limiter {
@@ -26,20 +27,28 @@ impl Limiter {
         request: &Request,
         mut poll_gone: impl FnMut(&mut Context<'_>) -> Poll<()>,
     ) -> Option<Result<Outcome, RequestError>> {
-        let mut hold_permit = None;
-        let mut deciding = pin!(self.decide_and_count(request, &mut hold_permit));
-        let result = match unless_gone(deciding.as_mut(), &mut poll_gone).await {
+        let (mut hold_permit, started) = (None, Instant::now());
+        // The caller's timer started before the call came, so half of its time is taken for all of it.
+        let has_timed_out = || request.timeout.is_some_and(|timeout| started.elapsed() * 2 >= timeout);
+        let mut deciding = pin!(self.decide_and_count(request, started, &mut hold_permit));
+        let (has_timed_out, result) = match unless_gone(deciding.as_mut(), &mut poll_gone).await {
             Some(result) => {
                 let Some(turn) = self.wait_for_turn(&result) else { return Some(result) };
                 if unless_gone(pin!(turn), &mut poll_gone).await.is_some() {
                     return Some(result);
                 }
-                result
+                (has_timed_out(), result)
             }
-            None if request.may_settle() || self.may_take_until_finished(request) => deciding.await,
+            None if request.may_settle() || self.may_take_until_finished(request) => {
+                (has_timed_out(), deciding.await)
+            }
             None => return None,
         };
-        Box::pin(self.give_back(request, &result.ok()?)).await;
+        let outcome = result.ok()?;
+        if has_timed_out {
+            self.engine.stages.books.doubt_verdict(&outcome.limits);
+        }
+        Box::pin(self.give_back(request, &outcome)).await;
         None
     }
 
@@ -60,28 +69,17 @@ impl Limiter {
 
     /// Returns the places and the reservations of a check whose caller never got `outcome`.
     pub async fn give_back(&self, request: &Request, outcome: &Outcome) {
-        let mut descriptors = Vec::new();
-        for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
-            if !outcome.within_limits || !resolved.intent.is_attempt() {
-                continue;
-            }
+        let Some(ticket) = &outcome.ticket else { return };
+        let ticket = Entry { key: TICKET_KEY.into(), value: ticket.clone().into() };
+        let report = |(descriptor, resolved): (&Descriptor, &ResolvedDescriptor)| {
             let limits = outcome.limits_of(resolved);
-            if let Some(ticket) = &outcome.ticket
-                && limits.iter().any(|applied| applied.limit.reserve.is_some())
-            {
-                let ticket = Entry { key: TICKET_KEY.into(), value: ticket.clone().into() };
-                let entries = descriptor.entries.iter().cloned().chain([ticket]).collect();
-                descriptors.push(Descriptor { entries, cost: Some(0), ..*descriptor });
-            }
-            // A holder that was in flight already has taken nothing, and the place is the earlier request's.
-            let took_a_place =
-                |it: &AppliedLimit| is_place(it) && it.outcome.status().is_none_or(|it| it.taken > 0);
-            if limits.iter().any(took_a_place)
-                && resolved.resolution.side.get(Side::Holder, &descriptor.entries).is_some()
-            {
-                descriptors.push(Descriptor { cost: Some(1), refund: true, ..descriptor.clone() });
-            }
-        }
+            let cost = limits.iter().any(|applied| applied.limit.reserve.is_some()).then_some(0);
+            let entries = descriptor.entries.iter().cloned().chain([ticket.clone()]).collect();
+            (resolved.intent.is_attempt() && (cost.is_some() || limits.iter().any(AppliedLimit::is_place)))
+                .then_some(Descriptor { entries, cost, ..*descriptor })
+        };
+        let descriptors =
+            Vec::from_iter(request.descriptors.iter().zip(&outcome.descriptors).filter_map(report));
         if !descriptors.is_empty() {
             let ending = Request { domain: request.domain.clone(), descriptors, ..Request::default() };
             // If the store is late, it still gets these, as it does Envoy's.
@@ -89,18 +87,17 @@ impl Limiter {
         }
     }
 
-    /// Whether the request meets a limit that takes a place or a reservation.
+    /// Whether the request meets a limit that takes a place or a reservation, or that bills it.
     fn may_take_until_finished(&self, request: &Request) -> bool {
         let rules = self.engine.rules.load();
         let domain = rules.set.domain(&request.domain);
         domain.and_then(|domain| self.engine.prepare(&rules, domain, request).ok()).is_some_and(|prepared| {
-            prepared.limits.iter().any(|applied| is_place(applied) || applied.limit.reserve.is_some())
+            prepared
+                .limits
+                .iter()
+                .any(|it| it.is_place() || it.limit.reserve.is_some() || it.metering.is_some())
         })
     }
-}
-
-fn is_place(applied: &AppliedLimit) -> bool {
-    applied.check.params.algorithm == Algorithm::Concurrency
 }
 
 fn unless_gone<F: Future>(

@@ -7,7 +7,9 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::check::Limiter;
-use crate::events::{Publisher, WebhookSettings};
+use crate::events::{Backlog, Publisher, WebhookSettings};
+use crate::ledger::{Ledger, LedgerInputs};
+use crate::shared_state::{FileError, SharedState};
 use crate::telemetry::Metrics;
 
 const LEASE_RETURN_INTERVAL: Duration = Duration::from_millis(100);
@@ -20,13 +22,31 @@ const FIRST_SEARCH_WAIT: Duration = Duration::from_millis(250);
 
 impl Limiter {
     /// Starts publishing the events of all threads, from this one.
-    pub fn publish_events(&self, webhook: Option<WebhookSettings>) -> Arc<Publisher> {
-        Publisher::start(
-            Arc::clone(&self.engine.events),
-            self.store.clone(),
-            webhook,
-            Arc::clone(&self.engine.metrics),
-        )
+    pub fn publish_events(
+        &self,
+        webhook: Option<WebhookSettings>,
+        state: &SharedState,
+    ) -> Result<Arc<Publisher>, FileError> {
+        let engine = Arc::clone(&self.engine);
+        let has_domain = Box::new(move |name: &str| engine.rules().domain(name.as_bytes()).is_some());
+        let backlog = webhook.as_ref().map(|_| Backlog::open(state, has_domain)).transpose()?;
+        let (outbox, metrics) = (Arc::clone(&self.engine.events), Arc::clone(&self.engine.metrics));
+        Ok(Publisher::start(outbox, self.store.clone(), webhook.zip(backlog), metrics))
+    }
+
+    /// Opens the ledger of all threads, which works through this one's store.
+    pub fn open_ledger(&self, state: &SharedState) -> Result<Arc<Ledger>, FileError> {
+        let engine = Arc::clone(&self.engine);
+        let inputs = LedgerInputs {
+            store: self.store.clone(),
+            journal: engine.stages.books.journal.clone(),
+            witness: engine.witness.clone(),
+            tables: engine.tables.clone(),
+            clock: engine.clock.clone(),
+            retention: engine.settings.usage_retention,
+            rules: Box::new(move || engine.rules()),
+        };
+        Ledger::open(inputs, state)
     }
 
     /// Has envoyproxy/ratelimit's counters count for as long as Redis has any.

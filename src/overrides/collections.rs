@@ -1,13 +1,12 @@
 //! The collections of all kinds.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin};
 use super::tables::{Listed, Tables};
 use crate::rules::counted;
-use crate::shared_state::{Collection, FileError, SharedState, Target, WriteError};
+use crate::shared_state::{Collection, FileError, Keeping, SharedState, Target, WriteError};
 use crate::telemetry::secrets;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -15,7 +14,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct OverrideSettings {
     /// Where the overrides are kept when the store is embedded. The other kinds are kept in files beside it.
-    pub state_file: Option<PathBuf>,
+    pub keeping: Keeping,
     /// At most this many overrides, and as many boosts, blocks and pins. Each kind also keeps as many tombstones.
     pub max_overrides: usize,
     /// At most this many assignments, and as many tombstones.

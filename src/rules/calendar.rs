@@ -43,6 +43,12 @@ impl TryFrom<u8> for BillingDay {
     }
 }
 
+impl BillingDay {
+    pub fn number(self) -> u8 {
+        self.0.unsigned_abs()
+    }
+}
+
 impl fmt::Display for BillingDay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

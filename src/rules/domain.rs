@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use super::calendar::Calendar;
 use super::matching::{KeyLists, Siblings};
 use super::requests::{self, HttpRequest, Requests};
-use super::side_entries::{Side, SideEntries, SideKeys, TICKET_KEY};
+use super::side_entries::{LIMIT_KEY, Side, SideEntries, SideKeys, TICKET_KEY};
 use super::words::did_you_mean;
 use super::{
     DEFAULT_PLAN, Defaults, Entry, Period, Plan, ResponseOptions, Rule, Unit, descriptor, parse_address,
@@ -30,6 +30,8 @@ pub struct Domain {
     /// How an HTTP request becomes descriptors, for forward auth and the replay of access logs.
     pub requests: Option<Requests>,
     pub defaults: Defaults,
+    /// Why no limit can be `metered`.
+    pub(super) metering_refusal: Option<Arc<str>>,
     pub(super) plans: HashMap<Box<str>, Arc<Plan>>,
     pub(super) calendar_months: bool,
     pub(super) top: Siblings,
@@ -126,6 +128,7 @@ impl Domain {
     /// The entries that are side entries under every rule of this domain.
     pub(super) fn side_entries(&self, entries: &[Entry]) -> SideEntries {
         let side = SideEntries::default().with_key(Side::Ticket, TICKET_KEY, entries);
+        let side = if side.is_empty() { side } else { side.with_key(Side::Limit, LIMIT_KEY, entries) };
         self.plan_key.as_ref().map_or(side, |key| side.with_key(Side::Plan, key, entries))
     }
 }

@@ -104,6 +104,8 @@ pub struct LimitSummary {
     pub counts: Option<String>,
     pub cost: Option<u64>,
     pub reserve: Option<u64>,
+    /// Set if the limit has a `report_timeout` of its own.
+    pub report_timeout_seconds: Option<f64>,
     pub penalty: Option<PenaltySummary>,
     pub metered: bool,
     pub trial: bool,
@@ -169,6 +171,7 @@ impl From<&Limit> for LimitSummary {
             counts: limit.counts.as_deref().map(str::to_owned),
             cost: limit.cost,
             reserve: limit.reserve,
+            report_timeout_seconds: limit.report_timeout.map(|timeout| timeout as f64 / 1e6),
             penalty: limit.penalty.as_deref().map(PenaltySummary::from),
             metered: limit.metered,
             trial: limit.trial,

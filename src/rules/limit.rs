@@ -8,7 +8,9 @@ use utoipa::ToSchema;
 use super::calendar::{BillingDay, Calendar};
 use super::period::{Period, Unit};
 use super::words::words;
-use crate::algorithm::{Algorithm, BucketParams, Micros, PenaltyParams};
+use crate::algorithm::{Algorithm, BucketParams, Micros, PenaltyParams, SECOND};
+
+const DEFAULT_REPORT_TIMEOUT: Micros = 600 * SECOND;
 
 /// When a bucket is charged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -97,6 +99,8 @@ pub struct Limit {
     pub cost: Option<u64>,
     /// The estimate that an admitted request takes, and that its report settles.
     pub reserve: Option<u64>,
+    /// The `report_timeout` that was chosen for the limit, if any.
+    pub report_timeout: Option<Micros>,
     /// The `detail` of a refusal.
     pub message: Option<Arc<str>>,
     pub penalty: Option<Arc<PenaltyParams>>,
@@ -174,6 +178,11 @@ impl Limit {
         self.reserve.is_some() || self.adapts()
     }
 
+    /// For how long an estimate waits for its report, before it counts as settled.
+    pub fn report_timeout(&self) -> Micros {
+        self.report_timeout.unwrap_or(DEFAULT_REPORT_TIMEOUT)
+    }
+
     /// What tells a trial's bucket from that of the live limit, and from those of other trials.
     pub fn trial_name(&self) -> Option<&str> {
         self.trial.then(|| self.name.as_deref().unwrap_or_default())
@@ -191,6 +200,7 @@ impl Limit {
             self.cost = displaced.cost;
             self.reserve = displaced.reserve;
         }
+        self.report_timeout = self.report_timeout.or(displaced.report_timeout);
         if self.reserve.is_some() {
             self.charge = Charge::Admitted;
             self.lease = None;

@@ -31,7 +31,7 @@ mod validate;
 mod words;
 pub mod yaml;
 
-pub use calendar::BillingDay;
+pub use calendar::{BillingDay, Calendar};
 pub use descriptor::{Entry, MAX_DEPTH};
 pub use domain::Domain;
 pub use limit::{AmountSource, Charge, Defaults, FailurePolicy, Limit, SharedPool};
@@ -44,7 +44,7 @@ pub use reach::PossibleEntry;
 pub use read::parse_response;
 pub use rule::{HeaderStyle, Level, ResponseOptions, Rule};
 pub use set::RuleSet;
-pub use side_entries::{Side, SideEntries, TICKET_KEY};
+pub use side_entries::{LIMIT_KEY, Side, SideEntries, TICKET_KEY};
 pub use validate::{LoadOptions, Loader};
 pub(crate) use words::words;
 pub use words::{Word, counted, default_algorithm, did_you_mean, quoted, unknown};

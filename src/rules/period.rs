@@ -67,6 +67,13 @@ pub struct Period {
 }
 
 impl Period {
+    /// The window of this length, in its largest unit.
+    pub fn of_length(length: Micros) -> Self {
+        let unit =
+            Unit::ALL.into_iter().rfind(|unit| length.is_multiple_of(unit.length())).unwrap_or(Unit::Second);
+        Self { unit, multiplier: u32::try_from(length / unit.length()).unwrap_or(u32::MAX).max(1) }
+    }
+
     pub fn length(self) -> Micros {
         self.unit.length().saturating_mul(self.multiplier.into())
     }

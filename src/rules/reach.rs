@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::matching::{Branch, Siblings, Wildcard};
-use super::side_entries::{SideKeys, TICKET_KEY};
+use super::side_entries::{LIMIT_KEY, SideKeys, TICKET_KEY};
 use super::{Domain, Entry, Rule, descriptor};
 
 const MAX_EXPECTED: usize = 5;
@@ -72,7 +72,9 @@ impl Domain {
     pub fn reach(&self, entries: &[PossibleEntry]) -> Reach<'_> {
         let mut reach = Reach::default();
         let of_domain = |entry: &&PossibleEntry| {
-            entry.has_key(TICKET_KEY) || self.plan_key.as_ref().is_some_and(|key| entry.has_key(key))
+            entry.has_key(TICKET_KEY)
+                || entry.has_key(LIMIT_KEY)
+                || self.plan_key.as_ref().is_some_and(|key| entry.has_key(key))
         };
         let entries: Vec<&PossibleEntry> = entries.iter().filter(|entry| !of_domain(entry)).collect();
         for keys in &self.side_keys {

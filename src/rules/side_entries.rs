@@ -5,6 +5,8 @@ use super::Entry;
 
 /// The key of the entry in which Envoy sends a ticket back. It is a side entry in every domain.
 pub const TICKET_KEY: &str = "weir_ticket";
+/// The key of the entry beside a ticket that says which limit the report's cost is for.
+pub const LIMIT_KEY: &str = "weir_limit";
 
 /// What a side entry tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,10 +21,13 @@ pub enum Side {
     Plan,
     /// The ticket that makes the descriptor a report.
     Ticket,
+    /// The name of the limit that a report is for.
+    Limit,
 }
 
 impl Side {
-    pub const ALL: [Self; 5] = [Self::Holder, Self::FairBy, Self::Priority, Self::Plan, Self::Ticket];
+    pub const ALL: [Self; 6] =
+        [Self::Holder, Self::FairBy, Self::Priority, Self::Plan, Self::Ticket, Self::Limit];
 
     /// What the entry names, for messages.
     pub fn meaning(self) -> &'static str {
@@ -32,6 +37,7 @@ impl Side {
             Self::Priority => "the priority",
             Self::Plan => "the plan",
             Self::Ticket => "the ticket",
+            Self::Limit => "the report's limit",
         }
     }
 }

@@ -44,5 +44,6 @@ pub fn read(reader: &mut Reader) -> LimiterSettings {
         max_hold: reader.duration("WEIR_MAX_HOLD", default.max_hold),
         lease_idle: reader.duration("WEIR_LEASE_IDLE", default.lease_idle),
         usage_retention,
+        journal_lines: reader.number("WEIR_JOURNAL_LINES", 0..=100_000_000).unwrap_or(default.journal_lines),
     }
 }

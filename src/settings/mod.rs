@@ -29,6 +29,7 @@ use crate::limiter::LimiterSettings;
 use crate::overrides::OverrideSettings;
 use crate::response::ResponseSettings;
 use crate::server::ServerSettings;
+use crate::shared_state::Keeping;
 use crate::source::SourceSettings;
 use crate::store::SaveSettings;
 use crate::store::redis::RedisSettings;
@@ -57,7 +58,11 @@ impl Settings {
     pub fn read(reader: &mut Reader, config: Option<PathBuf>) -> Self {
         let server = listeners::read(reader);
         let redis = redis::read(reader, config.is_some());
-        let (overrides, saving) = state::read(reader, redis.is_some());
+        let (overrides, saving) = state::read(reader, redis.is_some(), &server.grpc.address);
+        let mut source = rules::read(reader, config);
+        if let Keeping::Impossible(message) = &overrides.keeping {
+            source.options.metering_refusal = Some(message.clone());
+        }
         Self {
             fleet: fleet::read(reader, &server.grpc.address),
             server,
@@ -65,7 +70,7 @@ impl Settings {
             overrides,
             saving,
             redis,
-            source: rules::read(reader, config),
+            source,
             limiter: limiter::read(reader),
             answers: answers::read(reader),
             telemetry: telemetry::read(reader),

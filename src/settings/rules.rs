@@ -45,5 +45,6 @@ pub fn load_options(reader: &mut Reader) -> LoadOptions {
         charge_refused: !reader.flag("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT", true),
         quota_mode: reader.flag("QUOTA_MODE", false),
         calendar_months: reader.flag("USE_CALENDAR_MONTH_RATE_LIMIT", false),
+        metering_refusal: None,
     }
 }

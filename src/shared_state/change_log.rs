@@ -69,10 +69,12 @@ impl ChangeLog {
                 return Ok(());
             }
             self.lost_at = Some(Instant::now());
-            tracing::warn!(
-                "Redis has lost {}s, or this node has missed many; comparing all of them",
-                K::NAME
-            );
+            if K::LOGS_LOSS {
+                tracing::warn!(
+                    "Redis has lost {}s, or this node has missed many; comparing all of them",
+                    K::NAME
+                );
+            }
         }
         // One retry only: a total that is wrong twice comes from damage, which must not block reads.
         if !self.merge_all(replica).await? {

@@ -1,5 +1,6 @@
 //! All values of one kind: reads and writes, and the polling and expiry behind them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +13,12 @@ use utoipa::ToSchema;
 use super::change_log::ChangeLog;
 use super::error::{FileError, WriteError};
 use super::kind::{Change, Kind, WhenFull};
-use super::node::{POLL_INTERVAL, SharedState};
+use super::node::{Keeping, POLL_INTERVAL, SharedState};
 use super::replica::{CHUNK, OnChange, Replica, records_of};
 use super::state_file::StateFile;
 use super::target::Target;
 use crate::algorithm::Micros;
+use crate::atomic_file::{has_folder, make_folder_of};
 use crate::store::{MayHaveRun, NotSent, StoreError};
 
 /// The most changes in one write. A batch of this size occupies Redis for about a millisecond.
@@ -109,6 +111,8 @@ pub struct Collection<K: Kind> {
 enum Storage {
     Redis(ChangeLog),
     File(Arc<Mutex<StateFile>>),
+    /// A file in the default folder, which nothing has needed yet.
+    FileToMake(PathBuf),
     None,
 }
 
@@ -132,9 +136,13 @@ impl<K: Kind> Collection<K> {
         let (kept_in, storage) = if let Some(log) = state.change_log(K::SUFFIX) {
             (KeptIn::Redis, Storage::Redis(log))
         } else if let Some(path) = state.state_file(K::SUFFIX) {
-            let (file, records) = StateFile::open(&path)?;
-            replica.merge(&records);
-            (KeptIn::StateFile, Storage::File(Arc::new(file.into())))
+            if matches!(state.keeping, Keeping::Default(_)) && !has_folder(&path) {
+                (KeptIn::StateFile, Storage::FileToMake(path))
+            } else {
+                let (file, records) = StateFile::open(&path)?;
+                replica.merge(&records);
+                (KeptIn::StateFile, Storage::File(Arc::new(file.into())))
+            }
         } else {
             (KeptIn::Memory, Storage::None)
         };
@@ -224,7 +232,7 @@ impl<K: Kind> Collection<K> {
 
     /// The warning that is due if the values end with the process.
     pub fn not_durable(&self) -> Option<String> {
-        let cause = "the store is embedded and WEIR_STATE_FILE is not set";
+        let cause = "the store is embedded and has no state file (WEIR_STATE_FILE)";
         (self.kept_in == KeptIn::Memory)
             .then(|| format!("{}s will not survive a restart, because {cause}", K::NAME))
     }
@@ -244,6 +252,9 @@ impl<K: Kind> Collection<K> {
         mutations: Vec<Mutation<K>>,
         mut on_change: impl FnMut(Changed<K>),
     ) -> Result<(), WriteError> {
+        if let Keeping::Impossible(message) = &self.state.keeping {
+            return Err(WriteError::CannotLast(message.clone()));
+        }
         self.check_room_for(&mutations).await?;
         let mut rest = mutations.into_iter();
         let mut pace = Pace::new(self.kept_in);
@@ -440,6 +451,15 @@ impl Storage {
             Self::File(file) => {
                 let (file, records) = (Arc::clone(file), records());
                 spawn_blocking(move || file.lock().append(&records)).await??;
+            }
+            Self::FileToMake(path) => {
+                let (path, records) = (path.clone(), records());
+                let make = move || {
+                    make_folder_of(&path).map_err(|cause| FileError { path: path.clone(), cause })?;
+                    let (mut file, _) = StateFile::open(&path)?;
+                    file.append(&records).map(|()| file)
+                };
+                *self = Self::File(Arc::new(spawn_blocking(make).await??.into()));
             }
             Self::None => {}
         }

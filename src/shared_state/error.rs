@@ -48,6 +48,8 @@ pub struct FileError {
 /// A valid change was not confirmed by storage. Sending it again is always safe.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
+    #[error("{0}")]
+    CannotLast(std::sync::Arc<str>),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]

@@ -22,6 +22,8 @@ pub trait Kind: Clone + Debug + PartialEq + Send + Sync + 'static {
     /// What follows `w1{overrides}` in the collection's Redis key, and `WEIR_STATE_FILE` in its file's name.
     const SUFFIX: &str;
     const WHEN_FULL: WhenFull;
+    /// Whether operators should hear that Redis has lost some.
+    const LOGS_LOSS: bool = true;
 
     /// Lets equal values that are read one after another share their memory.
     type Cache: Default + Send + 'static;

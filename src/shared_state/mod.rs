@@ -40,6 +40,6 @@ pub mod tests;
 pub use self::collection::{Changed, Collection, Merge, Mutation, Summary};
 pub use self::error::{FileError, InvalidField, UnreadableRecord, WriteError};
 pub use self::kind::{Change, Kind, Record, WhenFull, json_text};
-pub use self::node::{NodeId, SharedState};
+pub use self::node::{Keeping, NodeId, SharedState};
 pub use self::table::{Table, Write};
 pub use self::target::Target;

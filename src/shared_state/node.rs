@@ -50,30 +50,49 @@ pub type Heads = BTreeMap<&'static str, Option<Position>>;
 
 type TablesInMemory = HashMap<&'static str, Arc<Mutex<Entries>>>;
 
+/// Where the embedded store keeps its collections.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Keeping {
+    /// They end with the process.
+    #[default]
+    Off,
+    /// The operator's path, which must be usable from the start.
+    Named(PathBuf),
+    /// The default path, whose folder is made when there is first something to keep.
+    Default(PathBuf),
+    /// The default path cannot be written, so what must last is refused with this message.
+    Impossible(Arc<str>),
+}
+
+impl Keeping {
+    pub fn path(&self) -> Option<&PathBuf> {
+        if let Self::Named(path) | Self::Default(path) = self { Some(path) } else { None }
+    }
+}
+
 #[derive(Clone)]
 pub struct SharedState {
     node_id: NodeId,
     pub(super) clock: StoreClock,
     redis: Option<Redis>,
-    state_file: Option<PathBuf>,
+    pub(super) keeping: Keeping,
     tables_in_memory: Arc<Mutex<TablesInMemory>>,
     pub(super) heads: watch::Sender<Heads>,
 }
 
 impl SharedState {
-    /// The state of the embedded store. Without a `state_file`, collections end with the process.
-    pub fn embedded(node_id: NodeId, clock: Clock, state_file: Option<PathBuf>) -> Self {
+    pub fn embedded(node_id: NodeId, clock: Clock, keeping: Keeping) -> Self {
         let (tables_in_memory, heads) = Default::default();
-        Self { node_id, clock: clock.into(), redis: None, state_file, tables_in_memory, heads }
+        Self { node_id, clock: clock.into(), redis: None, keeping, tables_in_memory, heads }
     }
 
     /// State that no other node shares and that ends with the process, as a simulation has.
     pub fn in_memory(clock: Clock) -> Self {
-        Self::embedded(NodeId::default(), clock, None)
+        Self::embedded(NodeId::default(), clock, Keeping::Off)
     }
 
     pub fn in_redis(node_id: NodeId, clock: Clock, pool: Arc<Pool>, key_prefix: &str) -> Self {
-        let state = Self::embedded(node_id, clock, None);
+        let state = Self::embedded(node_id, clock, Keeping::Off);
         Self {
             redis: Some(Redis { pool, key_prefix: key_prefix.into(), clock: state.clock.clone() }),
             ..state
@@ -98,6 +117,11 @@ impl SharedState {
         self.redis.is_some()
     }
 
+    /// Whether collections outlive the process.
+    pub fn is_durable(&self) -> bool {
+        self.is_in_redis() || self.keeping.path().is_some()
+    }
+
     /// The table of this name, whose keys in Redis begin with `w1{<name>}`. Another format must take another name.
     pub fn table(&self, name: &'static str, max_entries: usize) -> Table {
         let storage = match self.redis.clone() {
@@ -112,7 +136,7 @@ impl SharedState {
 
     /// The path of a collection's state file. If `WEIR_STATE_FILE` is a link, it lies beside the link's target.
     pub fn state_file(&self, suffix: &str) -> Option<PathBuf> {
-        let base = self.state_file.as_ref()?;
+        let base = self.keeping.path()?;
         let mut path = base.canonicalize().unwrap_or_else(|_| base.clone()).into_os_string();
         path.push(suffix);
         Some(path.into())

@@ -3,14 +3,14 @@
 //! A change appends one batch and syncs it, so its cost does not grow with the file. A batch that a
 //! crash cut short has no checksum and does not count. The file is only ever replaced by a rename.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::error::FileError;
 use super::kind::Record;
-use crate::atomic_file::{self, private};
+use crate::atomic_file::{self, Lock, private};
 
 const HEADER: &str = "weir-overrides 1\n";
 const COMMIT: &str = "#commit ";
@@ -39,28 +39,6 @@ pub struct StateFile {
     _lock: Lock,
 }
 
-/// Keeps a second process from using the same state file.
-struct Lock(File);
-
-impl Lock {
-    fn take(path: &Path) -> io::Result<Self> {
-        let file = private().create(true).open(path)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Self(file)),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other("another Weir is using it")),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-}
-
-impl Drop for Lock {
-    /// Unlocks explicitly. Closing the file is not enough: a child process that another thread is starting shares the
-    /// lock until it execs.
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
-}
-
 impl StateFile {
     /// Opens the file, or creates it, and returns its records. Later records supersede earlier ones.
     pub fn open(path: &Path) -> Result<(Self, Vec<Record>), FileError> {
@@ -70,7 +48,7 @@ impl StateFile {
     fn load(path: &Path) -> io::Result<(Self, Vec<Record>)> {
         // A rename must replace the file that a link points to, and not the link.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let lock = Lock::take(&path.with_added_extension("lock"))?;
+        let lock = Lock::take(&path)?;
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read?,

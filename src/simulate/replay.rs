@@ -9,7 +9,7 @@ use crate::algorithm::Micros;
 use crate::failure::Failure;
 use crate::limiter::{AppliedLimit, Descriptor, Outcome, Request, ResolvedDescriptor};
 use crate::overrides::Tables;
-use crate::rules::{Limit, Rule, RuleSet, descriptor};
+use crate::rules::{Entry, Limit, Rule, RuleSet, TICKET_KEY, descriptor};
 
 /// How much a replay remembers.
 #[derive(Clone, Copy)]
@@ -81,8 +81,12 @@ impl Replay {
     fn schedule_release(&mut self, time: Micros, request: &Request, outcome: &Outcome) {
         let sent = request.descriptors.iter().zip(&outcome.descriptors);
         let holding = sent.filter(|(_, resolved)| resolved.resolution.has_holder_key());
-        let descriptors: Vec<_> =
+        let mut descriptors: Vec<_> =
             holding.map(|(sent, _)| Descriptor { refund: true, ..sent.clone() }).collect();
+        let ticket =
+            outcome.ticket.clone().filter(|_| outcome.limits.iter().any(|applied| applied.is_place()));
+        let entries = ticket.map(|ticket| vec![Entry { key: TICKET_KEY.into(), value: ticket.into() }]);
+        descriptors.extend(entries.map(|entries| Descriptor { entries, ..Descriptor::default() }));
         if !descriptors.is_empty() {
             self.simulation.follow_up(time, request, descriptors);
         }

@@ -1,8 +1,10 @@
 //! One thread's handle on whichever store the service uses.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::answer::PendingAnswer;
@@ -10,8 +12,14 @@ use super::bucket_id::{BucketId, Tag};
 use super::check::{Check, Transaction};
 use super::error::StoreError;
 use super::memory::MemoryStore;
-use super::redis::{Batcher, ForeignCounters, ScriptRunner};
+use super::redis::{Batcher, ForeignCounters, ScriptRunner, UsageParts};
+use super::usage::{Carried, Part, Posting, RowPage, RowRange, Series};
 use crate::clock::Clock;
+
+/// How many calls on the ledger's parts are in flight at once, which hides the distance to Redis and delays requests little.
+pub const CALLS_AT_ONCE: usize = 8;
+/// Format 1 was read under at least this many tenants' tags, which is the default of `shard_count`.
+const FORMER_SHARD_COUNT: u16 = 256;
 
 type RedisBatcher = Arc<Batcher<ScriptRunner>>;
 
@@ -92,6 +100,98 @@ impl Store {
             Self::Memory(store, clock) => PendingAnswer::Ready(store.apply(transaction, clock.now())),
             Self::Redis { main, per_second } => {
                 route.choose(main, per_second).submit(route.tag, transaction, deadline)
+            }
+        }
+    }
+}
+
+/// Where one part of the ledger is kept.
+enum Keeper<'a> {
+    Memory(&'a MemoryStore, &'a Clock),
+    Redis(&'a UsageParts),
+}
+
+/// The ledger's parts.
+impl Store {
+    /// The parts in which a series may have rows, if its domain has had at most this `shard_count`.
+    pub fn parts(&self, series: Series, domain: &str, shard_count: u16, is_per_second: bool) -> Vec<Part> {
+        // The embedded store has one set of pages, whatever the tag.
+        let (domain, shard_count, is_per_second) =
+            if self.is_remote() { (domain, shard_count, is_per_second) } else { ("", 0, false) };
+        let pages = |tag: Tag| {
+            (0..if tag.shared { Part::PAGES } else { 1 }).map(move |page| Part {
+                series,
+                tag,
+                page,
+                is_per_second,
+            })
+        };
+        Tag::all(domain.as_bytes(), shard_count).flat_map(pages).collect()
+    }
+
+    /// Applies a batch from the journal. It is safe to repeat under the same number.
+    pub async fn post(&self, part: Part, batch: u64, postings: &[Posting]) -> Result<(), StoreError> {
+        match self.keeper(part) {
+            Keeper::Memory(store, clock) => {
+                postings.iter().for_each(|posting| store.usage.post(posting, clock.now()))
+            }
+            Keeper::Redis(parts) => parts.post(part, batch, postings).await?,
+        }
+        Ok(())
+    }
+
+    /// Reads a page of rows. In Redis any read also opens the part's book, and finds out whether it has lost writes.
+    pub async fn read_rows(&self, part: Part, range: RowRange) -> Result<RowPage, StoreError> {
+        match self.keeper(part) {
+            Keeper::Memory(store, _) => Ok(store.usage.read(part, range)),
+            Keeper::Redis(parts) => parts.read(part, range).await,
+        }
+    }
+
+    /// Removes some of the rows at these positions, and gives their number.
+    pub async fn sweep_rows(&self, part: Part, positions: Range<u64>) -> Result<usize, StoreError> {
+        match self.keeper(part) {
+            Keeper::Memory(store, _) => Ok(store.usage.sweep(part, positions)),
+            Keeper::Redis(parts) => parts.sweep(part, positions).await,
+        }
+    }
+
+    /// Carries a series over from format 1, and says what there was of it. The flag is set if any of that was news.
+    pub async fn carry_over(
+        &self,
+        series: Series,
+        domain: &str,
+        shard_count: u16,
+    ) -> Result<Option<(Carried, bool)>, StoreError> {
+        let (main, per_second) = match self {
+            Self::Memory(store, _) => {
+                return Ok(store.usage.carried.lock().get(&series).map(|it| (*it, false)));
+            }
+            Self::Redis { main, per_second } => (main, per_second),
+        };
+        let mut calls = Vec::new();
+        for batcher in [main].into_iter().chain(per_second) {
+            for (shard_count, tag) in
+                (0..=u16::MAX).zip(Tag::all(domain.as_bytes(), shard_count.max(FORMER_SHARD_COUNT)))
+            {
+                calls.push(async move {
+                    let found = batcher.transport().usage.carry_over(series, tag).await?;
+                    Ok::<_, StoreError>(
+                        found.map(|(carried, has_news)| (Carried { shard_count, ..carried }, has_news)),
+                    )
+                });
+            }
+        }
+        let found: Vec<_> = stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
+        Ok(found.into_iter().flatten().reduce(|one, other| (one.0.and(Some(other.0)), one.1 || other.1)))
+    }
+
+    fn keeper(&self, part: Part) -> Keeper<'_> {
+        match self {
+            Self::Memory(store, clock) => Keeper::Memory(store, clock),
+            Self::Redis { main, per_second } => {
+                let route = Route { tag: None, on_main: !part.is_per_second };
+                Keeper::Redis(&route.choose(main, per_second).transport().usage)
             }
         }
     }

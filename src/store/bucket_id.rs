@@ -32,6 +32,7 @@ pub enum Sibling {
     LastSeen = 3,
     /// A key that is never written.
     Unused = 4,
+    Estimates = 5,
 }
 
 impl BucketId {
@@ -143,8 +144,8 @@ impl Tag {
     }
 
     /// The domain's own tag, and then each of its tenants'.
-    pub fn all(domain: &[u8], shard_count: NonZeroU16) -> Vec<Self> {
-        (0..=shard_count.get().into()).map(|offset| Self::at_offset(domain, offset)).collect()
+    pub fn all(domain: &[u8], shard_count: u16) -> impl Iterator<Item = Self> {
+        (0..=shard_count.into()).map(|offset| Self::at_offset(domain, offset))
     }
 
     fn at_offset(domain: &[u8], offset: u32) -> Self {

@@ -1,10 +1,8 @@
 //! What a store is asked to do.
 
-use std::sync::Arc;
-
 use super::bucket_id::{BucketId, Derivation, Sibling, Tag};
 use super::reported_costs::{EXPECTED_REPORTS, Reporting};
-use super::usage::Meter;
+use super::usage::Posting;
 use crate::algorithm::{Algorithm, BucketParams, HolderId, Micros, PenaltyParams, SECOND};
 
 /// The most checks in one transaction. The script's reply for them has to fit Lua's stack.
@@ -66,11 +64,22 @@ pub struct Share {
     pub factor: u32,
 }
 
+/// What a check does to the estimates in its bucket. They are kept beside it, so that penalties, events and the time
+/// to retry can go by settled costs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Estimate {
+    /// What the check takes is held until its report or this timeout, and no longer than a fixed window lasts.
+    Hold { timeout: Micros },
+    /// This much of what was held until `settled_at` is no longer an estimate, whatever the verdict.
+    Release { settled_at: Micros, amount: u64 },
+}
+
 /// How a key's value is read.
 #[derive(Clone, Copy)]
 pub enum Form<'a> {
     Bucket(&'a BucketParams),
     Penalty(&'a PenaltyParams),
+    Estimates,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +103,7 @@ pub struct Check {
     pub share: Option<Share>,
     /// It may be set only for the effect `IfAdmitted` on a rate.
     pub reporting: Reporting,
+    pub estimate: Option<Estimate>,
 }
 
 impl Check {
@@ -112,11 +122,15 @@ impl Check {
             guard: None,
             share: None,
             reporting: Reporting::None,
+            estimate: None,
         }
     }
 
     pub fn has_companions(&self) -> bool {
-        self.guard.is_some() || self.share.is_some() || self.reporting != Reporting::None
+        self.guard.is_some()
+            || self.share.is_some()
+            || self.reporting != Reporting::None
+            || self.estimate.is_some()
     }
 
     /// The keys that the check uses beside its own bucket, in the order in which the script gets them.
@@ -127,6 +141,7 @@ impl Check {
             self.share.map(|share| (share.bucket, Form::Bucket(&self.params))),
             (self.reporting != Reporting::None).then(|| sibling(Sibling::ExpectedReports, &EXPECTED_REPORTS)),
             (self.reporting == Reporting::MayBeReport).then(|| sibling(Sibling::OwnCosts, &self.params)),
+            self.estimate.map(|_| (self.bucket.sibling(Sibling::Estimates), Form::Estimates)),
         ]
         .into_iter()
         .flatten()
@@ -150,13 +165,23 @@ impl Check {
 
     /// Whether the check may change its bucket even if the request is refused.
     pub fn is_unconditional(&self) -> bool {
-        (self.effect != Effect::IfAdmitted || self.reporting == Reporting::MayBeReport) && self.cost > 0
+        let ignores_verdict = self.effect != Effect::IfAdmitted || self.reporting == Reporting::MayBeReport;
+        (ignores_verdict && self.cost > 0) || matches!(self.estimate, Some(Estimate::Release { .. }))
     }
 
     /// The check that charges `amount` whatever the verdict, and starts no penalty.
     pub fn debt(&self, amount: u64) -> Self {
         let (effect, role) = (Effect::Debt, Role::Advisory);
-        Self { cost: amount, extra: 0, effect, role, guard: None, reporting: Reporting::None, ..*self }
+        Self {
+            cost: amount,
+            extra: 0,
+            effect,
+            role,
+            guard: None,
+            reporting: Reporting::None,
+            estimate: None,
+            ..*self
+        }
     }
 
     /// The check that returns `amount` of a charge which has drained by `void_at`.
@@ -186,18 +211,14 @@ pub struct Transaction<'a> {
     pub refused: bool,
     /// A leaky bucket refuses a turn that is further away.
     pub max_wait: Micros,
-    /// A change to one of these buckets is also recorded as usage. Some may be the buckets of other transactions.
-    pub meters: &'a [Arc<Meter>],
+    /// What the ledger records in the same step, as far as the verdict calls for it.
+    pub postings: &'a [Posting],
 }
 
 impl<'a> Transaction<'a> {
     /// A transaction of checks that nobody waits for, such as refunds.
     pub fn unattended(checks: &'a [Check]) -> Self {
-        Self { checks, refused: true, max_wait: 0, meters: &[] }
-    }
-
-    pub fn with_meters(self, meters: &'a [Arc<Meter>]) -> Self {
-        Self { meters, ..self }
+        Self { checks, refused: true, max_wait: 0, postings: &[] }
     }
 
     /// The room that check `index` needs in `bucket`: its own cost, plus the costs of the earlier checks of this

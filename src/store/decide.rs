@@ -5,11 +5,14 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::bucket_id::{BucketId, Sibling};
-use super::check::{Check, Effect, Guard, Role, Share, Transaction, admits};
+use super::check::{Check, Effect, Estimate, Guard, Role, Share, Transaction, admits};
 use super::open_bucket::{OpenBucket, State};
 use super::reported_costs::{self, Cost, EXPECTED_REPORTS, Reporting};
 use super::status::{BucketStatus, PenaltyStatus, Reading, ShareStatus, Taken};
-use crate::algorithm::{Bucket, Holders, MAX_COST, Micros, fair_share};
+use crate::algorithm::{Bucket, Counter, Estimates, Holders, MAX_COST, Micros, SECOND, fair_share};
+
+/// When to retry a request that only estimates keep out. Their reports can come at any time.
+const RETRY_ESTIMATES_IN: Micros = SECOND;
 
 /// Where the buckets that checks name are among the open ones.
 #[derive(Clone, Copy)]
@@ -19,7 +22,7 @@ pub struct Places<'a> {
     pub of_companions: &'a HashMap<BucketId, usize>,
 }
 
-/// What the script did with a penalty or a *list*: a sliding log, or the holders of `concurrency`. These stay in Redis,
+/// What the script did with a penalty, estimates or a *list*: a sliding log, or the holders of `concurrency`. These stay in Redis,
 /// so they cannot be replayed here.
 #[derive(Clone, Copy, Default)]
 pub struct ListReport {
@@ -35,7 +38,7 @@ pub struct ListReport {
 pub struct ScriptVerdict<'a> {
     pub admitted: bool,
     pub is_report: bool,
-    /// For each check in turn, the reports on its penalty, its list and its share's list, as far as it has them.
+    /// For each check in turn, the reports on its penalty, its list, its share's list and its estimates, as far as it has them.
     pub reports: &'a [ListReport],
 }
 
@@ -74,6 +77,9 @@ pub fn run(
     for check in checks {
         let is_locked_out = check.guard.as_ref().is_some_and(|guard| run.is_running(guard));
         let has_room = run.judge(check, &judgements);
+        if check.estimate.is_some() {
+            run.reports.next();
+        }
         judgements.push(Judgement { has_room, is_locked_out });
     }
     let roles = checks.iter().map(|check| check.role);
@@ -212,7 +218,7 @@ impl Run<'_> {
     #[inline(always)]
     fn settle(&mut self, index: usize, has_room: bool, admitted: bool, is_report: bool) -> BucketStatus {
         let check = &self.transaction.checks[index];
-        let penalty = check.guard.as_ref().map(|guard| self.settle_penalty(index, guard, !has_room));
+        let penalty = check.guard.as_ref().map(|guard| self.settle_penalty(index, guard, has_room));
         // An attempt under a penalty spends nothing, but a cost that is reported afterwards has been incurred.
         let is_locked_out = penalty.is_some_and(|penalty| self.now < penalty.until);
         let is_report = is_report && check.reporting == Reporting::MayBeReport;
@@ -234,6 +240,9 @@ impl Run<'_> {
             let BucketStatus { used, retry_in, .. } =
                 self.settle_bucket(index, (share.bucket, place), has_room, effect);
             status.share = Some(ShareStatus { used, retry_in });
+        }
+        if let Some(estimate) = check.estimate {
+            self.settle_estimates(index, estimate, &mut status);
         }
         match (check.reporting, used_before) {
             (Reporting::ExpectsCost, _) if admitted => self.change_expected_reports(index, Effect::Debt),
@@ -278,7 +287,7 @@ impl Run<'_> {
             State::Holders(holders) => {
                 reading.status(holders.used(), holders.fresh_at(), |to| holders.drained_at(to))
             }
-            State::Penalty(_) | State::Remote => {
+            State::Penalty(_) | State::Estimates(_) | State::Remote => {
                 let report = self.reports.next().copied().unwrap_or_default();
                 let taken = has_room.then_some(report.taken.unwrap_or(0));
                 Reading { taken, ..reading }.status(report.used, report.fresh_at, |_| report.room_at)
@@ -286,10 +295,45 @@ impl Run<'_> {
         }
     }
 
-    /// Starts a penalty if none is running and `is_breach`. In Redis the script has done that, and reports on it.
+    /// Holds or releases the check's estimate, and says in its status what is held.
     #[cold]
-    fn settle_penalty(&mut self, index: usize, guard: &Guard, is_breach: bool) -> PenaltyStatus {
-        let now = self.now;
+    fn settle_estimates(&mut self, index: usize, estimate: Estimate, status: &mut BucketStatus) {
+        let (check, now) = (&self.transaction.checks[index], self.now);
+        let window_end = match &self.buckets[self.places.of_checks[index]].state {
+            State::Counter(Counter::Fixed(window)) => window.fresh_at(&check.params),
+            _ => Micros::MAX,
+        };
+        let (settled_at, amount) = match estimate {
+            Estimate::Hold { timeout } => {
+                (Estimates::settled_at(now, timeout).min(window_end), status.taken.cast_signed())
+            }
+            Estimate::Release { settled_at, amount } => (settled_at, -amount.cast_signed()),
+        };
+        let bucket = self.companion(check.bucket.sibling(Sibling::Estimates));
+        let held = match &mut bucket.state {
+            State::Estimates(estimates) => {
+                estimates.change(settled_at, amount, now);
+                bucket.last_change = (amount != 0).then_some(index).or(bucket.last_change);
+                estimates.held(now)
+            }
+            _ => self.reports.next().map_or(0, |report| report.used),
+        };
+        (status.held, status.settled_at) = (held.min(status.used), settled_at);
+        if !status.fits && is_full_of_estimates(check, status.used, held) {
+            status.retry_in = status.retry_in.map(|wait| wait.min(RETRY_ESTIMATES_IN));
+        }
+    }
+
+    /// Starts a penalty if none is running and settled costs leave no room. In Redis the script has done that, and
+    /// reports on it.
+    #[cold]
+    fn settle_penalty(&mut self, index: usize, guard: &Guard, has_room: bool) -> PenaltyStatus {
+        let (check, now) = (&self.transaction.checks[index], self.now);
+        let estimates =
+            check.estimate.map(|_| &self.companion(check.bucket.sibling(Sibling::Estimates)).state);
+        let held = if let Some(State::Estimates(estimates)) = estimates { estimates.held(now) } else { 0 };
+        let used = self.buckets[self.places.of_checks[index]].state.used();
+        let is_breach = !has_room && !is_full_of_estimates(check, used, held);
         let bucket = self.companion(guard.bucket);
         let State::Penalty(penalty) = &mut bucket.state else {
             let ListReport { taken, used, fresh_at, .. } = self.reports.next().copied().unwrap_or_default();
@@ -326,4 +370,10 @@ impl Run<'_> {
             expected.last_change = Some(index);
         }
     }
+}
+
+/// Whether a bucket has no room for the check, and would have some without its estimates.
+fn is_full_of_estimates(check: &Check, used: u64, held: u64) -> bool {
+    let fits = |used: u64| used + check.cost.max(1) <= check.params.size;
+    !fits(used) && fits(used.saturating_sub(held))
 }

@@ -33,11 +33,11 @@ pub mod tests;
 pub mod usage;
 
 pub use answer::{Answer, AnswerSender, PendingAnswer, TransactionFailure};
-pub use backend::{Route, Store};
+pub use backend::{CALLS_AT_ONCE, Route, Store};
 pub use bucket_id::{BucketId, Derivation, Identity, Sibling, Tag, Tenant, holder_id};
-pub use check::{Check, Effect, Guard, MAX_CHECKS, Role, Share, Transaction, admits};
+pub use check::{Check, Effect, Estimate, Guard, MAX_CHECKS, Role, Share, Transaction, admits};
 pub use error::{MayHaveRun, NotSent, StoreError};
 pub use memory::{MemoryStore, SaveError, SaveSettings, Saver};
 pub use pressure::Pressure;
 pub use reported_costs::{Cost, Reporting, is_report};
-pub use status::{BucketStatus, PenaltyStatus};
+pub use status::{BucketStatus, PenaltyStatus, verdict_of};

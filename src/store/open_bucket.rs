@@ -1,7 +1,7 @@
 //! A bucket of any algorithm, while transactions work on it.
 
 use super::check::{Check, Effect};
-use crate::algorithm::{Bucket, Counter, Holders, Micros, Penalty, SlidingLog};
+use crate::algorithm::{Bucket, Counter, Estimates, Holders, Micros, Penalty, SlidingLog};
 
 pub struct OpenBucket {
     pub state: State,
@@ -41,6 +41,7 @@ pub enum State {
     Log(Box<SlidingLog>),
     Holders(Box<Holders>),
     Penalty(Penalty),
+    Estimates(Estimates),
     /// What stays in Redis, and is known only by the script's reports.
     Remote,
 }
@@ -51,15 +52,16 @@ impl State {
             Self::Counter(counter) => counter.used(),
             Self::Log(log) => log.used(),
             Self::Holders(holders) => holders.used(),
-            Self::Penalty(_) | Self::Remote => 0,
+            Self::Penalty(_) | Self::Estimates(_) | Self::Remote => 0,
         }
     }
 
-    /// The length of a log or of the list of holders.
+    /// The length of a log, of the list of holders or of that of estimates.
     pub fn entries(&self) -> usize {
         match self {
             Self::Log(log) => log.entries(),
             Self::Holders(holders) => holders.entries(),
+            Self::Estimates(estimates) => estimates.0.len(),
             Self::Counter(_) | Self::Penalty(_) | Self::Remote => 0,
         }
     }
@@ -101,7 +103,7 @@ impl State {
                 self.add(check.cost + check.extra.min(check.params.size.saturating_sub(used + check.cost)))
             }
             (_, Effect::Debt | Effect::Always) => self.add(check.params.within_debt_cap(used, check.cost)),
-            (Self::Penalty(_) | Self::Remote, Effect::Refund) => None,
+            (Self::Penalty(_) | Self::Estimates(_) | Self::Remote, Effect::Refund) => None,
         }
     }
 

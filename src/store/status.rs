@@ -1,7 +1,8 @@
 //! What a store says of one check.
 
 use super::bucket_id::BucketId;
-use super::check::{Check, Transaction};
+use super::check::{Check, Estimate, Transaction, admits};
+use super::usage::Verdict;
 use crate::algorithm::{Algorithm, Bucket, BucketParams, Counter, Micros};
 
 /// The bucket as the check left it.
@@ -13,11 +14,17 @@ pub struct BucketStatus {
     pub fits: bool,
     /// The cost was taken for a report, and so counts whatever the verdict.
     pub is_report: bool,
+    /// The store was too full to write, so the check was only judged.
+    pub is_read_only: bool,
     /// The amount that a check with room took. It exceeds the cost by any tokens that were fetched for a lease.
     pub taken: u64,
     /// The units in use. They exceed the size when the bucket is in debt.
     pub used: u64,
     pub size: u64,
+    /// The part of `used` that is still an estimate.
+    pub held: u64,
+    /// When an estimate that this check took counts as settled.
+    pub settled_at: Micros,
     /// The time until the bucket is as if never used; for a fixed window, until its end.
     pub fresh_in: Micros,
     /// For a check with room, the time until more is left than now. It is `fresh_in` if nothing is used, and for
@@ -58,6 +65,11 @@ impl BucketStatus {
         self.size.saturating_sub(self.used)
     }
 
+    /// The units in use whose cost is known.
+    pub fn settled(&self) -> u64 {
+        self.used.saturating_sub(self.held)
+    }
+
     /// The status as it will be after `age`, if nobody else uses the bucket. The units in use stay as they are.
     pub fn aged(&self, age: Micros) -> Self {
         Self {
@@ -87,7 +99,8 @@ impl BucketStatus {
     /// The check that returns `amount` of what `check` took. It is void once the charge would have drained anyway,
     /// since it could then only cancel someone else's.
     pub fn give_back(&self, check: &Check, amount: u64) -> Check {
-        check.refund_until(amount, self.time + self.fresh_in)
+        let estimate = check.estimate.map(|_| Estimate::Release { settled_at: self.settled_at, amount });
+        Check { estimate, ..check.refund_until(amount, self.time + self.fresh_in) }
     }
 
     /// For how long some of what `check` took can be returned by a report. Nothing returns to a window that has ended,
@@ -96,6 +109,12 @@ impl BucketStatus {
         let is_sliding = check.params.algorithm == Algorithm::SlidingWindow;
         self.fresh_in.saturating_sub(if is_sliding { check.params.window } else { 0 })
     }
+}
+
+/// The verdict that a transaction with these statuses got.
+pub fn verdict_of(checks: &[Check], was_refused: bool, statuses: &[BucketStatus]) -> Verdict {
+    let judged = checks.iter().zip(statuses).map(|(check, status)| (check.role, status.fits));
+    Verdict { is_served: !was_refused && admits(judged), is_report: statuses.iter().any(|it| it.is_report) }
 }
 
 /// Makes the status of one of the buckets in which a check counts, after that check.

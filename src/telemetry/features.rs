@@ -35,9 +35,14 @@ metrics! {
 metrics! {
     pub struct UsageCounters {
         /// Units of metered limits that were used and may be missing from the usage.
-        pub store_failed, // They were admitted without an answer from the store.
+        pub store_failed, // Their call failed, or the store's reply was lost.
+            journal_full, // The node served them without the store, and had no room to keep that.
             table_full    // The embedded store had no room for their record.
             : Counter = "weir_usage_unrecorded_total", "weir.usage.unrecorded.{}", by "reason";
+        /// Times that this node has put a gap in the usage on record, or made one longer.
+        pub gaps: Counter = "weir_usage_gaps_total", "weir.usage.gaps";
+        /// Lines of usage that the store has not taken yet.
+        pub journal_lines: Gauge = "weir_usage_journal_lines", "weir.usage.journal_lines";
         /// 1 if the embedded store's usage and buckets could not be saved at the last try.
         pub saving_fails: Gauge = "weir_state_saving_fails", "weir.state.saving_fails";
     }
@@ -75,12 +80,14 @@ impl LimitCounters {
 pub enum IgnoredReport {
     Unreadable,
     NoCost,
-    /// The ticket has no reservation on a bucket of the report's descriptor.
+    /// The ticket has no reservation for the report's descriptor or limit.
     OtherLimit,
+    /// The report names no limit, and the ticket's limits count different things.
+    Ambiguous,
 }
 
 #[derive(Debug, Default)]
-pub struct IgnoredReports([Counter; 3]);
+pub struct IgnoredReports([Counter; 4]);
 
 impl IgnoredReports {
     pub fn of(&self, reason: IgnoredReport) -> &Counter {
@@ -90,7 +97,7 @@ impl IgnoredReports {
 
 impl Instrument for IgnoredReports {
     fn samples(&self, _: &str) -> Vec<(String, Value)> {
-        let reasons = ["unreadable", "no_cost", "other_limit"];
+        let reasons = ["unreadable", "no_cost", "other_limit", "ambiguous"];
         reasons.iter().zip(&self.0).flat_map(|(reason, counter)| counter.samples(reason)).collect()
     }
 }

@@ -115,6 +115,60 @@ fn an_error_costs_nothing_and_a_call_with_no_count_keeps_its_estimate() {
 }
 
 #[test]
+fn a_call_reserves_its_max_tokens_or_else_the_estimate_and_a_stream_settles_from_its_last_event() {
+    let (bootstrap, rules) = standing_still();
+    let stack = Stack::start(bootstrap, &rules);
+    let post = |team: &str, body: &str, events: &[&str]| {
+        let mut headers = vec![("x-team", team), ("x-model", "small"), ("content-type", "application/json")];
+        headers.extend(events.iter().map(|data| ("x-event", *data)));
+        assert_eq!(http::send("POST", &stack.envoy.url("/"), &headers, body).unwrap().status, 200, "{body}");
+    };
+    let tokens = |team: &str| stack.used("models", &format!("team={team},model=small"));
+    let unusable = [
+        "{}",
+        r#"{"max_tokens": null}"#,
+        r#"{"max_tokens": -1}"#,
+        r#"{"max_tokens": 1e12}"#,
+        r#"{"max_tokens": "x"}"#,
+        "{",
+    ];
+    for (team, body) in unusable.into_iter().enumerate() {
+        post(&team.to_string(), body, &[]);
+        assert_eq!(tokens(&team.to_string()), [1, 4000], "{body}");
+    }
+    post("cut-off", r#"{"max_tokens": 300}"#, &[r#"{"usage": null}"#]);
+    assert_eq!(tokens("cut-off"), [1, 300]);
+    post(
+        "streamed",
+        r#"{"max_tokens": 300}"#,
+        &[r#"{"usage": null}"#, r#"{"usage": {"total_tokens": 321}}"#, "[DONE]"],
+    );
+    wait_until("the stream is settled", || tokens("streamed") == [1, 321]);
+    assert_eq!(stack.used("models", "team=streamed,budget=daily"), [321]);
+}
+
+#[test]
+fn a_route_that_changes_the_request_still_settles_and_releases() {
+    let (mut bootstrap, rules) = standing_still();
+    let route = &mut bootstrap.connection_manager()["route_config"]["virtual_hosts"][0]["routes"][0];
+    route["request_headers_to_remove"] = json!(["x-team", "x-model"]);
+    route["route"] =
+        json!({ "cluster": "backend", "prefix_rewrite": "/v1/", "host_rewrite_literal": "models" });
+    let places = "          - { name: open, algorithm: concurrency, max_in_flight: 1, hold_timeout: 1h }\n";
+    let stack =
+        Stack::start(bootstrap, &rules.replace("reserve: 4000 }\n", &format!("reserve: 4000 }}\n{places}")));
+    for calls in 1..=4 {
+        assert_eq!(call(&stack.envoy, "a", "small", &[("x-reply-x-tokens-used", "70")]).status, 200);
+        wait_until("the report is in", || {
+            stack.used("models", "team=a,model=small") == [calls, 70 * calls, 0]
+        });
+    }
+    assert_eq!(stack.used("models", "team=a,budget=daily"), [280]);
+    let arrival = stack.envoy.backend.arrivals().remove(0);
+    assert_eq!((&*arrival.path, arrival.headers.get("x-team")), ("/v1/", None));
+}
+
+#[test]
 fn the_recipe_as_it_stands_names_tokens_in_its_refusal() {
     let (bootstrap, rules) = recipe("model-tokens");
     let stack = Stack::start(bootstrap, &rules);
@@ -131,10 +185,10 @@ fn the_recipe_as_it_stands_names_tokens_in_its_refusal() {
 #[test]
 fn two_filters_with_two_domains_each_settle_their_own_and_a_later_refusal_costs_nothing() {
     let (mut bootstrap, rules) = standing_still();
-    let first = bootstrap.connection_manager()["http_filters"][0].to_string();
+    let first = bootstrap.connection_manager()["http_filters"][3].to_string();
     let mut second: Value = serde_json::from_str(&first.replace("models", "second")).unwrap();
     second["name"] = json!("second");
-    bootstrap.connection_manager()["http_filters"].as_array_mut().unwrap().insert(1, second);
+    bootstrap.connection_manager()["http_filters"].as_array_mut().unwrap().insert(4, second);
     let second_rules =
         rules.replace("models", "second").replace("requests_per_unit: 60", "requests_per_unit: 1");
     let stack = Stack::start(bootstrap, &format!("{rules}---\n{second_rules}"));

@@ -62,7 +62,7 @@ fn weir_takes_its_settings_and_answers_on_its_ports() {
 #[ignore = "needs helm"]
 fn its_objects_refer_to_each_other() {
     let release = Release::render(&["shutdownDelaySeconds=40", "redis.memoryMiB=1024"]);
-    assert_eq!(release.objects.len(), 8);
+    assert_eq!(release.objects.len(), 9);
     for name in ["weir", "weir-redis"] {
         let labels = &release.pod(name)["metadata"]["labels"];
         assert_eq!(release.object("Service", name)["spec"]["selector"], *labels);
@@ -82,6 +82,8 @@ fn its_objects_refer_to_each_other() {
         assert!(release.variables().contains(&variable), "{variable:?}");
     }
     assert_eq!(release.container("weir-redis")["args"][4], "768mb");
+    let claim = &release.pod("weir-redis")["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"];
+    assert_eq!(*claim, release.object("PersistentVolumeClaim", "weir-redis")["metadata"]["name"]);
 
     // A port without peers must have no rule, since one with an empty `from` lets everyone in.
     let rules = release.object("NetworkPolicy", "weir")["spec"]["ingress"].as_array().unwrap();

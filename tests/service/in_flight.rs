@@ -37,7 +37,7 @@ fn fill(envoy: &Envoy) -> Vec<TcpStream> {
 #[track_caller]
 fn wait_for_free_places(weir: &Weir, count: u32) {
     let probe = weir.client();
-    let free = || probe.remaining("in-flight", "client=ann,request=probe");
+    let free = || probe.remaining("in-flight", "client=ann");
     wait_until(&format!("ann has {count} free places"), || free() == count);
 }
 
@@ -66,14 +66,8 @@ fn a_refused_request_frees_no_place_and_a_finished_one_does() {
         let weir = weir(setup, NEVER);
         let envoy = envoy(&weir);
         let held = fill(&envoy);
-        for refused in 1..=5 {
-            assert_eq!(status(&envoy, "/", "ann"), 429);
-            // Envoy sends a release after a refusal too.
-            let calls = 3 + 2 * refused;
-            wait_until("the release has been answered", || {
-                envoy.stat("cluster.weir.internal.upstream_rq_200") == calls
-            });
-        }
+        assert_eq!([(); 5].map(|()| status(&envoy, "/", "ann")), [429; 5]);
+        assert_eq!(envoy.stat("cluster.weir.upstream_rq_total"), 8, "a refusal has no ticket to send back");
         envoy.backend.release();
         for stream in held {
             assert!(http::read_until_closed(stream).starts_with("HTTP/1.1 200"));

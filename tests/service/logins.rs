@@ -28,6 +28,8 @@ fn of_fifty_guesses_at_once_three_reach_the_backend_and_the_owner_still_gets_in(
     let stack = behind_a_balancer(|rules| rules);
     stack.at_once(50, 3, |_| login(&stack, "ann", "203.0.113.9", &[WRONG, ("x-hold", "1")]));
     assert_eq!(stack.envoy.backend.arrivals().len(), 3);
+    wait_until("the failures are settled", || stack.stat("weir.settlements.logins_account-at-address") == 3);
+    wait_until("the reports are answered", || stack.envoy.stat("cluster.weir.upstream_rq_active") == 0);
 
     let refusal = login(&stack, "ann", "203.0.113.9", &[]);
     assert!((200..=300).contains(&retry_after(&refusal)));
@@ -37,6 +39,20 @@ fn of_fifty_guesses_at_once_three_reach_the_backend_and_the_owner_still_gets_in(
     );
     assert_eq!(login(&stack, "ann", "198.51.100.1", &[]).status, 200);
     assert_eq!(login(&stack, "bob", "203.0.113.9", &[]).status, 200);
+}
+
+#[test]
+fn an_office_that_logs_in_at_once_is_not_locked_out() {
+    let stack = behind_a_balancer(|rules| rules);
+    stack.at_once(21, 20, |user| {
+        let answer = login(&stack, &format!("u{user}"), "198.51.100.1", &[("x-hold", "1")]);
+        assert!(answer.status == 200 || retry_after(&answer) == 1, "{answer:?}");
+        answer
+    });
+    wait_until("the logins are settled", || {
+        stack.used("logins", "masked_remote_address=198.51.100.1%2F32") == [0]
+    });
+    assert_eq!(login(&stack, "late", "198.51.100.1", &[]).status, 200);
 }
 
 #[test]

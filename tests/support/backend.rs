@@ -4,6 +4,7 @@
 //! - `x-sleep-ms: N`: after that long.
 //! - `x-status: N`: with that status.
 //! - `x-reply-NAME: VALUE`: with the header `NAME: VALUE`.
+//! - `x-event: DATA`: with a stream of server-sent events, one for each such header.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -90,7 +91,7 @@ async fn answer(
     State(record): State<Arc<Record>>,
     uri: Uri,
     headers: HeaderMap,
-) -> (StatusCode, HeaderMap, &'static str) {
+) -> (StatusCode, HeaderMap, String) {
     let released = record.released.notified();
     let _serving = Arc::clone(&record.serving);
     let (at, path, in_flight) = (Instant::now(), uri.path().to_owned(), record.in_flight());
@@ -109,5 +110,12 @@ async fn answer(
     }
     let status =
         headers.get("x-status").map_or(StatusCode::OK, |it| StatusCode::from_bytes(it.as_bytes()).unwrap());
-    (status, reply, "from the backend\n")
+    let events =
+        headers.get_all("x-event").iter().map(|data| format!("data: {}\n\n", data.to_str().unwrap()));
+    let events = String::from_iter(events);
+    if events.is_empty() {
+        return (status, reply, "from the backend\n".to_owned());
+    }
+    reply.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    (status, reply, events)
 }

@@ -100,6 +100,9 @@ impl Setup {
 
     /// Starts the process and does not wait.
     pub fn spawn(mut self) -> Weir {
+        if self.command.get_current_dir().is_none() {
+            self.command.current_dir(&self.root);
+        }
         let process = Process::start(self.command.env_clear().envs(&self.variables));
         Weir { process, root: self.root, variables: self.variables }
     }
@@ -156,6 +159,21 @@ impl Weir {
             Some(path) => UnixStream::connect(path).is_ok(),
             None => TcpStream::connect(("127.0.0.1", port)).is_ok(),
         });
+    }
+
+    /// Stops it as an orchestrator would, and gives its exit status.
+    pub fn stop(&mut self) -> Option<i32> {
+        self.process.signal("TERM");
+        self.process.wait_for_exit().code()
+    }
+
+    /// The same variables and working folder, for the process that follows one which has ended.
+    pub fn again(self) -> Setup {
+        Setup { root: self.root, variables: self.variables, command: command() }
+    }
+
+    pub fn working_folder(&self) -> &Path {
+        self.root.path()
     }
 
     /// The port in this variable.

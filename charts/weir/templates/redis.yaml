@@ -15,11 +15,21 @@ spec:
     spec:
       automountServiceAccountToken: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      securityContext: { fsGroup: 999 }
+      volumes:
+        - name: data
+          {{- if .Values.redis.persistence.enabled }}
+          persistentVolumeClaim: { claimName: {{ include "weir.name" . }}-redis }
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
       containers:
         - name: redis
           image: {{ .Values.redis.image }}
           # Of the eviction policies, this one forgives least under a flood of new names.
-          args: [redis-server, --save, "", --maxmemory, {{ div (mul .Values.redis.memoryMiB 3) 4 }}mb, --maxmemory-policy, volatile-lfu, --lfu-decay-time, "0"]
+          args: [redis-server, --save, "", --maxmemory, {{ div (mul .Values.redis.memoryMiB 3) 4 }}mb, --maxmemory-policy, volatile-lfu, --lfu-decay-time, "0",
+                 --appendonly, "yes", --dir, /data]
+          volumeMounts: [{ name: data, mountPath: /data }]
           ports: [{ name: redis, containerPort: 6379 }]
           readinessProbe: { tcpSocket: { port: redis } }
           resources:
@@ -41,4 +51,20 @@ metadata:
 spec:
   selector: {{ include "weir.redisLabels" . }}
   ports: [{ name: redis, port: 6379 }]
+{{- if .Values.redis.persistence.enabled }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ include "weir.name" . }}-redis
+  namespace: {{ .Release.Namespace }}
+  # The volume has the bill.
+  annotations: { helm.sh/resource-policy: keep }
+spec:
+  accessModes: [ReadWriteOnce]
+  resources: { requests: { storage: {{ .Values.redis.persistence.size }} } }
+  {{- with .Values.redis.persistence.storageClass }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+{{- end }}
 {{- end }}

@@ -16,13 +16,6 @@ static_resources:
                 normalize_path: true
                 merge_slashes: true
                 path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
-                # A request id names the holder of a place, so no client may choose it. This removes the client's
-                # before Envoy makes its own.
-                early_header_mutation_extensions:
-                  - name: envoy.http.early_header_mutation.header_mutation
-                    typed_config:
-                      "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
-                      mutations: [{ remove: x-request-id }]
                 route_config:
                   virtual_hosts:
                     - name: all
@@ -54,23 +47,20 @@ static_resources:
                         transport_api_version: V3
                         grpc_service: { envoy_grpc: { cluster_name: weir } }
                       rate_limits:
-                        - actions: &client
-                            - request_headers: { header_name: x-client-id, descriptor_key: client }
-                            - request_headers: { header_name: x-request-id, descriptor_key: request }
-                        - actions: &everything
-                            - generic_key: { descriptor_key: pool, descriptor_value: all }
-                            - request_headers: { header_name: x-request-id, descriptor_key: request }
-                        - actions: &non_critical
+                        - actions: [{ request_headers: { header_name: x-client-id, descriptor_key: client } }]
+                        - actions: [{ generic_key: { descriptor_key: pool, descriptor_value: all } }]
+                        - actions:
                             - header_value_match:
                                 descriptor_key: pool
                                 descriptor_value: non_critical
                                 expect_match: false
                                 headers: [{ name: ":path", string_match: { safe_regex: { regex: "/checkout([/?].*)?" } } }]
-                            - request_headers: { header_name: x-request-id, descriptor_key: request }
-                        # The same three as negative hits, sent however the request ends.
-                        - { actions: *client, apply_on_stream_done: true, hits_addend: { number: 1, is_negative_hits: true } }
-                        - { actions: *everything, apply_on_stream_done: true, hits_addend: { number: 1, is_negative_hits: true } }
-                        - { actions: *non_critical, apply_on_stream_done: true, hits_addend: { number: 1, is_negative_hits: true } }
+                        # However the request ends, its ticket gives all of its places back.
+                        - apply_on_stream_done: true
+                          actions:
+                            - metadata:
+                                descriptor_key: weir_ticket
+                                metadata_key: { key: envoy.filters.http.ratelimit, path: [{ key: ticket.in-flight }] }
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

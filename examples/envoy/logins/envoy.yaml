@@ -40,18 +40,14 @@ static_resources:
                                     - *address
                                     - &account { request_headers: { header_name: x-account, descriptor_key: account } }
                                 - actions: [*account]
-                                # After the response: the same descriptors, with the ticket. A success and a fault of
-                                # the backend cost nothing. All else is a failure, even a caller that hangs up.
+                                # After the response: the ticket, which settles all three. A success and a fault of the
+                                # backend cost nothing. All else is a failure, even a caller that hangs up.
                                 - apply_on_stream_done: true
-                                  hits_addend: &failed { format: "%CEL(response.code / 100 in [2, 5] ? 0 : 1)%" }
+                                  hits_addend: { format: "%CEL(response.code / 100 in [2, 5] ? 0 : 1)%" }
                                   actions:
-                                    - *address
-                                    - &ticket
-                                      metadata:
+                                    - metadata:
                                         descriptor_key: weir_ticket
                                         metadata_key: { key: envoy.filters.http.ratelimit, path: [{ key: ticket.logins }] }
-                                - { apply_on_stream_done: true, hits_addend: *failed, actions: [*address, *account, *ticket] }
-                                - { apply_on_stream_done: true, hits_addend: *failed, actions: [*account, *ticket] }
                         - match: { prefix: / }
                           route: { cluster: backend }
                 http_filters:

@@ -41,6 +41,30 @@ static_resources:
                         - entries: [{ key: masked_remote_address }]
                           token_bucket: { max_tokens: 400, tokens_per_fill: 200, fill_interval: 1s }
                       max_dynamic_descriptors: 10000
+                  # These three put the model's name, the request's max_tokens and a stream's count in the metadata `model`.
+                  - name: envoy.filters.http.header_to_metadata
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.header_to_metadata.v3.Config
+                      request_rules: [{ header: x-model, on_header_present: { metadata_namespace: model, key: name } }]
+                  - name: envoy.filters.http.json_to_metadata
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata
+                      request_rules:
+                        rules:
+                          - selectors: [{ key: max_tokens }]
+                            on_present: { metadata_namespace: model, key: max_tokens, type: NUMBER }
+                  - name: envoy.filters.http.sse_to_metadata
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.sse_to_metadata.v3.SseToMetadata
+                      response_rules:
+                        content_parser:
+                          name: envoy.content_parsers.json
+                          typed_config:
+                            "@type": type.googleapis.com/envoy.extensions.content_parsers.json.v3.JsonContentParser
+                            rules:
+                              - rule:
+                                  selectors: [{ key: usage }, { key: total_tokens }]
+                                  on_present: { metadata_namespace: model, key: tokens, type: NUMBER }
                   - name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
@@ -53,34 +77,44 @@ static_resources:
                         transport_api_version: V3
                         grpc_service: { envoy_grpc: { cluster_name: weir } }
                       rate_limits:
-                        # Before the request: reserve the estimates.
-                        - actions:
+                        # Before the request: reserve the estimates. Envoy drops a descriptor whose cost is missing or out
+                        # of range, so a caller with no usable max_tokens sends 0, which takes the rule's `reserve`.
+                        - hits_addend:
+                            format: >-
+                              %CEL('max_tokens' in metadata.filter_metadata.model &&
+                              metadata.filter_metadata.model.max_tokens >= 1.0 && metadata.filter_metadata.model.max_tokens <= 1e9
+                              ? int(metadata.filter_metadata.model.max_tokens) : 0)%
+                          actions:
                             - &team { request_headers: { header_name: x-team, descriptor_key: team } }
-                            - &model { request_headers: { header_name: x-model, descriptor_key: model } }
+                            - { request_headers: { header_name: x-model, descriptor_key: model } }
                         - actions:
                             - *team
-                            - &budget { generic_key: { descriptor_key: budget, descriptor_value: daily } }
-                        # After the response: the same descriptors, with the ticket and the real cost. An error costs
-                        # nothing. With no count, as after a timeout or a hang-up, the estimate stays charged.
+                            - { generic_key: { descriptor_key: budget, descriptor_value: daily } }
+                        # After the response: the ticket and the real cost, from the stream or else from a header. An
+                        # error costs nothing. With no count, as after a timeout or a hang-up, the estimate stays charged.
                         - apply_on_stream_done: true
                           hits_addend:
                             format: >-
                               %CEL(response.code >= 400 && response.code != 504 ? 0 :
-                              int(response.headers['x-tokens-used']))%
+                              ('tokens' in metadata.filter_metadata.model
+                              ? int(metadata.filter_metadata.model.tokens) : int(response.headers['x-tokens-used'])))%
                           actions:
-                            - *team
-                            - *model
                             - &ticket
                               metadata:
                                 descriptor_key: weir_ticket
                                 metadata_key: { key: envoy.filters.http.ratelimit, path: [{ key: ticket.models }] }
+                            - generic_key: { descriptor_key: weir_limit, descriptor_value: tokens }
                         # The prices are in millionths of a dollar for a token, since a cost is a whole number.
                         - apply_on_stream_done: true
                           hits_addend:
                             format: >-
                               %CEL(response.code >= 400 && response.code != 504 ? 0 :
-                              int(response.headers['x-tokens-used']) * (request.headers['x-model'] == 'small' ? 1 : 15))%
-                          actions: [*team, *budget, *ticket]
+                              ('tokens' in metadata.filter_metadata.model
+                              ? int(metadata.filter_metadata.model.tokens) : int(response.headers['x-tokens-used']))
+                              * (metadata.filter_metadata.model.name == 'small' ? 1 : 15))%
+                          actions:
+                            - *ticket
+                            - generic_key: { descriptor_key: weir_limit, descriptor_value: money }
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

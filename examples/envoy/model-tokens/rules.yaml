@@ -8,7 +8,7 @@ descriptors:
         rate_limits:
           - { name: requests, unit: minute, requests_per_unit: 60, cost: 1 }
           - { name: tokens, counts: tokens, unit: minute, requests_per_unit: 10000, reserve: 4000 }
-      # A report has one number, so money has a descriptor of its own.
+      # The team's budget is the same for all models.
       - key: budget
         value: daily
         rate_limit:

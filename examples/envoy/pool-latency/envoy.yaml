@@ -61,7 +61,7 @@ static_resources:
                         grpc_service: { envoy_grpc: { cluster_name: weir } }
                       rate_limits:
                         - actions:
-                            - &pool { generic_key: { descriptor_key: backend, descriptor_value: shop } }
+                            - { generic_key: { descriptor_key: backend, descriptor_value: shop } }
                             # Without skip_if_absent, a request that lacks the header would pass the pool by.
                             - request_headers: { header_name: x-client-id, descriptor_key: client, skip_if_absent: true }
                             - metadata:
@@ -74,7 +74,6 @@ static_resources:
                           hits_addend:
                             format: "%DURATION%"
                           actions:
-                            - *pool
                             - metadata:
                                 descriptor_key: weir_ticket
                                 metadata_key: { key: envoy.filters.http.ratelimit, path: [{ key: ticket.latency }] }

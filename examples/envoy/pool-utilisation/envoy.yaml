@@ -61,7 +61,7 @@ static_resources:
                         grpc_service: { envoy_grpc: { cluster_name: weir } }
                       rate_limits:
                         - actions:
-                            - &pool { generic_key: { descriptor_key: backend, descriptor_value: shop } }
+                            - { generic_key: { descriptor_key: backend, descriptor_value: shop } }
                             - metadata:
                                 descriptor_key: priority
                                 source: ROUTE_ENTRY
@@ -74,7 +74,6 @@ static_resources:
                               %CEL('x-utilisation' in response.headers
                               ? int(double(response.headers['x-utilisation']) * 100.0) : 100)%
                           actions:
-                            - *pool
                             - metadata:
                                 descriptor_key: weir_ticket
                                 metadata_key: { key: envoy.filters.http.ratelimit, path: [{ key: ticket.utilisation }] }

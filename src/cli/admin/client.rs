@@ -1,10 +1,11 @@
 //! Calls the admin API.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, EXPECT};
-use http::{Method, Request, Response};
+use http::{HeaderValue, Method, Request, Response};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
@@ -30,6 +31,7 @@ const TLS_SETTINGS: SettingNames = SettingNames { authority: "--cacert", server_
 pub struct Rejected(pub String);
 
 pub struct Client {
+    last_warnings: RefCell<Vec<HeaderValue>>,
     http: HttpClient,
     is_tls: bool,
     address: String,
@@ -61,7 +63,13 @@ impl Client {
         };
         let tls = is_tls.then(|| ClientTls::trusting(authority, TLS_SETTINGS));
         tls.as_ref().map(ClientTls::load).transpose()?;
-        Ok(Self { http: HttpClient::new(tls, LIMITS), is_tls, address, token })
+        Ok(Self {
+            http: HttpClient::new(tls, LIMITS),
+            is_tls,
+            address,
+            token,
+            last_warnings: RefCell::default(),
+        })
     }
 
     /// Like `send`, for an answer in JSON.
@@ -75,8 +83,12 @@ impl Client {
     pub fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<String, Failure> {
         let answer = self.exchange(method, path, body)?;
         for warning in answer.headers().get_all(WARNING_HEADER) {
-            complain(format!("warning: {}", warning.to_str().unwrap_or_default()));
+            // Each page of a list repeats the warnings of the one before.
+            if !self.last_warnings.borrow().contains(warning) {
+                complain(format!("warning: {}", warning.to_str().unwrap_or_default()));
+            }
         }
+        self.last_warnings.replace(answer.headers().get_all(WARNING_HEADER).iter().cloned().collect());
         if answer.status().is_success() {
             return Ok(answer.into_body());
         }

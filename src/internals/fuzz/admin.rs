@@ -51,13 +51,14 @@ pub fn admin(input: &[u8]) -> bool {
 
 fn start() -> (Node, Collections, Router) {
     let node = Node::with_every_feature();
-    let settings = OverrideSettings { state_file: None, max_overrides: 4, max_clients: 4 };
+    let settings = OverrideSettings { keeping: Default::default(), max_overrides: 4, max_clients: 4 };
     let state = SharedState::in_memory(node.clock.clone());
     let collections = Collections::open(&settings, &state, &node.inputs.tables).unwrap();
     let admin = Admin {
         limiter: node.limiter.clone(),
         metrics: Arc::clone(&node.inputs.metrics),
         collections: collections.clone(),
+        ledger: node.limiter.open_ledger(&state).unwrap(),
         fleet: Fleet::new(
             FleetSettings::default(),
             FleetInputs::embedded(node.limiter.clone(), &node.inputs, state.clone()),

@@ -77,7 +77,7 @@ fn reply(input: &[u8]) -> bool {
     let effect = pick(&[Effect::IfAdmitted, Effect::Debt, Effect::Always, Effect::Refund], effect);
     let checks = [Check { cost: pick(&[0, 1, MAX_AMOUNT, MAX_COST], cost), effect, ..check }, check];
 
-    let group = [Transaction { checks: &checks, refused: false, max_wait: SECOND, meters: &[] }];
+    let group = [Transaction { checks: &checks, refused: false, max_wait: SECOND, postings: &[] }];
     let layout = Layout { of_checks: vec![0, 0], ..Layout::default() };
     let Ok(reply) = reply::decode(bytes, &group, &layout) else { return false };
     let [Some(statuses)] = &reply.statuses[..] else { return false };

@@ -45,6 +45,6 @@ pub fn tickets(input: &[u8]) -> bool {
     send(Some(sealed.as_bytes()));
     let Some(ticket) = Ticket::parse(sealed.as_bytes(), "d") else { return false };
     let written = ticket.write("d");
-    assert!(ticket.reservations.is_empty() || Ticket::parse(written.as_bytes(), "d") == Some(ticket));
+    assert!(ticket.items.is_empty() || Ticket::parse(written.as_bytes(), "d") == Some(ticket));
     true
 }

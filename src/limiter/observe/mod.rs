@@ -117,7 +117,7 @@ impl Observers {
         for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
             let (resolution, entries) = (&resolved.resolution, &descriptor.entries);
             self.drained.note(&domain.name, entries, outcome.limits_of(resolved), self.clock.now());
-            if resolution.is_unmatched() {
+            if resolved.is_unmatched() {
                 self.unmatched.count_value_miss(domain, entries, times, self.clock.now());
             } else if outcome.admitted && resolved.intent.is_attempt() {
                 self.busiest.record(times, || self.client_of(outcome, resolution, entries));

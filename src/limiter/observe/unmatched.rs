@@ -120,7 +120,7 @@ impl UnmatchedTable {
         };
         let mut unknown_plan = None;
         for (descriptor, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
-            if resolved.resolution.is_unmatched() {
+            if resolved.is_unmatched() {
                 self.review_unmatched(domain, &descriptor.entries, clock);
             }
             if let Some(terms) = resolved.resolution.terms() {

@@ -100,14 +100,6 @@ fn explain_refusal(pool: &mut AppliedLimit) -> Option<PoolCause> {
 }
 
 impl Subject<'_> {
-    /// Counts the report of a request that had `taken` this much from a pool with `adapt`.
-    pub fn count_report(self, table: &PoolTable, pool: &AppliedLimit, taken: u64, signal: u64) {
-        self.count(table, pool, |tally| {
-            tally.finished = tally.finished.saturating_add(taken);
-            tally.signals.record(signal);
-        });
-    }
-
     fn count(self, table: &PoolTable, pool: &AppliedLimit, add: impl FnOnce(&mut Tally)) {
         if let Some(goal) = goal(pool) {
             table.count(pool.check.bucket, || self.describe(pool, goal), add);
@@ -129,7 +121,7 @@ impl Subject<'_> {
     }
 }
 
-fn goal(applied: &AppliedLimit) -> Option<Goal> {
+pub fn goal(applied: &AppliedLimit) -> Option<Goal> {
     let adapt = applied.limit.pool.as_ref()?.adapt?;
     let params = &applied.limit.params;
     let window = (params.algorithm != Algorithm::Concurrency).then_some(params.window);

@@ -6,12 +6,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
+use super::books::LatePosting;
 use super::leases::Leases;
 use super::outage::Outage;
-use crate::limiter::applied::{AppliedLimit, CheckOutcome, costs_are_report, meters_of};
+use crate::limiter::applied::{AppliedLimit, CheckOutcome, costs_are_report};
 use crate::limiter::deadlines::Deadlines;
-use crate::store::usage::Meter;
-use crate::store::{BucketStatus, Check, Effect, PendingAnswer, Reporting, Store, Transaction};
+use crate::store::{BucketStatus, Check, Effect, PendingAnswer, Reporting, Store, Transaction, verdict_of};
 use crate::telemetry::Metrics;
 
 /// The most refunds in one transaction, where they are many more than a request's.
@@ -22,26 +22,27 @@ const REFUND_BATCH: usize = 128;
 pub struct GiveBack {
     pub refunds: Vec<Check>,
     pub late_charges: Vec<LateCharge>,
+    pub late_postings: Vec<LatePosting>,
 }
 
 /// A transaction that was in flight when its failure policy answered. It may have run in time all the same.
 pub struct LateCharge {
+    /// The positions of its limits among those of the request.
+    indexes: Vec<usize>,
     checks: Vec<Check>,
+    was_refused: bool,
     reply: Box<PendingAnswer>,
 }
 
 impl LateCharge {
-    /// `limits` have had their failure policy's answer. Where that admits a reservation, its ticket says that the store
-    /// gave nothing and its report charges the whole cost. So all that the store did give is extra, and goes back.
-    pub fn new(mut checks: Vec<Check>, reply: Box<PendingAnswer>, limits: &[AppliedLimit]) -> Self {
-        let is_ticketed =
-            |it: &&AppliedLimit| it.limit.reserve.is_some() && !matches!(it.outcome, CheckOutcome::Failed(_));
-        for applied in limits.iter().filter(is_ticketed) {
-            for check in checks.iter_mut().filter(|check| check.bucket == applied.check.bucket) {
-                check.extra += std::mem::take(&mut check.cost);
-            }
+    /// Where the failure policy admits a reservation, its ticket says that the store gave nothing and its report charges
+    /// the whole cost. Where the call fails, no report comes. So all that the store did give is extra, and goes back.
+    pub fn new(indexes: &[usize], transaction: &Transaction, reply: Box<PendingAnswer>) -> Self {
+        let mut checks = transaction.checks.to_vec();
+        for check in checks.iter_mut().filter(|check| check.estimate.is_some()) {
+            check.extra += std::mem::take(&mut check.cost);
         }
-        Self { checks, reply }
+        Self { indexes: indexes.into(), checks, was_refused: transaction.refused, reply }
     }
 }
 
@@ -77,25 +78,28 @@ impl GiveBack {
     /// Sends the refunds, and leaves a task for each late reply. The batcher's window bounds those tasks.
     /// `timeout` is the longest wait for the store.
     pub async fn finish(
-        self,
+        mut self,
         store: &Store,
-        limits: &[AppliedLimit],
         is_refused: bool,
         deadlines: Deadlines,
         timeout: Duration,
         metrics: &Arc<Metrics>,
     ) {
-        let meters = meters_of(limits);
-        for LateCharge { checks, reply } in self.late_charges {
-            if !is_refused && checks.iter().all(|check| check.extra == 0) {
+        for LateCharge { indexes, checks, was_refused, reply } in self.late_charges {
+            let postings =
+                Vec::from_iter(self.late_postings.extract_if(.., |it| indexes.contains(&it.index)));
+            if !is_refused && postings.is_empty() && checks.iter().all(|check| check.extra == 0) {
                 continue;
             }
-            let (store, metrics, meters) = (store.clone(), Arc::clone(metrics), meters.clone());
+            let (store, metrics) = (store.clone(), Arc::clone(metrics));
             tokio::spawn(async move {
-                let Ok(statuses) = reply.await else { return };
+                let answer = reply.await;
+                let verdict = answer.as_ref().ok().map(|statuses| verdict_of(&checks, was_refused, statuses));
+                postings.into_iter().for_each(|posting| posting.conclude(&answer, verdict));
+                let Ok(statuses) = answer else { return };
                 let refunds = late_refunds(&checks, &statuses, is_refused);
                 metrics.store_late_refunds.add((!refunds.is_empty()).into());
-                send(&store, refunds, &meters, Instant::now() + timeout).await;
+                send(&store, refunds, Instant::now() + timeout).await;
             });
         }
         // The refunds have a deadline of their own, since the request's may be nearly over. The request waits for
@@ -103,11 +107,7 @@ impl GiveBack {
         let deadline = Instant::now() + timeout;
         let mut refunds = self.refunds;
         let sent = by_route(store, &mut refunds).map(|refunds| {
-            store.apply(
-                store.route(&refunds[0]),
-                &Transaction::unattended(refunds).with_meters(&meters),
-                deadline,
-            )
+            store.apply(store.route(&refunds[0]), &Transaction::unattended(refunds), deadline)
         });
         let _ = timeout_at(deadlines.store, join_all(sent)).await;
     }
@@ -136,11 +136,8 @@ fn uncharge(check: &Check, status: &mut BucketStatus) -> Option<Check> {
 
 /// Sends refunds to the store, and waits for it until `deadline`. The batcher keeps trying for a while after
 /// that. A refund that it cannot deliver is lost, which errs on the side of refusing.
-pub async fn send(store: &Store, mut refunds: Vec<Check>, meters: &[Arc<Meter>], deadline: Instant) {
-    join_all(
-        by_route(store, &mut refunds).map(|refunds| send_on_one_route(store, refunds, meters, deadline)),
-    )
-    .await;
+pub async fn send(store: &Store, mut refunds: Vec<Check>, deadline: Instant) {
+    join_all(by_route(store, &mut refunds).map(|refunds| send_on_one_route(store, refunds, deadline))).await;
 }
 
 fn by_route<'a>(store: &'a Store, refunds: &'a mut [Check]) -> impl Iterator<Item = &'a [Check]> {
@@ -148,9 +145,9 @@ fn by_route<'a>(store: &'a Store, refunds: &'a mut [Check]) -> impl Iterator<Ite
     refunds.chunk_by(|one, other| store.route(one) == store.route(other))
 }
 
-async fn send_on_one_route(store: &Store, refunds: &[Check], meters: &[Arc<Meter>], deadline: Instant) {
+async fn send_on_one_route(store: &Store, refunds: &[Check], deadline: Instant) {
     for batch in refunds.chunks(REFUND_BATCH) {
-        let transaction = Transaction::unattended(batch).with_meters(meters);
+        let transaction = Transaction::unattended(batch);
         if let Err(failure) = store.apply(store.route(&batch[0]), &transaction, deadline).await {
             tracing::debug!(error = %failure.error, "tokens may not have been given back");
         }

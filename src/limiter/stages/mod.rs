@@ -7,6 +7,7 @@
 //! | `adoption` | During a migration, reads what envoyproxy/ratelimit has counted. | Whether there is any such count |
 //! | `steps` | Checks and charges the rest in the store, in one transaction for each shard. | |
 //! | `outage` | Answers for a shard that gave no verdict. | What the node last saw, and its local buckets |
+//! | `books` | Puts in the journal what the ledger lacks, or should not have. | The journal |
 //! | `give_back` | Returns what was taken for a request that is refused after all, even if the reply came late. | |
 //!
 //! Nearly every request is one transaction and passes the other stages untouched. One that takes from a lease
@@ -16,6 +17,7 @@
 //! answer, and leaves the others `Unchecked` for the stages after it. It changes no limit's `check`.
 
 pub mod adoption;
+mod books;
 mod give_back;
 mod leases;
 mod outage;
@@ -29,6 +31,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::adoption::Adoption;
+use self::books::Books;
 use self::give_back::GiveBack;
 use self::leases::{Leases, Refills};
 pub use self::outage::Outage;
@@ -37,6 +40,7 @@ use super::applied::{AppliedLimit, all_admit};
 use super::deadlines::Deadlines;
 use super::settings::LimiterSettings;
 use crate::clock::Clock;
+use crate::ledger::Journal;
 use crate::store::{MayHaveRun, MemoryStore, Pressure, Store, StoreError};
 use crate::telemetry::Metrics;
 
@@ -45,6 +49,7 @@ pub struct Stages {
     leases: Leases,
     pub adoption: Adoption,
     pub outage: Outage,
+    pub books: Books,
     metrics: Arc<Metrics>,
     store_timeout: Duration,
 }
@@ -57,12 +62,14 @@ impl Stages {
         memory: Arc<MemoryStore>,
         pressure: Arc<Pressure>,
         node_count: Arc<AtomicU32>,
+        journal: Arc<Journal>,
     ) -> Self {
         Self {
             refusals: Refusals::new(settings.refusal_cache_bytes, pressure, metrics),
             leases: Leases::default(),
             adoption: Adoption::new(settings, Arc::clone(metrics), clock.clone()),
             outage: Outage::new(memory, clock.clone(), settings.nodes, node_count),
+            books: Books { journal, clock: clock.clone() },
             metrics: Arc::clone(metrics),
             store_timeout: settings.store_timeout,
         }
@@ -114,13 +121,15 @@ impl Stages {
             steps::apply(store, outage, limits, deadlines, &mut refills, &mut give_back).await;
         }
 
+        if limits.iter().any(|applied| applied.metering.is_some()) {
+            give_back.late_postings = self.books.reconcile(limits);
+        }
         let is_refused = !all_admit(&*limits);
         if is_refused {
             give_back.undo_charges(leases, outage, limits);
         }
         if !give_back.is_empty() {
-            Box::pin(give_back.finish(store, limits, is_refused, deadlines, self.store_timeout, metrics))
-                .await;
+            Box::pin(give_back.finish(store, is_refused, deadlines, self.store_timeout, metrics)).await;
         }
         if is_remote {
             refusals.learn(limits, is_refused);
@@ -130,6 +139,6 @@ impl Stages {
 
     /// Returns to the store the leases that have not been used for `idle`.
     pub async fn return_leases(&self, store: &Store, idle: Duration) {
-        give_back::send(store, self.leases.take_idle(idle), &[], Instant::now() + self.store_timeout).await;
+        give_back::send(store, self.leases.take_idle(idle), Instant::now() + self.store_timeout).await;
     }
 }

@@ -202,7 +202,7 @@ impl Outage {
         }
         let max_wait = deadlines.max_wait_from_now();
         let transaction =
-            Transaction { checks: &checks, refused: !may_charge(limits), max_wait, meters: &[] };
+            Transaction { checks: &checks, refused: !may_charge(limits), max_wait, postings: &[] };
         for (index, status) in local.into_iter().zip(self.memory.apply(&transaction, now)) {
             limits[index].outcome = CheckOutcome::Local(status);
         }
@@ -245,14 +245,16 @@ impl Outage {
 }
 
 /// The failure policy to follow for this limit. A shadow rule never turns a request away, and a refund or a
-/// report is never refused, whatever the limit says. A report returns nothing to the node's share, which did not give it.
+/// report is never refused, whatever the limit says. A report returns no cost to the node's share, which did not give it.
 fn policy(applied: &AppliedLimit) -> FailurePolicy {
     let is_refund = applied.check.effect == Effect::Refund;
     match applied.limit.failure_policy() {
         FailurePolicy::Error | FailurePolicy::Deny if applied.is_shadow() || applied.is_report() => {
             FailurePolicy::Allow
         }
-        FailurePolicy::Local if applied.is_report() && is_refund => FailurePolicy::Allow,
+        FailurePolicy::Local if applied.is_report() && is_refund && !applied.is_place() => {
+            FailurePolicy::Allow
+        }
         FailurePolicy::Deny if is_refund => FailurePolicy::Allow,
         policy => policy,
     }

@@ -9,9 +9,9 @@ use super::adoption;
 use super::give_back::{GiveBack, LateCharge};
 use super::leases::Refills;
 use super::outage::Outage;
-use crate::limiter::applied::{AppliedLimit, CheckOutcome, checks_at, may_charge, meters_of};
+use crate::limiter::applied::{AppliedLimit, CheckOutcome, Delivery, checks_at, may_charge};
 use crate::limiter::deadlines::Deadlines;
-use crate::store::{Check, Route, Store, Transaction, TransactionFailure};
+use crate::store::{Check, Route, Store, StoreError, Transaction, TransactionFailure, verdict_of};
 
 /// The limits that one transaction checks.
 struct Step {
@@ -35,7 +35,6 @@ pub async fn apply(
     give_back: &mut GiveBack,
 ) {
     let steps = steps(store, limits, |_| true);
-    let meters = meters_of(limits);
     for (number, Step { route, indexes }) in steps.iter().enumerate() {
         let mut checks = checks_at(limits, indexes);
         for (check, index) in checks.iter_mut().zip(indexes) {
@@ -44,29 +43,49 @@ pub async fn apply(
         }
         let is_whole = indexes.len() == limits.len();
         let max_wait = if is_whole { deadlines.max_wait() } else { deadlines.max_wait_from_now() };
+        let metered = indexes.iter().filter_map(|index| limits[*index].metering.as_ref());
+        let postings = Vec::from_iter(metered.map(|metering| metering.posting.clone()));
         let transaction =
-            Transaction { checks: &checks, refused: !may_charge(limits), max_wait, meters: &meters };
+            Transaction { checks: &checks, refused: !may_charge(limits), max_wait, postings: &postings };
         let later_round_trips: SmallVec<[Duration; 2]> =
             steps[number + 1..].iter().map(|later| store.round_trip(later.route)).collect();
         match store.apply(*route, &transaction, deadlines.of_step(&later_round_trips)).await {
             Ok(statuses) => {
+                let verdict =
+                    (!postings.is_empty()).then(|| verdict_of(&checks, transaction.refused, &statuses));
                 for (index, mut status) in indexes.iter().zip(statuses) {
                     let applied = &mut limits[*index];
                     if let Some(refill) = refills.take(*index) {
                         give_back.refunds.extend(refill.deliver(applied.check.cost, &mut status));
+                    }
+                    if let Some((metering, verdict)) = applied.metering.as_mut().zip(verdict) {
+                        let is_posted = metering.posting.counts_for(verdict);
+                        metering.delivery = if status.is_read_only {
+                            Delivery::NotRun
+                        } else {
+                            Delivery::Answered { is_posted }
+                        };
                     }
                     adoption::add_count(applied, &mut status);
                     applied.outcome = CheckOutcome::Stored(status);
                 }
             }
             Err(TransactionFailure { error, late_reply }) => {
+                let delivery = match error {
+                    StoreError::NotSent(_) => Delivery::NotRun,
+                    StoreError::MayHaveRun(_) if late_reply.is_some() => Delivery::Awaited,
+                    StoreError::MayHaveRun(_) => Delivery::Unknown,
+                };
                 for index in indexes {
+                    limits[*index].metering.iter_mut().for_each(|metering| metering.delivery = delivery);
                     // No lease is coming, and dropping the refill tells the requests that wait for it.
                     drop(refills.take(*index));
                     limits[*index].outcome = CheckOutcome::Failed(error.clone());
                 }
                 outage.answer_for_failed(limits, deadlines);
-                give_back.late_charges.extend(late_reply.map(|reply| LateCharge::new(checks, reply, limits)));
+                give_back
+                    .late_charges
+                    .extend(late_reply.map(|reply| LateCharge::new(indexes, &transaction, reply)));
             }
         }
     }
@@ -75,12 +94,11 @@ pub async fn apply(
 /// For a request that is refused already: sends only the costs and refunds that count whatever the verdict, and
 /// does not wait for them.
 pub fn send_unconditional(store: &Store, limits: &[AppliedLimit], deadlines: Deadlines) {
-    let meters = meters_of(limits);
     for Step { route, indexes } in steps(store, limits, Check::is_unconditional) {
         let mut checks = checks_at(limits, &indexes);
         checks.retain(Check::is_unconditional);
         if !checks.is_empty() {
-            drop(store.apply(route, &Transaction::unattended(&checks).with_meters(&meters), deadlines.store));
+            drop(store.apply(route, &Transaction::unattended(&checks), deadlines.store));
         }
     }
 }

@@ -6,10 +6,12 @@ use super::{engine, request};
 use crate::admin::kinds::parse_value;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::{Clock, rfc3339};
-use crate::limiter::{DescriptorStatus, Limiter, LimiterSettings, SentLimit, UsageRequest};
+use crate::ledger::Period::{self, Current, Previous};
+use crate::ledger::{Ledger, UsageRequest};
+use crate::limiter::{DescriptorStatus, Limiter, LimiterSettings, SentLimit};
 use crate::overrides::{Override, Target};
 use crate::rules::{Period as Length, Unit, descriptor};
-use crate::store::usage::Period::{self, Current, Previous};
+use crate::shared_state::SharedState;
 
 const DAY: Micros = 86_400 * SECOND;
 const MONTHLY: &str = "descriptors:
@@ -22,21 +24,24 @@ fn instant(text: &str) -> Micros {
     text.parse::<jiff::Timestamp>().unwrap().as_microsecond().unsigned_abs()
 }
 
-fn limiter(rules: &str, settings: LimiterSettings) -> (Limiter, Clock) {
+async fn limiter(rules: &str, settings: LimiterSettings) -> (Limiter, Arc<Ledger>, Clock) {
     let clock = Clock::manual(instant("2028-02-10T00:00:00Z"));
-    (Limiter::embedded(engine(rules, settings, &clock)), clock)
+    let limiter = Limiter::embedded(engine(rules, settings, &clock));
+    let ledger = limiter.open_ledger(&SharedState::in_memory(clock.clone())).unwrap();
+    ledger.hand_in().await.unwrap();
+    (limiter, ledger, clock)
 }
 
-/// Each row as `descriptor used from to`, and a last line if records are lost.
-async fn report(limiter: &Limiter, period: Period, at: Option<&str>) -> Vec<String> {
+/// Each row as `descriptor used from to`, and then the cause of each gap.
+async fn report(ledger: &Ledger, period: Period, at: Option<&str>) -> Vec<String> {
     let request = UsageRequest {
-        domain: "d",
-        limit: "monthly",
-        entries: None,
+        domain: "d".into(),
+        limit: "monthly".into(),
+        descriptor: None,
         period,
         at: at.map(|at| instant(at) / SECOND),
     };
-    let page = limiter.usage(&request, None, usize::MAX).await.unwrap();
+    let page = ledger.export(&request, None, 1000).await.unwrap();
     let time = |second| rfc3339(second * SECOND)[..13].to_owned();
     let rows = page
         .rows
@@ -44,7 +49,7 @@ async fn report(limiter: &Limiter, period: Period, at: Option<&str>) -> Vec<Stri
         .map(|it| format!("{} {} {} {}", it.descriptor, it.used, time(it.window.from), time(it.window.to)));
     let mut rows = Vec::from_iter(rows);
     rows.sort();
-    rows.extend((page.lost > 0).then(|| "incomplete".to_owned()));
+    rows.extend(page.gaps.iter().map(|gap| format!("{:?}", gap.cause)));
     rows
 }
 
@@ -55,30 +60,30 @@ fn set_override(limiter: &Limiter, text: &str, body: &str) {
 
 #[tokio::test]
 async fn each_calendar_month_is_kept_for_the_retention_with_its_debt() {
-    let (limiter, clock) = limiter(MONTHLY, LimiterSettings::default());
+    let (limiter, ledger, clock) = limiter(MONTHLY, LimiterSettings::default()).await;
     assert_eq!(limiter.ask(&request("org=a").costing(25)).await, "OVER -");
     clock.set(instant("2028-02-29T23:00:00Z"));
     assert_eq!(limiter.ask(&request("org=a")).await, "OK 9");
     let (february, march) =
         (["org=a 25 2028-01-31T23 2028-02-29T23"], ["org=a 1 2028-02-29T23 2028-03-31T22"]);
-    assert_eq!(report(&limiter, Current, None).await, march);
-    assert_eq!(report(&limiter, Previous, None).await, february);
+    assert_eq!(report(&ledger, Current, None).await, march);
+    assert_eq!(report(&ledger, Previous, None).await, february);
     clock.set(instant("2028-03-31T22:00:00Z") - 1);
-    assert_eq!(report(&limiter, Previous, None).await, february);
+    assert_eq!(report(&ledger, Previous, None).await, february);
     clock.set(instant("2028-03-31T22:00:00Z"));
-    assert_eq!(report(&limiter, Previous, None).await, march);
-    assert_eq!(report(&limiter, Current, None).await, [""; 0]);
+    assert_eq!(report(&ledger, Previous, None).await, march);
+    assert_eq!(report(&ledger, Current, None).await, [""; 0]);
 
-    for (age, expected) in [(90 * DAY - 1, &february[..]), (90 * DAY, &[])] {
+    for (age, expected) in [(90 * DAY - 1, &february[..]), (90 * DAY, &["PastRetention"])] {
         clock.set(instant("2028-02-29T23:00:00Z") + age);
-        limiter.engine.memory.sweep(clock.now()).await;
-        assert_eq!(report(&limiter, Current, Some("2028-02-01T00:00:00Z")).await, expected);
+        ledger.hand_in().await.and(ledger.sweep(false).await).unwrap();
+        assert_eq!(report(&ledger, Current, Some("2028-02-01T00:00:00Z")).await, expected);
     }
 }
 
 #[tokio::test]
 async fn it_goes_on_under_any_override_or_sent_limit_and_callers_see_only_theirs() {
-    let (limiter, _) = limiter(MONTHLY, LimiterSettings::default());
+    let (limiter, ledger, _) = limiter(MONTHLY, LimiterSettings::default()).await;
     let same_bucket = r#"{"rate_limit": {"name": "mine", "unit": "month", "calendar": true, "time_zone": "Europe/Berlin", "requests_per_unit": 99}}"#;
     set_override(&limiter, "org=raised", same_bucket);
     set_override(&limiter, "org=free", r#"{"rate_limit": {"unlimited": true}}"#);
@@ -98,41 +103,42 @@ async fn it_goes_on_under_any_override_or_sent_limit_and_callers_see_only_theirs
     assert_eq!(shown, [Some(99), None, Some(12)]);
     let rows = ["org=free 16", "org=raised 16", "org=sent 12"]
         .map(|row| format!("{row} 2028-01-31T23 2028-02-29T23"));
-    assert_eq!(report(&limiter, Current, None).await, rows);
+    assert_eq!(report(&ledger, Current, None).await, rows);
     assert_eq!(limiter.inspect("d", &descriptor::parse("org=free").unwrap()).await.len(), 0);
 }
 
 #[tokio::test]
-async fn metering_that_begins_in_mid_window_has_the_whole_window() {
-    let (unmetered, clock) =
-        limiter(&MONTHLY.replace("metered: true", "metered: false"), LimiterSettings::default());
+async fn metering_that_begins_in_mid_window_bills_from_then_on_and_keeps_the_bucket() {
+    let (unmetered, ledger, clock) =
+        limiter(&MONTHLY.replace("metered: true", "metered: false"), LimiterSettings::default()).await;
     assert_eq!(unmetered.ask(&request("org=a").costing(3)).await, "OK 7");
     unmetered.engine.install(engine(MONTHLY, LimiterSettings::default(), &clock).rules());
     assert_eq!(unmetered.ask(&request("org=a")).await, "OK 6");
-    assert!(report(&unmetered, Current, None).await[0].starts_with("org=a 4 "));
+    assert!(report(&ledger, Current, None).await[0].starts_with("org=a 1 "));
 }
 
 #[tokio::test]
 async fn a_full_table_keeps_its_records_and_says_that_it_lacks_others() {
-    let (limiter, _) = limiter(MONTHLY, LimiterSettings { memory_buckets: 20, ..LimiterSettings::default() });
+    let (limiter, ledger, _) =
+        limiter(MONTHLY, LimiterSettings { memory_buckets: 20, ..LimiterSettings::default() }).await;
     for number in 0..30 {
         limiter.ask(&request(&format!("org={number}"))).await;
     }
-    let rows = report(&limiter, Current, None).await;
-    assert!(rows[0].starts_with("org=0 1 ") && rows.last().unwrap() == "incomplete", "{rows:?}");
+    let rows = report(&ledger, Current, None).await;
+    assert!(rows[0].starts_with("org=0 1 ") && rows.last().unwrap() == "TableFull", "{rows:?}");
     assert_eq!(limiter.engine.metrics.usage.table_full.get() as usize, 30 - (rows.len() - 1));
 }
 
 /// The warnings and the spent limits that have been published.
 async fn published(limiter: &Limiter) -> [u64; 2] {
-    limiter.publish_events(None).finish().await;
+    limiter.publish_events(None, &SharedState::in_memory(Clock::default())).unwrap().finish().await;
     let counters = &limiter.engine.metrics.events;
     [counters.warnings.get(), counters.spent.get()]
 }
 
 #[tokio::test]
 async fn each_window_and_each_amount_has_its_own_events() {
-    let (limiter, clock) = limiter(MONTHLY, LimiterSettings::default());
+    let (limiter, _, clock) = limiter(MONTHLY, LimiterSettings::default()).await;
     let install = |amount| {
         let rules = MONTHLY.replace("unit: 10", &format!("unit: {amount}"));
         limiter.engine.install(Arc::clone(&engine(&rules, LimiterSettings::default(), &clock).rules()));
@@ -160,7 +166,7 @@ async fn a_bucket_that_hovers_has_one_event_until_it_has_been_quiet() {
     let rules = "descriptors:
 - {key: org, rate_limit: {algorithm: token_bucket, unit: second, requests_per_unit: 1, burst: 10, warn_at: 0.8}}
 - {key: shadow, shadow_mode: true, rate_limit: {unit: day, requests_per_unit: 1, warn_at: 0.1}}";
-    let (limiter, clock) = limiter(rules, LimiterSettings::default());
+    let (limiter, _, clock) = limiter(rules, LimiterSettings::default()).await;
     limiter.ask(&request("shadow=a org=a").costing(9)).await;
     for _ in 0..600 {
         clock.set(clock.now() + SECOND);

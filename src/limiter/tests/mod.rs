@@ -7,6 +7,7 @@ use super::{Descriptor, Engine, EngineInputs, Limiter, LimiterSettings, Request}
 use crate::clock::Clock;
 use crate::rules::{Entry, LoadOptions, RuleSet};
 
+mod books;
 mod charging;
 mod counting;
 mod looks;

@@ -6,6 +6,7 @@ use crate::algorithm::SECOND;
 use crate::clock::Clock;
 use crate::limiter::{Limiter, LimiterSettings};
 use crate::rules::FailurePolicy::{Allow, Error, Local};
+use crate::shared_state::SharedState;
 use crate::store::tests::subject::connect;
 use crate::testing::redis::Redis;
 
@@ -128,7 +129,7 @@ descriptors:
   - {name: monthly, unit: month, calendar: true, requests_per_unit: 100, metered: true}";
     let redis = Redis::start();
     let node = node(rules, &redis, 1, &Clock::default()).await;
-    let publisher = node.publish_events(None);
+    let publisher = node.publish_events(None, &SharedState::in_memory(Clock::default())).unwrap();
     let entries = request("client=a").descriptors.remove(0).entries;
     let stored =
         async || Vec::from_iter(node.inspect("d", &entries).await.into_iter().map(|it| it.status.unwrap()));

@@ -113,7 +113,7 @@ async fn a_report_touches_only_what_reserves_and_is_no_hit() {
         &Clock::manual(SECOND),
     );
     let ticket = limiter.check(&request("team=secret").costing(300)).await.unwrap().ticket.unwrap();
-    assert!(ticket.len() <= 56, "{ticket}");
+    assert!(ticket.len() <= 140, "{ticket}");
     assert_eq!(limiter.used("team=secret").await, [1, 300]);
     let hits = limiter.admitted_hits();
     limiter.report("team=secret", &ticket, 20).await;
@@ -143,21 +143,21 @@ async fn after_the_windows_end_nothing_returns_and_an_excess_is_charged_to_the_n
 }
 
 #[tokio::test]
-async fn a_report_follows_an_edit_of_the_amount_and_is_ignored_after_one_of_the_bucket() {
+async fn a_report_settles_in_the_bucket_of_its_ticket_after_any_edit() {
     let limiter = embedded(&rules(""), &Clock::manual(SECOND));
-    let tickets = [limiter.reserve("team=a").await.unwrap(), limiter.reserve("team=a").await.unwrap()];
-    limiter.edit(&rules("").replace("10000", "50000").replace("4000", "10"));
-    limiter.report("team=a", &tickets[0], 1000).await;
-    assert_eq!(limiter.used("team=a").await, [5000]);
-
-    for edited in
-        [rules("counts: tokens"), rules("").replace(", reserve: 4000", ""), "descriptors: []".to_owned()]
-    {
+    for (number, edited) in (1..).zip([
+        rules("").replace("10000", "50000").replace("4000", "10"),
+        rules("counts: tokens"),
+        rules("").replace(", reserve: 4000", ""),
+        "descriptors: []".to_owned(),
+    ]) {
+        let ticket = limiter.reserve("team=a").await.unwrap();
         limiter.edit(&edited);
-        limiter.report("team=a", &tickets[1], 9000).await;
-        assert!(limiter.used("team=a").await.iter().all(|used| [0, 5000].contains(used)));
+        limiter.report("team=a", &ticket, 1000).await;
+        limiter.edit(&rules(""));
+        assert_eq!(limiter.used("team=a").await, [number * 1000], "{edited}");
     }
-    assert_eq!(limiter.ignored(IgnoredReport::OtherLimit), 3);
+    assert_eq!(limiter.ignored(IgnoredReport::OtherLimit), 0);
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ impl Kind for DigestKey {
     const PLURAL: &str = "digest keys";
     const NAMED_BY: &str = "id";
     const SUFFIX: &str = ".key";
+    const LOGS_LOSS: bool = false;
     const WHEN_FULL: WhenFull = WhenFull::DropFirst;
 
     type Cache = ();

@@ -6,13 +6,13 @@ mod overrides;
 mod stripes;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 pub use self::blocks::BlockTable;
 pub use self::clients::ClientTable;
 pub use self::overrides::{OverrideMatch, OverrideTable};
 use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin};
-use crate::rules::Plan;
+use crate::rules::{BillingDay, Plan};
 use crate::shared_state::{Kind, Target};
 use crate::telemetry::secrets;
 
@@ -25,6 +25,8 @@ pub struct Tables {
     pub blocks: BlockTable,
     /// The pinned amounts, by the pool's descriptor.
     pub pins: ClientTable<u64>,
+    /// A bit for each billing day that an assignment has had.
+    billing_days: AtomicU32,
     /// The number of collections that have yet to be read whole from Redis.
     unread: AtomicUsize,
 }
@@ -35,6 +37,12 @@ impl Tables {
     #[inline]
     pub fn are_known(&self) -> bool {
         self.unread.load(Ordering::Acquire) == 0
+    }
+
+    /// Each billing day that some client has had while this node ran.
+    pub fn billing_days(&self) -> impl Iterator<Item = BillingDay> {
+        let days = self.billing_days.load(Ordering::Relaxed);
+        (1..=31).filter(move |day| days >> day & 1 == 1).filter_map(|day| BillingDay::try_from(day).ok())
     }
 
     /// Makes the tables unknown until a matching call of `mark_read`.
@@ -67,6 +75,8 @@ impl Listed for Override {
 
 impl Listed for Assignment {
     fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        let day = value.and_then(Assignment::billing_day);
+        tables.billing_days.fetch_or(day.map_or(0, |day| 1 << day.number()), Ordering::Relaxed);
         tables.assignments.set(target, value.cloned());
     }
 }

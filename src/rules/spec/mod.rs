@@ -160,9 +160,8 @@ section! {
             required("concurrency needs `max_in_flight`; say how many may run at once");
         /// When a holder that was never released leaves. It defaults to 60s.
         hold_timeout: Option<Micros> = DURATION, only(&[Concurrency]);
-        /// The key of the entry that carries the request's id.
-        holder_key: Option<String> = Text, only(&[Concurrency]),
-            required("concurrency needs `holder_key`; name the entry that carries the request's id, such as `holder_key: request_id`");
+        /// The key of the entry that carries the request's id, for a release that has no ticket.
+        holder_key: Option<String> = Text, only(&[Concurrency]);
         /// What is counted, such as tokens. Limits that count different things can share an algorithm and a window.
         counts: Option<String> = Text, only(RATES);
         /// The cost of every request, whatever the request says.
@@ -170,6 +169,9 @@ section! {
             excludes(&["reserve"], "one is fixed, and the other is settled by a report; keep one of them");
         /// The estimate that an admitted request takes. Its report settles the difference.
         reserve: Option<u64> = Whole(1..=MAX_AMOUNT), only(RATES);
+        /// When an estimate that has had no report counts as settled. It defaults to 10m.
+        report_timeout: Option<Micros> = DURATION, only(RATES),
+            needs("reserve", "only an estimate waits for a report, so add one or remove this");
         /// The detail of a refusal's problem body.
         message: Option<String> = Text;
         /// Record who used each window, for the usage export.

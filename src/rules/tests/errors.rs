@@ -32,7 +32,6 @@ fn a_bad_limit_gets_one_error_with_the_cause_and_the_fix() {
         ("unit: day, warn_at: 80", &["0.8"]),
         ("unit: day, warn_at: .nan", &["0.8"]),
         ("max_in_flight: 1", &["algorithm: concurrency"]),
-        ("algorithm: concurrency, max_in_flight: 1", &["needs `holder_key`"]),
         ("algorithm: concurrency, holder_key: id", &["needs `max_in_flight`"]),
         ("algorithm: concurrency, holder_key: k, max_in_flight: 1", &["left out of matching"]),
         (

@@ -88,6 +88,17 @@ impl Context<'_> {
                                one bucket; keep the tighter one, or say what each `counts`";
                 self.reject(spec, "unit", message);
             }
+            if let Some(refusal) = self.domain.metering_refusal.clone().filter(|_| limit.metered) {
+                self.reject(spec, "metered", &*refusal);
+            }
+            if limit.metered && all.limits.iter().any(|earlier| earlier.metered && earlier.name == limit.name)
+            {
+                self.reject(
+                    spec,
+                    "name",
+                    "an earlier metered limit here has this name, so each request would be billed twice",
+                );
+            }
             all.holder_key = all.holder_key.or_else(|| spec.holder_key.clone());
             all.limits.push(limit);
         }
@@ -170,6 +181,7 @@ impl Context<'_> {
             counts: spec.counts.as_deref().map(Arc::from),
             cost: spec.cost,
             reserve: spec.reserve,
+            report_timeout: spec.report_timeout,
             message: spec.message.as_deref().map(|message| Arc::from(message.trim())),
             metered: spec.metered,
             trial: spec.trial,

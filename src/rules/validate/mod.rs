@@ -37,6 +37,8 @@ pub struct LoadOptions {
     pub quota_mode: bool,
     /// A fixed window of months follows the calendar, in UTC.
     pub calendar_months: bool,
+    /// Why no limit can be `metered`.
+    pub metering_refusal: Option<std::sync::Arc<str>>,
 }
 
 /// Gathers files or specs into one rule set.
@@ -157,6 +159,7 @@ fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Outp
             on_store_failure: policy.or(options.defaults.on_store_failure),
         },
         calendar_months: options.calendar_months,
+        metering_refusal: options.metering_refusal.clone(),
         top: Siblings::default(),
         key_lists: KeyLists::default(),
         side_keys: Vec::new(),

@@ -10,7 +10,7 @@ use crate::overrides::{
     Assignment, Block, Boost, Collections, Override, OverrideSettings, Pin, SpecCache, Tables,
 };
 use crate::rules::{SideEntries, descriptor};
-use crate::shared_state::{Collection, Kind, Mutation, Target, WriteError};
+use crate::shared_state::{Collection, Keeping, Kind, Mutation, Target, WriteError};
 
 const HASH: &str = "p:w1{overrides}";
 const MAX: usize = 2000;
@@ -54,7 +54,7 @@ impl<K: Kind> Collection<K> {
 
 impl Node {
     fn open(state: &SharedState, clock: Clock) -> Self {
-        let settings = OverrideSettings { state_file: None, max_overrides: MAX, max_clients: MAX };
+        let settings = OverrideSettings { keeping: Keeping::Off, max_overrides: MAX, max_clients: MAX };
         let tables = Arc::default();
         let all = Collections::open(&settings, state, &tables).unwrap();
         Self { overrides: Arc::clone(&all.overrides), tables, all, clock }
@@ -62,7 +62,14 @@ impl Node {
 
     fn embedded(state_file: Option<PathBuf>) -> Self {
         let clock = Clock::manual(SECOND);
-        Self::open(&SharedState::embedded(NodeId::default(), clock.clone(), state_file), clock)
+        Self::open(
+            &SharedState::embedded(
+                NodeId::default(),
+                clock.clone(),
+                state_file.map_or(Keeping::Off, Keeping::Named),
+            ),
+            clock,
+        )
     }
 
     async fn before_its_first_poll(redis: &Redis, source: ClockSource) -> Self {

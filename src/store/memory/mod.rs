@@ -11,7 +11,7 @@ mod usage;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use hashbrown::DefaultHashBuilder;
 use parking_lot::Mutex;
@@ -20,11 +20,13 @@ use smallvec::SmallVec;
 use self::eviction::{Evictor, Victim};
 pub use self::saver::{SaveError, SaveSettings, Saver};
 use self::shard::Shard;
-pub(super) use self::usage::UsageTable;
+use self::usage::UsageTable;
+use super::bucket_id::BucketId;
 use super::check::Form;
+use super::check::{Check, Transaction};
 use super::decide::{self, Places};
 use super::open_bucket::{OpenBucket, State};
-use super::{BucketId, BucketStatus, Check, Transaction};
+use super::status::{BucketStatus, verdict_of};
 use crate::algorithm::{Micros, Packed};
 use crate::telemetry::Metrics;
 
@@ -42,7 +44,9 @@ pub struct MemoryStore {
     capacity: usize,
     weight: AtomicUsize,
     evictor: Evictor,
-    pub(super) usage: UsageTable,
+    /// Tells this table's contents from any other's. It is saved with them.
+    id: AtomicU32,
+    pub usage: UsageTable,
     metrics: Arc<Metrics>,
 }
 
@@ -63,6 +67,7 @@ impl MemoryStore {
             capacity,
             weight: AtomicUsize::new(0),
             evictor: Evictor::default(),
+            id: AtomicU32::new(fastrand::u32(1..)),
             usage: UsageTable::new(capacity, Arc::clone(&metrics)),
             metrics,
         }
@@ -94,12 +99,15 @@ impl MemoryStore {
             .iter()
             .map(|key| OpenBucket::new(locked[lock_of(key)].open(&key.id, key.form, now)))
             .collect();
-        let metered =
-            (!transaction.meters.is_empty()).then(|| usage::readings(transaction, &buckets, &of_checks));
         let places = Places { of_checks: &of_checks, of_companions };
         let statuses = decide::run(transaction, &mut buckets, places, None, now).statuses;
-        if let Some(readings) = metered {
-            self.usage.record_changes(&readings, &buckets);
+        if !transaction.postings.is_empty() {
+            let verdict = verdict_of(checks, transaction.refused, &statuses);
+            transaction
+                .postings
+                .iter()
+                .filter(|it| it.counts_for(verdict))
+                .for_each(|it| self.usage.post(it, now));
         }
 
         for (open, key) in buckets.into_iter().zip(&keys) {
@@ -145,9 +153,8 @@ impl MemoryStore {
         self.shrinking(&mut self.shards[self.home(bucket)].lock(), |shard| shard.forget(bucket));
     }
 
-    /// Drops every bucket that has become fresh, and the usage whose time is over.
+    /// Drops every bucket that has become fresh.
     pub async fn sweep(&self, now: Micros) {
-        self.usage.sweep(now).await;
         for shard in &self.shards {
             let mut next = Some(0);
             while let Some(from) = next {
@@ -155,6 +162,11 @@ impl MemoryStore {
                 tokio::task::yield_now().await;
             }
         }
+    }
+
+    /// A number above zero.
+    pub fn id(&self) -> u32 {
+        self.id.load(Relaxed)
     }
 
     pub fn weight(&self) -> usize {

@@ -9,10 +9,14 @@ use std::{fs, io};
 
 use super::MemoryStore;
 use crate::algorithm::Micros;
-use crate::atomic_file;
+use crate::atomic_file::{self, Lock, has_folder};
+use crate::clock::Clock;
 
 /// A large table is saved less often, so that saving takes at most a tenth of a core and of the disk's time.
 const REST_PER_WORK: u32 = 9;
+/// A ledger is saved this often even if nothing changes. The gap after a crash begins at the last save, and must not
+/// reach back into a period that has long ended.
+const LONGEST_REST: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
 pub struct SaveSettings {
@@ -29,51 +33,76 @@ pub struct SaveError {
 }
 
 pub struct Saver {
+    /// The time of the snapshot that the store started from, if there was one.
+    pub restored_from: Option<Micros>,
     stop: mpsc::Sender<()>,
-    thread: JoinHandle<()>,
+    thread: JoinHandle<bool>,
 }
 
 impl Saver {
-    /// Fills `store` from its file and starts saving it. The caller must hold the state file's lock, which covers this
-    /// file too.
-    pub fn start(store: Arc<MemoryStore>, settings: &SaveSettings, now: Micros) -> Result<Self, SaveError> {
+    /// Fills `store` from its file and starts saving it. The file is made when there is first something to keep.
+    pub fn start(store: Arc<MemoryStore>, settings: &SaveSettings, clock: Clock) -> Result<Self, SaveError> {
         let state_file =
             fs::canonicalize(&settings.state_file).unwrap_or_else(|_| settings.state_file.clone());
         let path = state_file.with_added_extension("counts");
         let failed = |cause| SaveError { path: path.clone(), cause };
-        match fs::read(&path) {
-            Ok(bytes) => store.read_snapshot(&bytes, now).map_err(|error| {
+        let lock = has_folder(&path).then(|| Lock::take(&path)).transpose().map_err(failed)?;
+        let restored_from = match fs::read(&path) {
+            Ok(bytes) => Some(store.read_snapshot(&bytes, clock.now()).map_err(|error| {
                 failed(io::Error::other(format!(
                     "{error}; restore it, or move it away to start with no counts"
                 )))
-            })?,
-            // Saving at once finds a folder that cannot be written while somebody is still watching.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => save(&store, &path).map_err(failed)?,
+            })?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(failed(error)),
-        }
+        };
         store.take_changed();
         let (stop, stopped) = mpsc::channel();
         let (interval, own_path) = (settings.interval, path.clone());
         let thread = thread::Builder::new().name("weir-save".to_owned());
-        let thread =
-            thread.spawn(move || keep_saving(&store, &own_path, interval, &stopped)).map_err(failed)?;
-        Ok(Self { stop, thread })
+        let thread = thread
+            .spawn(move || keep_saving(&store, &own_path, lock, interval, &stopped, &clock))
+            .map_err(failed)?;
+        Ok(Self { restored_from, stop, thread })
     }
 
-    /// Saves for the last time.
-    pub async fn finish(self) {
-        drop(self.stop);
-        let _ = tokio::task::spawn_blocking(|| self.thread.join()).await;
+    /// Saves for the last time, with every bucket, and says whether that worked.
+    pub async fn finish(self) -> bool {
+        let _ = self.stop.send(());
+        matches!(tokio::task::spawn_blocking(|| self.thread.join()).await, Ok(Ok(true)))
     }
 }
 
-fn keep_saving(store: &MemoryStore, path: &Path, interval: Duration, stopped: &mpsc::Receiver<()>) {
-    let (mut rest, mut is_failing) = (interval, false);
+fn keep_saving(
+    store: &MemoryStore,
+    path: &Path,
+    mut lock: Option<Lock>,
+    interval: Duration,
+    stopped: &mpsc::Receiver<()>,
+    clock: &Clock,
+) -> bool {
+    let (mut rest, mut is_failing, mut began) = (interval, false, Instant::now());
     loop {
-        let is_last = stopped.recv_timeout(rest) != Err(RecvTimeoutError::Timeout);
-        if store.take_changed() || is_failing {
-            let began = Instant::now();
-            let result = save(store, path);
+        let is_last = match stopped.recv_timeout(rest) {
+            // A node that has failed to start has nothing new to save.
+            Err(RecvTimeoutError::Disconnected) => return false,
+            signal => signal.is_ok(),
+        };
+        let is_due = match is_last {
+            true => store.weight() > 0 || lock.is_some(),
+            false => began.elapsed() >= LONGEST_REST && !store.usage.is_empty(),
+        };
+        if store.take_changed() || is_failing || is_due {
+            began = Instant::now();
+            let mut save = || {
+                if lock.is_none() {
+                    atomic_file::make_folder_of(path)?;
+                    lock = Some(Lock::take(path)?);
+                }
+                atomic_file::replace(path, |file| store.write_snapshot(file, is_last, clock.now()))?;
+                atomic_file::sync_folder_of(path)
+            };
+            let result = save();
             rest = interval.max(began.elapsed() * REST_PER_WORK);
             let path = path.display();
             match &result {
@@ -87,12 +116,7 @@ fn keep_saving(store: &MemoryStore, path: &Path, interval: Duration, stopped: &m
             store.metrics.usage.saving_fails.set(is_failing.into());
         }
         if is_last {
-            return;
+            return !is_failing;
         }
     }
-}
-
-fn save(store: &MemoryStore, path: &Path) -> io::Result<()> {
-    atomic_file::replace(path, |file| store.write_snapshot(file))?;
-    atomic_file::sync_folder_of(path)
 }

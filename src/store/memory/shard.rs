@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use super::slot::{Rank, Slot, Slots, UsedShare};
 use crate::algorithm::{
-    Algorithm, Bucket, BucketParams, Counter, Micros, Packed, Penalty, SECOND, SlidingLog,
+    Algorithm, Bucket, BucketParams, Counter, Estimates, Micros, Packed, Penalty, SECOND, SlidingLog,
 };
 use crate::store::BucketId;
 use crate::store::check::Form;
@@ -13,7 +13,7 @@ use crate::store::open_bucket::State;
 /// How many random buckets one sample has.
 const EVICTION_SAMPLE: usize = 16;
 
-/// A bucket that takes this long to become fresh is kept across a restart.
+/// A bucket that takes this long to become fresh is kept across a crash.
 const LASTING_FROM: Micros = 3600 * SECOND;
 
 /// A bucket that could be evicted.
@@ -38,6 +38,11 @@ pub struct SavedBucket {
     /// For each entry of a sliding log, when it leaves and its units.
     #[prost(uint64, repeated, tag = "5")]
     pub log: Vec<u64>,
+    /// For each sum of estimates, when it counts as settled and its units.
+    #[prost(uint64, repeated, tag = "6")]
+    pub estimates: Vec<u64>,
+    #[prost(bool, tag = "7")]
+    pub is_short: bool,
 }
 
 #[derive(Default)]
@@ -66,6 +71,10 @@ impl Shard {
         let params = match form {
             Form::Bucket(params) => params,
             Form::Penalty(params) => return State::Penalty(Penalty::open(stored, params, now)),
+            Form::Estimates => {
+                let stored = self.take_list(id).filter(|list| matches!(list, State::Estimates(_)));
+                return stored.unwrap_or_else(|| State::Estimates(Estimates::default()));
+            }
         };
         if let Some(counter) = Counter::open(stored, params, now) {
             return State::Counter(counter);
@@ -77,7 +86,7 @@ impl Shard {
         match &mut list {
             State::Log(log) => log.open(params, now),
             State::Holders(holders) => holders.open(now),
-            State::Counter(_) | State::Penalty(_) | State::Remote => {}
+            State::Counter(_) | State::Penalty(_) | State::Estimates(_) | State::Remote => {}
         }
         list
     }
@@ -88,6 +97,11 @@ impl Shard {
             self.slots.put(
                 Slot::new(*id, penalty.forgotten_at(params), UsedShare::ALL, penalty.pack()).lasting(true),
             );
+        } else if let (State::Estimates(estimates), Some(_)) = (&state, changed_as) {
+            if estimates.0.is_empty() {
+                return self.forget(id);
+            }
+            self.slots.put(Slot::new(*id, estimates.end(), UsedShare::ALL, [0; 3]));
         } else if let Some(Form::Bucket(params)) = changed_as {
             let (counter, fresh_at) = match &state {
                 State::Counter(counter) => match counter.pack() {
@@ -96,7 +110,7 @@ impl Shard {
                 },
                 State::Log(log) => ([0, log.used(), 0], log.fresh_at(params)),
                 State::Holders(holders) => ([0, holders.used(), 0], holders.fresh_at()),
-                State::Penalty(_) | State::Remote => return,
+                State::Penalty(_) | State::Estimates(_) | State::Remote => return,
             };
             if fresh_at <= now {
                 return self.forget(id);
@@ -183,9 +197,10 @@ impl Shard {
         std::mem::take(&mut self.slots.has_lasting_change)
     }
 
-    /// Copies the lasting ones of the `count` buckets before position `end`, and gives the position of the first. A
-    /// removal moves the last slot forward, so a walk from the back may meet a bucket twice but misses none.
-    pub fn lasting_before(&self, end: usize, count: usize) -> (Vec<SavedBucket>, usize) {
+    /// Copies the `count` buckets before position `end`, or the lasting ones of them, and gives the position of the
+    /// first. A removal moves the last slot forward, so a walk from the back may meet a bucket twice but misses none.
+    /// Requests in flight are left out, since their releases are lost while the node is down.
+    pub fn copy_before(&self, end: usize, count: usize, with_short: bool) -> (Vec<SavedBucket>, usize) {
         let end = end.min(self.slots.len());
         let start = end.saturating_sub(count);
         let saved = |slot: &Slot| SavedBucket {
@@ -197,20 +212,28 @@ impl Shard {
                 Some(State::Log(log)) => log.charges().flatten().collect(),
                 _ => Vec::new(),
             },
+            estimates: match self.lists.get(&slot.id) {
+                Some(State::Estimates(estimates)) => estimates.0.concat(),
+                _ => Vec::new(),
+            },
+            is_short: !slot.is_lasting(),
         };
-        ((start..end).map(|at| &self.slots[at]).filter(|slot| slot.is_lasting()).map(saved).collect(), start)
+        let is_kept = |slot: &&Slot| {
+            slot.is_lasting() || (with_short && !matches!(self.lists.get(&slot.id), Some(State::Holders(_))))
+        };
+        ((start..end).map(|at| &self.slots[at]).filter(is_kept).map(saved).collect(), start)
     }
 
-    /// Puts back a bucket that `lasting_before` gave. `None` if it is not one.
+    /// Puts back a bucket that `copy_before` gave. `None` if it is not one.
     pub fn restore(&mut self, id: BucketId, saved: &SavedBucket) -> Option<()> {
         let (share, numbers) = (UsedShare(saved.share.try_into().ok()?), saved.numbers[..].try_into().ok()?);
         self.take_list(&id);
-        self.slots.put(Slot::new(id, saved.expires_at, share, numbers).lasting(true));
-        let log = SlidingLog::from_charges(saved.log.as_chunks().0);
-        if log.entries() > 0 {
-            self.list_entries += log.entries();
-            self.lists.insert(id, State::Log(Box::new(log)));
-        }
+        self.slots.put(Slot::new(id, saved.expires_at, share, numbers).lasting(!saved.is_short));
+        let list = match saved.estimates.as_chunks().0 {
+            [] => State::Log(Box::new(SlidingLog::from_charges(saved.log.as_chunks().0))),
+            sums => State::Estimates(Estimates(sums.into())),
+        };
+        self.close(&id, list, None, 0);
         Some(())
     }
 
@@ -225,8 +248,7 @@ impl Shard {
     }
 }
 
-/// Whether a bucket is kept across a restart. A token bucket's window can be short and its refill long. Requests in flight
-/// are never kept, since their releases are lost while the node is down.
+/// Whether a bucket is kept across a crash. A token bucket's window can be short and its refill long.
 fn is_lasting(params: &BucketParams, fresh_in: Micros) -> bool {
     params.window.max(fresh_in) >= LASTING_FROM && params.algorithm != Algorithm::Concurrency
 }

@@ -13,7 +13,7 @@ use crate::store::BucketId;
 
 const CHUNK: usize = 372;
 
-/// Marks a slot that is kept across a restart.
+/// Marks a slot that is kept across a crash.
 const LASTING: u8 = 0x80;
 
 /// Every number that is stored is below 2^56.
@@ -69,7 +69,7 @@ impl Slot {
         Self { id, expires, marks: share.0 & !LASTING, counter: counter.map(narrow) }
     }
 
-    /// Says whether the slot is kept across a restart.
+    /// Says whether the slot is kept across a crash.
     pub fn lasting(self, is_lasting: bool) -> Self {
         Self { marks: self.marks | if is_lasting { LASTING } else { 0 }, ..self }
     }

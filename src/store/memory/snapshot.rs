@@ -1,10 +1,10 @@
-//! The embedded store's usage and lasting buckets as bytes.
+//! The embedded store's ledger and buckets as bytes.
 //!
-//! Format 1 is a line with the format, then any number of length-delimited [`Chunk`]s in Protocol Buffers, then the
-//! BLAKE3 digest of all before it.
+//! Format 2 is a line with the format, then any number of length-delimited [`Chunk`]s in Protocol Buffers, then the
+//! BLAKE3 digest of all before it. Format 1 had pages of records in place of rows, and no origin.
 //!
 //! A snapshot is taken while requests go on, and holds a lock only to copy one chunk. So it is not of one instant, but it
-//! has every bucket and record as it was at some moment after the snapshot began.
+//! has every bucket and row as it was at some moment after the snapshot began.
 
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,13 +13,13 @@ use prost::Message;
 
 use super::MemoryStore;
 use super::shard::SavedBucket;
-use super::usage::{ListId, Record, UsageTable};
-use crate::algorithm::{Micros, SECOND};
+use crate::algorithm::{Estimates, Micros, SECOND};
 use crate::store::BucketId;
-use crate::store::usage::{Series, Window};
+use crate::store::usage::{Carried, Cause, Loss, Part, Row, RowId, Series, Window};
 
-const HEADER: &str = "weir-counts 1\n";
-/// How many buckets are looked at under one lock.
+const HEADER: &str = "weir-counts 2\n";
+const FORMER_HEADER: &str = "weir-counts 1\n";
+/// How many buckets or rows are looked at under one lock.
 const STEP: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,12 +35,39 @@ struct Chunk {
     #[prost(message, repeated, tag = "1")]
     buckets: Vec<SavedBucket>,
     #[prost(message, optional, tag = "2")]
-    page: Option<SavedPage>,
+    former_page: Option<FormerPage>,
+    #[prost(message, repeated, tag = "3")]
+    rows: Vec<SavedRow>,
+    #[prost(message, optional, tag = "4")]
+    origin: Option<Origin>,
 }
 
-/// Some of the records of one list.
 #[derive(Message)]
-struct SavedPage {
+struct Origin {
+    #[prost(fixed32, tag = "1")]
+    store: u32,
+    /// When the snapshot began.
+    #[prost(uint64, tag = "2")]
+    time: Micros,
+}
+
+#[derive(Message)]
+struct SavedRow {
+    #[prost(fixed64, tag = "1")]
+    series: u64,
+    #[prost(string, tag = "2")]
+    descriptor: String,
+    /// The window's start, its end, and the end of the next.
+    #[prost(uint64, repeated, tag = "3")]
+    edges: Vec<u64>,
+    #[prost(sint64, tag = "4")]
+    used: i64,
+    #[prost(uint64, repeated, tag = "5")]
+    estimates: Vec<u64>,
+}
+
+#[derive(Message)]
+struct FormerPage {
     #[prost(fixed64, tag = "1")]
     series: u64,
     #[prost(string, tag = "2")]
@@ -48,103 +75,122 @@ struct SavedPage {
     #[prost(bool, tag = "3")]
     has_gap: bool,
     #[prost(message, repeated, tag = "4")]
-    records: Vec<SavedRecord>,
+    records: Vec<FormerRecord>,
 }
 
 #[derive(Message)]
-struct SavedRecord {
-    #[prost(bytes = "vec", tag = "1")]
-    bucket: Vec<u8>,
+struct FormerRecord {
     #[prost(string, tag = "2")]
     descriptor: String,
-    #[prost(uint64, tag = "3")]
-    used: u64,
+    #[prost(int64, tag = "3")]
+    used: i64,
 }
 
 impl MemoryStore {
-    /// Whether anything that a snapshot has has changed since the last call.
+    /// Whether a lasting bucket or a row has changed since the last call.
     pub(super) fn take_changed(&self) -> bool {
         let of_usage = self.usage.has_changed.swap(false, Relaxed);
         self.shards.iter().fold(of_usage, |has_changed, shard| shard.lock().take_changed() | has_changed)
     }
 
-    pub(super) fn write_snapshot(&self, mut out: impl Write) -> io::Result<()> {
+    /// Buckets that are not lasting are worth their time only `with_short`, in a node's last snapshot.
+    pub(super) fn write_snapshot(
+        &self,
+        mut out: impl Write,
+        with_short: bool,
+        now: Micros,
+    ) -> io::Result<()> {
         let mut digest = blake3::Hasher::new();
         let mut write = |bytes: &[u8]| {
             digest.update(bytes);
             out.write_all(bytes)
         };
         write(HEADER.as_bytes())?;
-        // Buckets come before usage, so that a restored record is never behind its bucket.
+        let mut write = |chunk: Chunk| write(&chunk.encode_length_delimited_to_vec());
+        write(Chunk { origin: Some(Origin { store: self.id(), time: now }), ..Chunk::default() })?;
         for shard in &self.shards {
             let mut end = usize::MAX;
             while end > 0 {
                 let buckets;
-                (buckets, end) = shard.lock().lasting_before(end, STEP);
+                (buckets, end) = shard.lock().copy_before(end, STEP, with_short);
                 if !buckets.is_empty() {
-                    write(&Chunk { buckets, page: None }.encode_length_delimited_to_vec())?;
+                    write(Chunk { buckets, ..Chunk::default() })?;
                 }
             }
         }
-        for shard in 0..UsageTable::SHARDS {
-            for id in self.usage.list_ids(shard) {
-                for page in (0..).map_while(|number| self.saved_page(shard, id, number)) {
-                    write(&Chunk { buckets: Vec::new(), page: Some(page) }.encode_length_delimited_to_vec())?;
-                }
+        for page in 0..Part::PAGES {
+            let mut rows = self.usage.copy(page, None, STEP);
+            while let Some(&(last, _)) = rows.last() {
+                let saved = rows.into_iter().map(|((series, ..), row)| SavedRow {
+                    series: series.0,
+                    descriptor: row.descriptor,
+                    edges: vec![row.window.from, row.window.to, row.window.next_to],
+                    used: row.used,
+                    estimates: row.estimates.0.concat(),
+                });
+                write(Chunk { rows: saved.collect(), ..Chunk::default() })?;
+                rows = self.usage.copy(page, Some(last), STEP);
             }
         }
         out.write_all(digest.finalize().as_bytes())
     }
 
-    fn saved_page(&self, shard: usize, id @ (series, window): ListId, number: usize) -> Option<SavedPage> {
-        let (records, has_gap) = self.usage.copy_page(shard, id, number);
-        let saved = |Record { bucket, descriptor, used }| SavedRecord {
-            bucket: bucket.0.into(),
-            descriptor: descriptor.into(),
-            used,
-        };
-        (number == 0 || !records.is_empty()).then(|| SavedPage {
-            series: series.0,
-            window: window.to_string(),
-            has_gap,
-            records: records.into_iter().map(saved).collect(),
-        })
-    }
-
-    /// Fills an empty store from a snapshot, leaving out what has expired by `now`.
-    pub(super) fn read_snapshot(&self, bytes: &[u8], now: Micros) -> Result<(), FormatError> {
-        if !bytes.starts_with(HEADER.as_bytes()) && !HEADER.as_bytes().starts_with(bytes) {
+    /// Fills an empty store from a snapshot, leaving out the buckets that have expired by `now`. The result is the
+    /// snapshot's time, or zero in format 1.
+    pub(super) fn read_snapshot(&self, bytes: &[u8], now: Micros) -> Result<Micros, FormatError> {
+        let is_known =
+            |header: &str| bytes.starts_with(header.as_bytes()) || header.as_bytes().starts_with(bytes);
+        if !is_known(HEADER) && !is_known(FORMER_HEADER) {
             return Err(FormatError::UnknownHeader);
         }
         let (body, digest) = bytes.split_last_chunk().ok_or(FormatError::Damaged)?;
         let chunks = body.get(HEADER.len()..).filter(|_| blake3::hash(body).as_bytes() == digest);
-        let mut chunks = chunks.ok_or(FormatError::Damaged)?;
+        let (mut chunks, mut taken_at) = (chunks.ok_or(FormatError::Damaged)?, 0);
         while !chunks.is_empty() {
-            let chunk = Chunk::decode_length_delimited(&mut chunks).ok();
-            chunk.and_then(|chunk| self.restore(chunk, now)).ok_or(FormatError::Damaged)?;
+            let chunk = Chunk::decode_length_delimited(&mut chunks).map_err(|_| FormatError::Damaged)?;
+            if let Some(Origin { store, time }) = chunk.origin {
+                self.id.store(store.max(1), Relaxed);
+                taken_at = time;
+            }
+            self.restore(chunk, now).ok_or(FormatError::Damaged)?;
         }
         self.weight.store(self.shards.iter().map(|shard| shard.lock().weight()).sum(), Relaxed);
         self.make_room(now);
-        Ok(())
+        Ok(taken_at)
     }
 
-    fn restore(&self, Chunk { buckets, page }: Chunk, now: Micros) -> Option<()> {
-        let id = |bytes: &[u8]| bytes.try_into().ok().map(BucketId);
+    fn restore(&self, Chunk { buckets, former_page, rows, .. }: Chunk, now: Micros) -> Option<()> {
         for bucket in buckets.iter().filter(|bucket| now < bucket.expires_at) {
-            let id = id(&bucket.id)?;
+            let id = BucketId(bucket.id[..].try_into().ok()?);
             self.shards[self.home(&id)].lock().restore(id, bucket)?;
         }
-        let Some(SavedPage { series, window, has_gap, records }) = page else { return Some(()) };
-        let window: Window = window.parse().ok()?;
-        let record = |SavedRecord { bucket, descriptor, used }| {
-            Some(Record { bucket: id(&bucket)?, descriptor: descriptor.into(), used })
-        };
-        if now / SECOND < window.kept_until {
+        let restore = |series, descriptor: String, window, used, estimates| {
             self.usage.restore(
-                (Series(series), window),
-                records.into_iter().map(record).collect::<Option<_>>()?,
-                has_gap,
+                Series(series),
+                Row { id: RowId::new(&descriptor), descriptor, window, used, estimates },
             );
+        };
+        for SavedRow { series, descriptor, edges, used, estimates } in rows {
+            let [from, to, next_to] = edges.try_into().ok().filter(|[from, to, _]: &[u64; 3]| from < to)?;
+            restore(
+                series,
+                descriptor,
+                Window { from, to, next_to },
+                used,
+                Estimates(estimates.as_chunks().0.into()),
+            );
+        }
+        let Some(FormerPage { series, window, has_gap, records }) = former_page else { return Some(()) };
+        let (window, carried) = Carried::window(&window)?;
+        for FormerRecord { descriptor, used } in records {
+            restore(series, descriptor, window, used, Estimates::default());
+        }
+        let (series, mut known) = (Series(series), self.usage.carried.lock());
+        let carried = carried.and(known.get(&series).copied());
+        known.insert(series, carried);
+        if has_gap {
+            let (from, to) = (window.from * SECOND, now.min(window.to * SECOND - 1));
+            self.usage.losses.note(Loss { series, cause: Cause::TableFull, from, to });
         }
         Some(())
     }
@@ -154,10 +200,12 @@ impl MemoryStore {
 mod tests {
     use std::sync::Arc;
 
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::*;
     use crate::algorithm::{Algorithm, BucketParams, FACTOR_ONE, PenaltyParams};
     use crate::store::tests::subject::transaction;
-    use crate::store::usage::{Meter, Period, Wanted};
+    use crate::store::usage::{Meter, Posting, RowRange, When};
     use crate::store::{Check, Tag};
 
     const HOUR: Micros = 3600 * SECOND;
@@ -183,7 +231,7 @@ mod tests {
 
     fn snapshot(store: &MemoryStore) -> Vec<u8> {
         let mut bytes = Vec::new();
-        store.write_snapshot(&mut bytes).unwrap();
+        store.write_snapshot(&mut bytes, false, NOW).unwrap();
         bytes
     }
 
@@ -251,40 +299,63 @@ mod tests {
         let (old, params) = (store(), BucketParams::new(Algorithm::FixedWindow, 5, HOUR));
         (0..4000).for_each(|number| drop(old.apply(&transaction(&[check(number, params)]), NOW)));
         let mut out = Interfering(&old, 0..2000, Vec::new());
-        old.write_snapshot(&mut out).unwrap();
+        old.write_snapshot(&mut out, false, NOW).unwrap();
         assert!(old.weight() < 3000);
         let new = restored(&out.2, NOW);
         assert!((0..2000).all(|number| used(&new, check(2 * number + 1, params), NOW) == 1));
     }
 
     #[test]
-    fn format_1_stays_as_it_is_and_any_damage_is_found() {
+    fn a_last_save_keeps_short_buckets_too() {
+        let (old, short) = (store(), check(0, BucketParams::new(Algorithm::SlidingLog, 3, 300 * SECOND)));
+        old.apply(&transaction(&[short]), NOW);
+        let mut bytes = Vec::new();
+        old.write_snapshot(&mut bytes, true, NOW).unwrap();
+        assert_eq!(used(&restored(&bytes, NOW), short, NOW + SECOND), 1);
+    }
+
+    #[test]
+    fn formats_1_and_2_are_read_whole_and_any_damage_is_found() {
         const FORMAT_1: &str = "d2Vpci1jb3VudHMgMQorCikKEAAAAAAAAAAAAAAAAAAAAAAQgMiw+f+imQMYJyIKgMiw+f+imQMDAFgSVgmebOc+4caWgxIr\
             MTgwMDAwMDAwMC0xODAwMDAzNjAwLTE4MDAwMDcyMDAtMTgwMDAwNzIwMCIeChAAAAAAAAAAAAAAAAAAAAAAEghvcmc9YWNtZRgD\
             oAdSUY/DRbu/60V+pC52oRHFqZX2Or1b4zL/nXamYio=";
+        const FORMAT_2: &str = "d2Vpci1jb3VudHMgMgoQIg4N5FJ01RCAgOLE8qKZAysKKQoQAAAAAAAAAAAAAAAAAAAAABCAyLD5/6KZAxgnIgqAyLD5/6KZAwMAKBomCZ5s5z7hxpaDEghvcmc9YWNtZRoPgKSn2gaQwKfaBqDcp9oGIAaV5D9Wb+deOkL/Nv5piDYFKvuFySsuEYK81dPs5ggVZw==";
         let limit = Check { cost: 3, ..check(0, BucketParams::new(Algorithm::FixedWindow, 5, HOUR)) };
-        let (series, descriptor) = (Series::new("d", "hourly"), "org=acme".to_owned());
-        let meter =
-            Meter { bucket: limit.bucket, series, descriptor, length: HOUR, edges: [0; 5], retention: HOUR };
+        let meter = Arc::new(Meter::new(
+            Series::new("d", "hourly"),
+            limit.tag,
+            "org=acme".to_owned(),
+            HOUR,
+            Vec::new(),
+        ));
+        let posting = Posting {
+            meter: meter.clone(),
+            bucket: limit.bucket,
+            when: When::Always,
+            amount: 3,
+            held: 0,
+            timeout: 0,
+            at: None,
+        };
         let old = store();
-        old.apply(&transaction(&[limit]).with_meters(&[Arc::new(meter)]), NOW);
-        let bytes = snapshot(&old);
-        assert_eq!(base64::Engine::encode(&base64::prelude::BASE64_STANDARD, &bytes), FORMAT_1);
+        old.apply(&transaction(&[limit]), NOW);
+        old.usage.post(&posting, NOW);
 
-        let new = restored(&bytes, NOW);
-        let [(window, 1)] = new.usage.windows(0, series, Period::Current, NOW / SECOND)[..] else { panic!() };
-        assert_eq!(
-            new.usage.read(0, (series, window), Wanted::Page(0)).records,
-            [("org=acme".to_owned(), 3)]
-        );
-        assert_eq!(used(&new, limit, NOW), 3);
-        for at in 0..bytes.len() {
-            let mut flipped = bytes.clone();
-            flipped[at] ^= 1;
-            assert!(
-                store().read_snapshot(&flipped, NOW).is_err()
-                    && store().read_snapshot(&bytes[..at], NOW).is_err()
-            );
+        let stored = [FORMAT_1, FORMAT_2].map(|text| BASE64_STANDARD.decode(text).unwrap());
+        for bytes in stored.into_iter().chain([snapshot(&old)]) {
+            let new = restored(&bytes, NOW);
+            let rows =
+                new.usage.read(meter.part, RowRange { first: 0, end: u64::MAX, count: 9, id: None }).rows;
+            let rows = Vec::from_iter(rows.iter().map(|row| (&*row.descriptor, row.used, row.window)));
+            assert_eq!((rows, used(&new, limit, NOW)), (vec![("org=acme", 3, meter.window_at(NOW))], 3));
+            for at in 0..bytes.len() {
+                let mut flipped = bytes.clone();
+                flipped[at] ^= 1;
+                assert!(
+                    store().read_snapshot(&flipped, NOW).is_err()
+                        && store().read_snapshot(&bytes[..at], NOW).is_err()
+                );
+            }
         }
     }
 }

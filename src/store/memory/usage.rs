@@ -1,7 +1,7 @@
-//! Metered usage in the embedded store: the lists of `store/usage`, in a bounded table under locks of its own.
+//! The ledger in the embedded store: a bounded table under locks of its own. `redis/usage/rows.lua` is the same in Lua.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -10,219 +10,194 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::algorithm::{Counter, Micros, SECOND};
-use crate::store::open_bucket::{OpenBucket, State};
-use crate::store::usage::{Meter, PAGE_SIZE, Period, RecordPage, Series, Wanted, Window, recorded_after};
-use crate::store::{BucketId, Transaction};
+use crate::algorithm::{Estimates, Micros, SECOND};
+use crate::store::usage::{
+    Carried, Cause, Loss, Losses, Meter, Part, Posting, Row, RowId, RowPage, RowRange, Series, Window,
+    position,
+};
 use crate::telemetry::Metrics;
 use crate::throttle::Throttle;
 
-/// A record weighs one, and one more for each such length of its descriptor.
+/// A row weighs one, and one more for each such length of its descriptor.
 const BYTES_PER_WEIGHT: usize = 128;
-const LIST_WEIGHT: usize = 4;
-/// A full table still takes empty lists up to this weight, so that a report can say that it lacks records.
-const ROOM_FOR_EMPTY_LISTS: usize = 100_000;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// The most rows that are removed under one lock.
+const SWEEP_STEP: usize = 2048;
 
-pub type ListId = (Series, Window);
-
-#[derive(Clone)]
-pub struct Record {
-    pub bucket: BucketId,
-    pub descriptor: Box<str>,
-    pub used: u64,
-}
+/// A row's series, position and id.
+pub type RowKey = (Series, u64, RowId);
 
 #[derive(Default)]
-struct List {
-    records: Vec<Record>,
-    positions: HashMap<BucketId, u32>,
-    /// The table had no room for some record of this list.
-    has_gap: bool,
-    weight: usize,
+struct Page {
+    rows: BTreeMap<RowKey, Row>,
+    /// The end of each descriptor's [head](Window::HAS_HEAD_FROM).
+    heads: HashMap<(Series, RowId), u64>,
 }
 
 pub struct UsageTable {
-    shards: Box<[Mutex<BTreeMap<ListId, List>>]>,
+    pages: [Mutex<Page>; Part::PAGES as usize],
     capacity: usize,
     weight: AtomicUsize,
     /// Set by every change, and cleared when the table is saved.
     pub(super) has_changed: AtomicBool,
-    /// Set when a record finds no room, and cleared when the log has said so.
-    has_overflowed: AtomicBool,
+    /// What each series got from a file in format 1, until the ledger has taken note.
+    pub carried: Mutex<HashMap<Series, Carried>>,
+    pub losses: Arc<Losses>,
     warnings: Throttle,
     metrics: Arc<Metrics>,
 }
 
-/// A metered bucket of a transaction, as it was before the transaction.
-pub struct Reading<'a> {
-    meter: &'a Meter,
-    bucket: usize,
-    count: u64,
-}
-
-/// Reads the metered ones of a transaction's open buckets. `bucket_of` gives each check's index in `buckets`.
-pub fn readings<'a>(
-    transaction: &Transaction<'a>,
-    buckets: &[OpenBucket],
-    bucket_of: &[usize],
-) -> Vec<Reading<'a>> {
-    let mut readings = Vec::<Reading>::new();
-    for meter in transaction.meters {
-        let check = transaction.checks.iter().position(|check| check.bucket == meter.bucket);
-        let is_repeat =
-            readings.iter().any(|it| (it.meter.bucket, it.meter.series) == (meter.bucket, meter.series));
-        if let Some(bucket) = check.filter(|_| !is_repeat).map(|check| bucket_of[check]) {
-            readings.push(Reading { meter, bucket, count: buckets[bucket].state.used() });
-        }
+impl Page {
+    fn row(&self, meter: &Meter, to: u64) -> Option<&Row> {
+        self.rows.get(&key(meter.part.series, to, meter.row))
     }
-    readings
+
+    /// The window of the row that takes a posting at this instant. There may be no such row yet.
+    fn window_for(&self, meter: &Meter, at: Micros) -> Window {
+        let (mut window, second) = (meter.window_at(at), at / SECOND);
+        let head = self.heads.get(&(meter.part.series, meter.row)).filter(|_| window.has_head());
+        let has_natural_row = self.row(meter, window.to).is_some_and(|row| row.window.from <= second);
+        let Some(mut edge) = head.copied().filter(|_| !has_natural_row) else { return window };
+        while second < edge
+            && let Some(row) = self.row(meter, edge)
+        {
+            // A much longer row is that of a limit whose window has been edited since.
+            if row.window.from <= second {
+                return if edge - second <= meter.length + meter.length / 8 { row.window } else { window };
+            }
+            edge = row.window.from;
+        }
+        if edge <= second {
+            window.from = window.from.max(edge)
+        } else {
+            window.to = window.to.min(edge)
+        }
+        window
+    }
 }
 
 impl UsageTable {
-    pub const SHARDS: usize = 64;
-
     pub fn new(capacity: usize, metrics: Arc<Metrics>) -> Self {
-        let shards = (0..Self::SHARDS).map(|_| Mutex::default()).collect();
         Self {
-            shards,
+            pages: Default::default(),
             capacity,
             weight: AtomicUsize::new(0),
             has_changed: AtomicBool::new(false),
-            has_overflowed: AtomicBool::new(false),
+            carried: Mutex::default(),
+            losses: Arc::default(),
             warnings: Throttle::every(WARNING_INTERVAL),
             metrics,
         }
     }
 
-    /// Records what has become of the buckets since `readings`. The caller still holds their locks.
-    pub fn record_changes(&self, readings: &[Reading], buckets: &[OpenBucket]) {
-        for Reading { meter, bucket, count: before } in readings {
-            if let State::Counter(Counter::Fixed(window)) = &buckets[*bucket].state
-                && let [end, after, _] = window.pack()
-                && after != *before
-            {
-                self.record(meter, end, *before, after);
+    pub fn post(&self, posting: &Posting, now: Micros) {
+        let (meter, at) = (&*posting.meter, posting.at.unwrap_or(now));
+        let (series, id) = (meter.part.series, meter.row);
+        let mut page = self.pages[usize::from(id.page())].lock();
+        let window = page.window_for(meter, at);
+        if page.row(meter, window.to).is_none() {
+            if self.weight.load(Relaxed) >= self.capacity {
+                return self.overflow(posting, at);
             }
+            let descriptor = meter.descriptor.clone();
+            self.add(
+                &mut page,
+                series,
+                Row { id, descriptor, window, used: 0, estimates: Estimates::default() },
+                now,
+            );
         }
-    }
-
-    fn record(&self, meter: &Meter, end: Micros, before: u64, after: u64) {
-        let window = meter.window_ending(end);
-        let mut lists = self.shard_of(&meter.bucket).lock();
+        let Some(row) = page.rows.get_mut(&key(series, window.to, id)) else { return };
+        row.used = row.used.saturating_add(posting.amount).clamp(-Row::MAX_USED, Row::MAX_USED);
+        if posting.held != 0 {
+            row.estimates.change(Estimates::settled_at(at, posting.timeout), posting.held, now);
+        }
         self.has_changed.store(true, Relaxed);
-        // A change of the retention or of the billing day gives one window of a bucket a second list.
-        for (_, list) in lists.range_mut(ending_within(meter.series, window.to..=window.to)) {
-            if let Some(position) = list.positions.get(&meter.bucket) {
-                let record = &mut list.records[*position as usize];
-                record.used = recorded_after(record.used, before, after);
-                return;
-            }
-        }
-        let (id, weight) = ((meter.series, window), self.weight.load(Relaxed));
-        if weight < self.capacity {
-            let record =
-                Record { bucket: meter.bucket, descriptor: meter.descriptor.as_str().into(), used: after };
-            return self.add(self.list(&mut lists, id), record);
-        }
-        self.has_overflowed.store(true, Relaxed);
-        self.metrics.usage.table_full.add(after.saturating_sub(before));
-        if weight < self.capacity + ROOM_FOR_EMPTY_LISTS || lists.contains_key(&id) {
-            self.list(&mut lists, id).has_gap = true;
-        }
     }
 
-    fn add(&self, list: &mut List, record: Record) {
-        let weight = 1 + record.descriptor.len() / BYTES_PER_WEIGHT;
-        self.weight.fetch_add(weight, Relaxed);
-        list.weight += weight;
-        list.positions.insert(record.bucket, list.records.len() as u32);
-        list.records.push(record);
-    }
-
-    /// The list with this id, which is made if it is new.
-    fn list<'a>(&self, lists: &'a mut BTreeMap<ListId, List>, id: ListId) -> &'a mut List {
-        lists.entry(id).or_insert_with(|| {
-            self.weight.fetch_add(LIST_WEIGHT, Relaxed);
-            List { weight: LIST_WEIGHT, ..List::default() }
-        })
-    }
-
-    /// The windows of `period` in one shard, in order, each with its number of pages.
-    pub fn windows(&self, shard: usize, series: Series, period: Period, at: u64) -> Vec<(Window, u32)> {
-        let ends = if period == Period::Previous { 0..=at } else { at..=u64::MAX };
-        let lists = self.shards[shard].lock();
-        let wanted =
-            lists.range(ending_within(series, ends)).filter(|((_, window), _)| window.is(period, at));
-        wanted
-            .map(|((_, window), list)| (*window, list.records.len().div_ceil(PAGE_SIZE).max(1) as u32))
-            .collect()
-    }
-
-    pub fn read(&self, shard: usize, id: ListId, wanted: Wanted) -> RecordPage {
-        let (records, lost) = match wanted {
-            Wanted::Page(page) => {
-                let (records, has_gap) = self.copy_page(shard, id, page as usize);
-                (records, (has_gap && page == 0).into())
-            }
-            Wanted::Record(bucket) => {
-                let find = |list: &List| Some(list.records[*list.positions.get(&bucket)? as usize].clone());
-                (Vec::from_iter(self.shards[shard].lock().get(&id).and_then(find)), 0)
-            }
-        };
-        RecordPage { records: records.into_iter().map(|it| (it.descriptor.into(), it.used)).collect(), lost }
-    }
-
-    /// One page's records, and whether their list has a gap.
-    pub(super) fn copy_page(&self, shard: usize, id: ListId, page: usize) -> (Vec<Record>, bool) {
-        let lists = self.shards[shard].lock();
-        let Some(list) = lists.get(&id) else { return (Vec::new(), false) };
-        (list.records.chunks(PAGE_SIZE).nth(page).unwrap_or_default().to_vec(), list.has_gap)
-    }
-
-    pub(super) fn list_ids(&self, shard: usize) -> Vec<ListId> {
-        self.shards[shard].lock().keys().copied().collect()
-    }
-
-    /// Puts back saved records. None is dropped for want of room: a smaller table must not cost a bill.
-    pub(super) fn restore(&self, id: ListId, records: Vec<Record>, has_gap: bool) {
-        if has_gap {
-            self.list(&mut self.shards[0].lock(), id).has_gap = true;
-        }
-        for record in records {
-            self.add(self.list(&mut self.shard_of(&record.bucket).lock(), id), record);
-        }
-    }
-
-    /// Drops the lists whose time is over, and warns if the table has been full.
-    pub async fn sweep(&self, now: Micros) {
-        if self.has_overflowed.load(Relaxed) && self.warnings.allows() {
-            self.has_overflowed.store(false, Relaxed);
+    fn overflow(&self, posting: &Posting, at: Micros) {
+        self.losses.note(Loss::at(posting.meter.part.series, Cause::TableFull, at));
+        self.metrics.usage.table_full.add(posting.amount.max(0).unsigned_abs());
+        if self.warnings.allows() {
             tracing::warn!(
                 "the table of usage is full, so new clients are not recorded; raise WEIR_MEMORY_BUCKETS or lower \
                  WEIR_USAGE_RETENTION"
             );
         }
-        for shard in &self.shards {
-            // The lists are freed after the lock is released.
-            let expired = Vec::from_iter(
-                shard.lock().extract_if(.., |(_, window), _| window.kept_until <= now / SECOND),
-            );
-            if !expired.is_empty() {
-                self.weight.fetch_sub(expired.iter().map(|(_, list)| list.weight).sum(), Relaxed);
-                self.has_changed.store(true, Relaxed);
-                tokio::task::yield_now().await;
+    }
+
+    fn add(&self, page: &mut Page, series: Series, row: Row, now: Micros) {
+        self.weight.fetch_add(weight(&row), Relaxed);
+        if row.window.has_head() {
+            let (head, Window { from, to, .. }) =
+                (page.heads.entry((series, row.id)).or_default(), row.window);
+            if *head < to || (from..to).contains(&(now / SECOND)) {
+                *head = to;
             }
+        }
+        page.rows.insert(key(series, row.window.to, row.id), row);
+    }
+
+    /// Puts back a saved row, or adds to it. None is dropped for want of room: a smaller table must not cost a bill.
+    pub(super) fn restore(&self, series: Series, row: Row) {
+        let mut page = self.pages[usize::from(row.id.page())].lock();
+        match page.rows.get_mut(&key(series, row.window.to, row.id)) {
+            Some(known) => known.used = known.used.saturating_add(row.used),
+            None => self.add(&mut page, series, row, 0),
         }
     }
 
-    fn shard_of(&self, bucket: &BucketId) -> &Mutex<BTreeMap<ListId, List>> {
-        &self.shards[usize::from(bucket.0[0]) % Self::SHARDS]
+    pub fn read(&self, part: Part, range: RowRange) -> RowPage {
+        let page = self.pages[usize::from(part.page)].lock();
+        let (mut found, mut last) = (RowPage::default(), None);
+        let rows = page.rows.range(keys(part.series, range.first..range.end));
+        for (seen, (&(_, position, id), row)) in rows.enumerate() {
+            if seen >= range.count && last.is_some_and(|last| last < position) {
+                found.next = Some(position);
+                break;
+            }
+            last = Some(position);
+            found.rows.extend(range.id.is_none_or(|wanted| wanted == id).then(|| row.clone()));
+        }
+        found
+    }
+
+    /// Removes some of the rows at these positions, and gives their number.
+    pub fn sweep(&self, part: Part, positions: Range<u64>) -> usize {
+        let Page { rows, heads } = &mut *self.pages[usize::from(part.page)].lock();
+        let removed =
+            Vec::from_iter(rows.extract_if(keys(part.series, positions), |_, _| true).take(SWEEP_STEP));
+        for (_, row) in &removed {
+            self.weight.fetch_sub(weight(row), Relaxed);
+            if heads.get(&(part.series, row.id)) == Some(&row.window.to) {
+                heads.remove(&(part.series, row.id));
+            }
+            self.has_changed.store(true, Relaxed);
+        }
+        removed.len()
+    }
+
+    /// Copies up to `count` rows of a page, from the first or from just past `after`.
+    pub(super) fn copy(&self, page: u8, after: Option<RowKey>, count: usize) -> Vec<(RowKey, Row)> {
+        let page = self.pages[usize::from(page)].lock();
+        let rows = page.rows.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        rows.take(count).map(|(key, row)| (*key, row.clone())).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.weight.load(Relaxed) == 0
     }
 }
 
-/// The ids of a series' lists whose windows end in this span.
-fn ending_within(series: Series, ends: RangeInclusive<u64>) -> RangeInclusive<ListId> {
-    let edge = |to, rest| (series, Window { to, from: rest, next_to: rest, kept_until: rest });
-    edge(*ends.start(), 0)..=edge(*ends.end(), u64::MAX)
+fn key(series: Series, to: u64, id: RowId) -> RowKey {
+    (series, position(to, id), id)
+}
+
+fn keys(series: Series, positions: Range<u64>) -> Range<RowKey> {
+    let edge = |position| (series, position, RowId([0; 16]));
+    edge(positions.start)..edge(positions.end.max(positions.start))
+}
+
+fn weight(row: &Row) -> usize {
+    1 + row.descriptor.len() / BYTES_PER_WEIGHT
 }

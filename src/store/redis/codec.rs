@@ -8,7 +8,8 @@
 //! the node's time or 0, the earliest deadline, the latest deadline, u16 requests, u16 runs
 //! each run:     u16 last bucket, total cost, u8 algorithm, PARAMS       (only if the group is plain)
 //! each limit:   u8 algorithm, u8 effect, u16 role, u32 share's factor, u8 guard, u8 reporting, extra, void at, PARAMS,
-//!               and with a guard: first length, factor, max, forget after    (only if it is not)
+//!               u8 estimate, with a guard: first length, factor, max, forget after, and with an estimate: its
+//!               timeout or instant, and the amount released                  (only if it is not)
 //! each request: its deadline
 //! each request: u16 checks, u16 refused, longest wait
 //!   each check: u16 bucket, u16 limit, cost
@@ -16,6 +17,7 @@
 //! u16 triples, u16 runs or limits, and u32 each: the positions of the deadlines and the triples
 //!
 //! guard:        0 for none, 1 if the penalty is only read, 2 if it may start
+//! estimate:     0 for none, 1 to hold, 2 to release
 //! PARAMS:       rate, size, window, u8 bytes of edges, a window's jitter or else max_used, [4 calendar edges]
 //! ```
 //!
@@ -26,7 +28,7 @@ use hashbrown::HashMap;
 
 use super::keys::Keys;
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, Micros, PenaltyParams};
-use crate::store::{BucketId, Check, Effect, Role, Tag, Transaction};
+use crate::store::{BucketId, Check, Effect, Estimate, Role, Tag, Transaction};
 
 pub const SOURCE: &str = concat!(
     include_str!("lua/prelude.lua"),
@@ -36,6 +38,7 @@ pub const SOURCE: &str = concat!(
     include_str!("lua/sliding_log.lua"),
     include_str!("lua/concurrency.lua"),
     include_str!("lua/penalty.lua"),
+    include_str!("lua/estimates.lua"),
     include_str!("lua/any_request.lua"),
     include_str!("lua/any_group.lua"),
 );
@@ -208,7 +211,12 @@ impl<'a> Summary<'a> {
 /// Whether two checks differ in no more than their buckets, cost and holder.
 fn has_same_limit(one: &Check, other: &Check) -> bool {
     let of_companions = |check: &Check| {
-        (check.guard.map(|it| (it.params, it.may_start)), check.share.map(|it| it.factor), check.reporting)
+        (
+            check.guard.map(|it| (it.params, it.may_start)),
+            check.share.map(|it| it.factor),
+            check.reporting,
+            check.estimate,
+        )
     };
     one.params == other.params
         && (one.effect, one.role, one.extra, one.void_at)
@@ -267,9 +275,16 @@ fn put_limit(out: &mut Vec<u8>, check: &Check, max_jitter: Micros) {
     put_number(out, check.extra);
     put_number(out, check.void_at);
     put_params(out, &check.params, max_jitter);
+    let (kind, numbers) = match check.estimate {
+        None => (0, None),
+        Some(Estimate::Hold { timeout }) => (1, Some([timeout, 0])),
+        Some(Estimate::Release { settled_at, amount }) => (2, Some([settled_at, amount])),
+    };
+    out.put_u8(kind);
     if let Some(PenaltyParams { first, factor, max, forget_after }) = check.guard.map(|guard| guard.params) {
         [first, factor, max, forget_after].into_iter().for_each(|number| put_number(out, number));
     }
+    numbers.into_iter().flatten().for_each(|number| put_number(out, number));
 }
 
 /// All keys of a window would expire in one millisecond, and Redis stalls while it frees them. So each call

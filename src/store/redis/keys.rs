@@ -50,11 +50,6 @@ impl Keys {
     }
 }
 
-/// A bucket's id as it stands at the end of its key.
-pub fn id_text(bucket: &BucketId) -> String {
-    BASE64.encode(bucket.0)
-}
-
 fn base64<const LENGTH: usize>(bytes: &[u8]) -> [u8; LENGTH] {
     let mut text = [0; LENGTH];
     // The only error is a buffer of the wrong length, and the lengths are constants.

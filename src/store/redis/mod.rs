@@ -19,4 +19,4 @@ pub use pool::{
     ShardHealth, Topology, Unusable,
 };
 pub use script_runner::ScriptRunner;
-pub use usage::UsageLists;
+pub use usage::{UsageParts, Witness};

@@ -15,6 +15,7 @@
 //!   a penalty:     1 if earned now, -1 if running, else 0; breaches; its end; 0
 //!   a list:        amount taken or -1 without room, used, fresh at, has room at
 //!   a share of it: the same
+//!   estimates:     0, the units held, 0, 0
 //! ```
 
 use bytes::Buf;
@@ -73,7 +74,8 @@ fn replay(mut bytes: &[u8], group: &[Transaction], layout: &Layout) -> Option<Re
         reports.clear();
         for (check, place) in transaction.checks.iter().zip(of_checks) {
             let is_list = matches!(buckets[*place].state, State::Remote);
-            let kinds = [check.guard.is_some(), is_list, is_list && check.share.is_some()];
+            let kinds =
+                [check.guard.is_some(), is_list, is_list && check.share.is_some(), check.estimate.is_some()];
             for _ in kinds.into_iter().filter(|is_reported| *is_reported) {
                 reports.push(report(&mut bytes)?);
             }

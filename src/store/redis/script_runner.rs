@@ -11,24 +11,22 @@ use super::foreign_counters::ForeignCounters;
 use super::keys::Keys;
 use super::pool::{ClockSource, EvalFailure, LateReply, Pool, Script};
 use super::reply;
-use super::usage::{self, UsageLists};
+use super::usage::{Recording, UsageParts};
 use crate::algorithm::Micros;
-use crate::clock::{Clock, micros};
+use crate::clock::micros;
 use crate::store::{
-    BucketId, Check, Effect, MayHaveRun, NotSent, Reporting, StoreError, Tag, Transaction, admits,
+    BucketId, Check, Effect, Estimate, MayHaveRun, NotSent, Reporting, StoreError, Tag, Transaction, admits,
 };
 use crate::telemetry::Metrics;
 
 pub struct ScriptRunner {
     pool: Arc<Pool>,
     script: Script,
-    /// The script for a group that has meters.
-    recording_script: Script,
     keys: Keys,
     max_jitter: Micros,
     reader: ReplyReader,
     pub foreign_counters: ForeignCounters,
-    pub usage: UsageLists,
+    pub usage: UsageParts,
 }
 
 impl ScriptRunner {
@@ -38,10 +36,9 @@ impl ScriptRunner {
         let foreign_counters = ForeignCounters::new(Arc::clone(&pool), &keys);
         Self {
             foreign_counters,
-            usage: UsageLists::new(Arc::clone(&pool), keys.clone()),
+            usage: UsageParts::new(Arc::clone(&pool), keys.clone()),
             pool,
             script: Script::new(codec::SOURCE),
-            recording_script: usage::recording_script(),
             keys,
             max_jitter: micros(max_jitter),
             reader,
@@ -67,18 +64,17 @@ impl ScriptRunner {
         // A script that cannot read the server's clock cannot tell that it is late.
         let (now, deadlines) = match self.reader.clock {
             ClockSource::Store => (None, call.deadlines),
-            ClockSource::Node => (Some(Clock::default().now()), &[][..]),
+            ClockSource::Node => (Some(self.usage.clock.now()), &[][..]),
         };
         let timing = Timing { now, deadlines, max_jitter: self.max_jitter };
-        let EncodedCall { keys, argument, layout } = codec::encode(&self.keys, call.group, &timing);
-        let (script, arguments) = match usage::encode(call.group, &layout.of_checks, &timing) {
-            None => (&self.script, vec![argument]),
-            Some(meters) => (&self.recording_script, vec![argument, meters]),
-        };
+        let EncodedCall { mut keys, argument, layout } = codec::encode(&self.keys, call.group, &timing);
+        let mut arguments = vec![argument];
+        let recording = self.usage.encode(call.group, &mut keys, &mut arguments);
+        let script = if recording.is_some() { Recording::script() } else { &self.script };
         match self.pool.eval_keeping_late_reply(script, keys, arguments, call.retry_until).await {
-            Ok(bytes) => Ok(self.reader.read(&bytes, call.group, &layout)?),
+            Ok(bytes) => Ok(self.reader.read(&bytes, call.group, &layout, recording.as_ref())?),
             Err(EvalFailure { error, late_reply }) => {
-                let read = |late_reply| self.reader.read_later(late_reply, call.group, layout);
+                let read = |late_reply| self.reader.read_later(late_reply, call.group, layout, recording);
                 Err(CallFailure { error, late_reply: late_reply.map(read) })
             }
         }
@@ -92,6 +88,9 @@ impl ScriptRunner {
         full: NotSent,
     ) -> Result<GroupReply, CallFailure> {
         let as_read = |check: &Check| match check.effect {
+            _ if matches!(check.estimate, Some(Estimate::Release { .. })) => {
+                Check { cost: 0, estimate: None, ..*check }
+            }
             Effect::Refund => Check { cost: 0, ..*check },
             _ => Check { effect: Effect::IfAdmitted, reporting: Reporting::None, ..*check },
         };
@@ -99,12 +98,14 @@ impl ScriptRunner {
         let group = Vec::from_iter(call.group.iter().zip(&reads).map(|(original, checks)| Transaction {
             checks,
             refused: true,
+            postings: &[],
             ..*original
         }));
         let mut reply = self.call(&ScriptCall { group: &group, ..*call }).await.map_err(|_| full.clone())?;
 
         for (result, transaction) in reply.results.iter_mut().zip(call.group) {
             let TransactionResult::Applied(statuses) = result else { continue };
+            statuses.iter_mut().for_each(|status| status.is_read_only = true);
             let checks = transaction.checks;
             let has_room =
                 admits(checks.iter().zip(statuses).map(|(check, status)| (check.role, status.fits)));
@@ -145,7 +146,14 @@ struct ReplyReader {
 }
 
 impl ReplyReader {
-    fn read(&self, bytes: &[u8], group: &[Transaction], layout: &Layout) -> Result<GroupReply, MayHaveRun> {
+    fn read(
+        &self,
+        bytes: &[u8],
+        group: &[Transaction],
+        layout: &Layout,
+        recording: Option<&Recording>,
+    ) -> Result<GroupReply, MayHaveRun> {
+        let bytes = recording.map_or(Ok(bytes), |recording| recording.observe(bytes))?;
         let reply = reply::decode(bytes, group, layout)?;
         self.metrics.damaged_keys.add(reply.damaged_keys.into());
         if reply.disagreements > 0 && self.metrics.replay_disagreements.get() == 0 {
@@ -171,6 +179,7 @@ impl ReplyReader {
         late_reply: LateReply,
         group: &[Transaction],
         layout: Layout,
+        recording: Option<Recording>,
     ) -> futures_util::future::BoxFuture<'static, Option<GroupReply>> {
         let reader = self.clone();
         let copies = Vec::from_iter(group.iter().map(|it| (it.checks.to_vec(), it.refused, it.max_wait)));
@@ -180,9 +189,9 @@ impl ReplyReader {
                 checks,
                 refused,
                 max_wait,
-                meters: &[],
+                postings: &[],
             });
-            reader.read(&bytes, &Vec::from_iter(group), &layout).ok()
+            reader.read(&bytes, &Vec::from_iter(group), &layout, recording.as_ref()).ok()
         })
     }
 }

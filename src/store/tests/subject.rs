@@ -170,14 +170,17 @@ pub async fn connect(address: &str) -> Arc<Pool> {
 }
 
 pub async fn connect_to(redis_type: &str, url: &str) -> Arc<Pool> {
-    let mut reader =
-        Reader::new([("REDIS_SOCKET_TYPE", "tcp"), ("REDIS_TYPE", redis_type), ("REDIS_URL", url)]);
+    connect_with([("REDIS_TYPE", redis_type), ("REDIS_URL", url)]).await
+}
+
+pub async fn connect_with<const COUNT: usize>(variables: [(&str, &str); COUNT]) -> Arc<Pool> {
+    let mut reader = Reader::new(variables.into_iter().chain([("REDIS_SOCKET_TYPE", "tcp")]));
     let settings = settings::redis::read(&mut reader, false).unwrap();
     Pool::connect(&Deployment::new(settings.main, Arc::default())).await.unwrap()
 }
 
 pub fn transaction(checks: &[Check]) -> Transaction<'_> {
-    Transaction { checks, refused: false, max_wait: 1 << 52, meters: &[] }
+    Transaction { checks, refused: false, max_wait: 1 << 52, postings: &[] }
 }
 
 pub fn check(name: &str, params: BucketParams) -> Check {

@@ -1,14 +1,16 @@
-//! Metered usage: who used a fixed window, and how much.
+//! How the stores keep the ledger: who was served how much under a metered limit.
 //!
-//! A bucket is known only by a digest, and is forgotten when its window ends. So a transaction that has a [`Meter`] for
-//! a bucket also copies each change of that bucket to a *record*, in the same atomic step. A record has the
-//! descriptor in clear, and is kept long after its window.
+//! A transaction carries a [`Posting`] for each metered limit, and the store adds it to a [`Row`] in the same atomic
+//! step. A row is a plain sum for one [`Series`], descriptor and [`Window`]. It knows nothing of buckets, so it has no
+//! cap, outlives a reset, and takes postings in any order.
 //!
-//! To be found again, each new record is added to the *list* of its [`Series`] and [`Window`]. A list is stored in
-//! pages, and beside the buckets that it is about, so there is one for each hash tag. `read` walks them all.
+//! Rows lie beside their buckets, so a series has several [`Part`]s. A change of `shard_count` spreads one row over
+//! two parts. Every part lists its rows in the same order, and a reader adds them up as it merges the parts.
 
-mod read;
-mod records;
+mod losses;
+mod posting;
+mod rows;
 
-pub use self::read::{UsageCursor, UsagePage, UsageQuery, UsageRow};
-pub use self::records::{Meter, PAGE_SIZE, Period, RecordPage, Series, Wanted, Window, recorded_after};
+pub use self::losses::{Cause, Loss, Losses};
+pub use self::posting::{Meter, Part, Posting, RowId, Series, Verdict, When, Window};
+pub use self::rows::{Carried, Row, RowPage, RowRange, first_position, position};

@@ -9,8 +9,12 @@ use crate::support::weir::on_both_stores;
 
 #[test]
 fn an_override_is_set_shown_logged_and_deleted() {
-    let weir =
-        setup().env("LOG_LEVEL", "").env("LOG_FORMAT", "json").env("WEIR_REFUSAL_LOG_SALT", "pepper").start();
+    let weir = setup()
+        .env("WEIR_STATE_FILE", "off")
+        .env("LOG_LEVEL", "")
+        .env("LOG_FORMAT", "json")
+        .env("WEIR_REFUSAL_LOG_SALT", "pepper")
+        .start();
     let put = weir.admin("PUT", "/v1/limits/client-42", r#"{"rate": 5, "capacity": 10}"#);
     assert_eq!((put.status, &*put.body), (200, r#"{"client":"client-42","rate":5,"capacity":10}"#));
     assert!(put.header("weir-warning").unwrap().contains("will not survive a restart"));
@@ -27,7 +31,7 @@ fn an_override_is_set_shown_logged_and_deleted() {
 
     weir.process.wait_for_log(r#""new":"none""#);
     let log = weir.process.log();
-    assert!(log.contains("WEIR_STATE_FILE is not set"));
+    assert!(log.contains("has no state file (WEIR_STATE_FILE)"));
     let changes = log.lines().filter(|line| line.contains("override changed")).map(|line| {
         let line: Value = serde_json::from_str(line).unwrap();
         assert_eq!(line["descriptor"], "user=sha256:f255db13a3832c04");

@@ -21,7 +21,7 @@ descriptors:
   - key: login
     rate_limit: { name: tries, unit: day, requests_per_unit: 1, penalty: { for: 1h }, replaces: [{ name: steady }] }
   - key: model
-    rate_limit: { name: tokens, unit: day, requests_per_unit: 900, counts: tokens, reserve: 5 }
+    rate_limit: { name: tokens, unit: day, requests_per_unit: 900, counts: tokens, reserve: 5, report_timeout: 1m }
   - key: export
     rate_limit: { unit: day, requests_per_unit: 900, cost: 5 }
   - key: job
@@ -315,6 +315,9 @@ fn every_operation_answers_as_described() {
         checker.call(&weir, "listNodes", &[], "", "")["nodes"][0]["rules"]["error"].is_string()
     });
 
+    redis.call(&["FLUSHALL"]);
+    wait_until("the loss is a gap", || is_filled(&checker.call(&weir, "listUsage", &[], "", "")["gaps"]));
+
     redis.kill();
     wait_until("the outage shows", || {
         checker.call(&weir, "inspectClientBuckets", &["eve"], "", "");
@@ -325,9 +328,8 @@ fn every_operation_answers_as_described() {
     });
     checker.call(&weir, "listNodes", &[], "", "");
 
-    // These need a token, a second page of usage, an eviction, and a backend's reports. Each is one text or number.
-    let out_of_reach =
-        ["Identity.name", "Recorded.by", "Usage.next", "Usage.lost", "Adaptation.signal", "Move.signal"];
+    // These need a token, a second page of usage, and a backend's reports. Each is one text or number.
+    let out_of_reach = ["Identity.name", "Recorded.by", "Usage.next", "Adaptation.signal", "Move.signal"];
     let mut unseen = checker.unseen();
     unseen.retain(|it| !out_of_reach.contains(&it.as_str()));
     assert_eq!(unseen, [""; 0]);

@@ -22,8 +22,14 @@ impl Weir {
         line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<usize>().unwrap() / 1024
     }
 
-    fn open_files(&self) -> usize {
-        std::fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
+    /// Whether Weir's end of this connection is still established.
+    fn is_connected_to(&self, reader: &std::net::TcpStream) -> bool {
+        let ends = format!(
+            ":{:04X} 0100007F:{:04X} 01 ",
+            self.port("WEIR_ADMIN_PORT"),
+            reader.local_addr().unwrap().port()
+        );
+        std::fs::read_to_string("/proc/net/tcp").unwrap().contains(&ends)
     }
 
     fn stall_on_export(&self) -> std::net::TcpStream {
@@ -60,9 +66,8 @@ fn a_reader_that_stalls_on_an_export_is_cut_off() {
         let block = |number| format!(r#""descriptor":"user={part}-{number}","reason":"{}""#, "𝄞".repeat(500));
         weir.admin_ok("POST", "/v1/import", &list("blocks", 1000, block));
     }
-    let before = weir.open_files();
     let mut reader = weir.stall_on_export();
-    wait_until("the connection is closed", || weir.open_files() <= before);
+    wait_until("the connection is closed", || !weir.is_connected_to(&reader));
     let mut rest = Vec::new();
     let _ = reader.read_to_end(&mut rest);
     assert!(rest.len() < 12_000_000 && !rest.ends_with(b"0\r\n\r\n"), "a cut export must not look whole");

@@ -1,10 +1,10 @@
 //! The route's parameters, the CSV file and `weir usage`.
 
-use super::{DOMAIN, RULES, charge, get_usage, rows, usage};
+use super::{DOMAIN, RULES, charge, get_usage, rows, usage, usage_command};
 use crate::support::grpc::{entries, request_of};
 use crate::support::process::wait_until;
 use crate::support::redis::Redis;
-use crate::support::weir::{Weir, command, on_both_stores};
+use crate::support::weir::{Weir, on_both_stores};
 
 #[test]
 fn a_descriptor_stays_one_cell_of_text() {
@@ -25,7 +25,7 @@ fn a_descriptor_stays_one_cell_of_text() {
         }
         let answer = get_usage(&weir, "format=csv");
         assert_eq!(answer.header("content-type"), Some("text/csv; charset=utf-8"));
-        assert!(answer.body.starts_with("descriptor,used,from,to\n\""), "{}", answer.body);
+        assert!(answer.body.starts_with("descriptor,used,from,to,held\n\""), "{}", answer.body);
         let mut reader = csv::Reader::from_reader(answer.body.as_bytes());
         let mut cells = Vec::from_iter(reader.records().map(|record| record.unwrap()[0].to_owned()));
         cells.sort();
@@ -66,7 +66,7 @@ fn a_wrong_parameter_is_named_and_a_removed_limit_can_still_be_billed() {
         assert_eq!(answer.status, status, "{query}");
         assert!(answer.json()["detail"].as_str().unwrap().contains(hint), "{answer:?}");
     }
-    let far = format!("limit=yearly&after={0}.4294967295.{0}-{0}-{0}-{0}.4294967295", u64::MAX);
+    let far = format!("limit=yearly&after={0}-{0}", u64::MAX);
     assert_eq!(usage(&weir, &far), rows([]));
 
     weir.write_rules("domain: saas\n");
@@ -77,12 +77,10 @@ fn a_wrong_parameter_is_named_and_a_removed_limit_can_still_be_billed() {
 #[test]
 fn the_command_gives_a_table_json_and_csv() {
     let weir = Weir::start(RULES);
-    let run = |arguments: &[&str]| {
-        let address = format!("127.0.0.1:{}", weir.port("WEIR_ADMIN_PORT"));
-        let output = command().args(["usage", "--address", &address]).args(arguments).output().unwrap();
-        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-    };
-    assert_eq!(run(&[]), (0, "Nothing was used in this period.\n".to_owned()));
+    let run = |arguments: &[&str]| usage_command(&weir, arguments);
+    let (status, printed, note) = run(&[]);
+    assert_eq!((status, &*printed), (0, "Nothing was used in this period.\n"));
+    assert!(note.starts_with("note: this limit has been recorded since 2"), "{note}");
     let client = weir.client();
     assert!(charge(&client, "org=heavy", 70));
     for some in Vec::from_iter((0..1500).map(|number| format!("org={number}"))).chunks(25) {
@@ -90,11 +88,11 @@ fn the_command_gives_a_table_json_and_csv() {
     }
     assert!(get_usage(&weir, "").json()["next"].is_string());
 
-    let (_, table) = run(&["--domain", "saas", "--limit", "yearly"]);
+    let (_, table, _) = run(&["--domain", "saas", "--limit", "yearly"]);
     let lines = Vec::from_iter(table.lines().map(|line| Vec::from_iter(line.split_whitespace())));
     assert_eq!(
         (&lines[0][..], &lines[1][..2]),
-        (&["DESCRIPTOR", "USED", "FROM", "TO"][..], &["org=heavy", "70"][..])
+        (&["DESCRIPTOR", "USED", "FROM", "TO", "HELD"][..], &["org=heavy", "70"][..])
     );
     let json: serde_json::Value = serde_json::from_str(&run(&["--json"]).1).unwrap();
     let csv = run(&["--format", "csv"]).1;
@@ -102,8 +100,9 @@ fn the_command_gives_a_table_json_and_csv() {
         [lines.len() - 1, json["usage"].as_array().unwrap().len(), csv.lines().count() - 1],
         [1501; 3]
     );
-    assert!(csv.contains(&format!("\"org=heavy\",70,\"{}\",\"{}\"\n", lines[1][2], lines[1][3])));
+    assert!(csv.contains(&format!("\"org=heavy\",70,\"{}\",\"{}\",0\n", lines[1][2], lines[1][3])));
+    assert_eq!(get_usage(&weir, "format=csv").body, csv);
     assert_eq!(run(&["--period", "previous", "--at", lines[1][3]]).1, table);
-    let (status, message) = run(&["-d", "saas", "-l", "other"]);
+    let (status, _, message) = run(&["-d", "saas", "-l", "other"]);
     assert!(status == 1 && message.contains("no metered limit"), "{message}");
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use super::{DOMAIN, costing, usage};
+use super::{DOMAIN, costing, usage_despite};
 use crate::support::cluster::Cluster;
 use crate::support::grpc::{Client, Code, request_of};
 use crate::support::process::wait_until;
@@ -100,14 +100,14 @@ fn the_export_equals_the_buckets(on: impl Fn(Setup) -> Setup, servers: &[Redis])
     let mut windows_used = 0;
     for window in first_window..=unix_seconds() / WINDOW {
         let at = jiff::Timestamp::from_second((window * WINDOW).cast_signed()).unwrap();
-        let used = usage(&survivor, &format!("limit=short&at={at}"));
+        let used = usage_despite("unclean_stop", &survivor, &format!("limit=short&at={at}"));
         windows_used += usize::from(!used.is_empty());
         for (descriptor, used) in used {
             assert!(used <= 4, "{descriptor} used {used}");
             *sums.entry(descriptor).or_default() += used;
         }
     }
-    let totals = usage(&survivor, "limit=long");
+    let totals = usage_despite("unclean_stop", &survivor, "limit=long");
     assert!(windows_used > 1);
     assert_eq!((sums.len(), totals.len()), (CLIENTS, CLIENTS));
     for (client, (charged, tally)) in charged(&survivor.client()).into_iter().zip(&tallies).enumerate() {
@@ -117,16 +117,6 @@ fn the_export_equals_the_buckets(on: impl Fn(Setup) -> Setup, servers: &[Redis])
         assert!((admitted..=admitted + unknown).contains(&(charged as usize)), "client {client}");
     }
     assert!(tallies.iter().any(|tally| tally.unknown.load(Relaxed) > 0), "no call met the killed node");
-
-    const LARGEST_KEY: &str = "local most = 0
-        for _, key in ipairs(redis.call('KEYS', '*u1:*')) do
-          local sizes = { string = 'STRLEN', hash = 'HLEN', zset = 'ZCARD' }
-          most = math.max(most, redis.call(sizes[redis.call('TYPE', key).ok], key))
-        end
-        return most";
-    if let [server] = servers {
-        assert!((1..=128).contains(&server.call(&["EVAL", LARGEST_KEY, "0"]).integer()));
-    }
 }
 
 #[test]

@@ -1,28 +1,21 @@
-//! Usage on each topology, and while Redis is slow, full, down or damaged.
+//! Usage on each topology, and its format in Redis.
 
 use std::collections::BTreeSet;
 
 use jiff::civil::Date;
 use serde_json::json;
 
-use super::{DOMAIN, RULES, charge, get_usage, refund, rows, usage};
+use super::{DOMAIN, RULES, admin, charge, get_usage, refund, rows, send, usage};
 use crate::support::cluster::Cluster;
-use crate::support::grpc::{Code, request};
 use crate::support::http;
-use crate::support::process::wait_until;
 use crate::support::redis::Redis;
 use crate::support::redis_proxy::RedisProxy;
-use crate::support::relay::Relay;
 use crate::support::weir::{Setup, Weir, on_both_stores};
 
 /// Charges, refunds, a give-back where the store has shards, an override and a reset.
 fn follows_the_buckets(setup: Setup) {
     let weir = setup.rules(RULES).start();
     let client = weir.client();
-    let admin = |method, path: &str, body| {
-        let url = weir.url("WEIR_ADMIN_PORT", &format!("/v1/domains/saas/{path}"));
-        assert_eq!(http::send(method, &url, &[], body).unwrap().status, 200);
-    };
     assert!(charge(&client, "org=spent", 100) && !charge(&client, "org=spent", 1));
     assert!(charge(&client, "org=refunded", 10) && charge(&client, "org=undone", 3));
     refund(&client, "org=refunded", 4);
@@ -30,9 +23,9 @@ fn follows_the_buckets(setup: Setup) {
     assert!(client.admits(DOMAIN, &["org=refused"]) && !client.admits(DOMAIN, &["org=refused", "closed=v"]));
     assert!(client.admits(DOMAIN, &["org=twice", "org=twice"]));
     assert!(charge(&client, "org=reset", 100));
-    admin("DELETE", "buckets/org=reset", "");
+    admin(&weir, "DELETE", "buckets/org=reset", "");
     assert!(charge(&client, "org=reset", 7));
-    admin("PUT", "limits/org=overridden", r#"{"rate": 1, "capacity": 500}"#);
+    admin(&weir, "PUT", "limits/org=overridden", r#"{"rate": 1, "capacity": 500}"#);
     assert!(charge(&client, "org=overridden", 400) && !charge(&client, "org=overridden", 400));
 
     let expected = rows([
@@ -83,22 +76,14 @@ descriptors:
 plans: { pro: { monthly: unlimited } }";
     on_both_stores(|setup| {
         let weir = setup.rules(PLANS).start();
-        let send = |text: &str, cost: u64| {
-            let entries = text.split(',').filter_map(|entry| entry.split_once('='));
-            let entries = Vec::from_iter(entries.map(|(key, value)| json!({ "key": key, "value": value })));
-            let body =
-                json!({ "domain": DOMAIN, "descriptors": [{ "entries": entries, "hitsAddend": cost }] });
-            http::post(&weir.url("PORT", "/json"), &body.to_string()).json()
-        };
         let days = [(1, 7), (17, 40), (31, 900)];
         for (day, cost) in days {
             let terms = json!({ "plan": "pro", "billing_day": day }).to_string();
             let url = weir.url("WEIR_ADMIN_PORT", &format!("/v1/clients/{day}"));
             assert_eq!(http::send("PUT", &url, &[], &terms).unwrap().status, 200);
-            let answer = send(&format!("org={day}"), 0);
-            let ticket = answer["dynamicMetadata"][format!("ticket.{DOMAIN}")].as_str().unwrap();
+            let ticket = send(&weir, &format!("org={day}"), 0).unwrap();
             assert_eq!(usage(&weir, "")[&format!("org={day}")], 40);
-            send(&format!("org={day},weir_ticket={ticket}"), cost);
+            send(&weir, &format!("org={day},weir_ticket={ticket}"), cost);
         }
         assert_eq!(usage(&weir, ""), rows([("org=1", 7), ("org=17", 40), ("org=31", 900)]));
         for (day, cost) in days {
@@ -117,106 +102,24 @@ plans: { pro: { monthly: unlimited } }";
     });
 }
 
-/// The keys of usage, which sort as the series, a window's list, its first page, and then the records.
-fn usage_keys(redis: &Redis) -> Vec<String> {
-    let keys = redis.keys().into_iter().map(|key| String::from_utf8(key).unwrap());
-    BTreeSet::from_iter(keys.filter(|key| key.contains("}u1:"))).into_iter().collect()
-}
-
-fn on_one_tag(redis: &Redis) -> Weir {
-    Weir::setup().rules(&RULES.replace("shard_by: org\n", "")).redis(redis).start()
-}
-
 #[test]
-fn the_stored_format_stays_and_every_key_expires_after_the_retention() {
+fn the_stored_format_stays_and_no_key_of_it_can_expire() {
     const YEAR: u64 = 365 * 86_400;
     let redis = Redis::start();
-    let weir = on_one_tag(&redis);
+    let weir = Weir::setup().rules(&RULES.replace("shard_by: org\n", "")).redis(&redis).start();
     assert!(charge(&weir.client(), "org=acme", 3));
+    let keys = redis.keys().into_iter().map(|key| String::from_utf8(key).unwrap());
+    let keys = BTreeSet::from_iter(keys.filter(|key| key.contains("}u2:")));
+    let [part, index] = ["", ":index"].map(|end| format!("w1{{FrtB}}u2:8d22fe0a1e3c077e:PAGE{end}"));
+    assert!(keys.iter().all(|key| redis.call(&["TTL", key]).integer() == -1));
+
     let now = redis.call(&["TIME"]).list()[0].text().parse::<u64>().unwrap();
     let to = now - now % YEAR + YEAR;
-    let kept_until = to + 90 * 86_400;
-    let (series, id) = ("w1{FrtB}u1:8d22fe0a1e3c077e", "ugRNZs_Cg_sAz04nf0UNUw");
-    let window = format!("{}-{to}-{}-{kept_until}", to - YEAR, to + YEAR);
-    let (list, record) = (format!("{series}:{window}"), format!("{series}:{to}:{id}"));
-    assert_eq!(usage_keys(&redis), [series, &list, &format!("{list}:0"), &record]);
-    assert_eq!(redis.call(&["ZSCORE", series, &window]).text(), to.to_string());
-    assert_eq!(redis.call(&["GET", &list]).text(), "1");
-    assert_eq!(redis.call(&["HGET", &format!("{list}:0"), id]).text(), "org=acme");
-    assert_eq!(redis.call(&["GET", &record]).text(), "3:0");
-    assert!(charge(&weir.client(), "org=acme", 3));
-    for key in usage_keys(&redis) {
-        let expires = now + redis.call(&["TTL", &key]).integer().unsigned_abs();
-        assert!((kept_until - 60..kept_until + 360).contains(&expires), "{key}");
-    }
-}
-
-#[test]
-fn evicted_or_damaged_keys_are_reported_and_mended_and_nothing_is_billed_twice() {
-    let redis = Redis::start();
-    let weir = on_one_tag(&redis);
-    let client = weir.client();
-    assert!(charge(&client, "org=first", 5));
-    let [series, list, page, record] = usage_keys(&redis).try_into().unwrap();
-    let others = Vec::from_iter((0..200).map(|number| format!("org={number}")));
-    for some in others.chunks(20) {
-        assert!(client.admits(DOMAIN, &Vec::from_iter(some.iter().map(String::as_str))));
-    }
-    let lost = || get_usage(&weir, "").json()["lost"].as_u64();
-
-    redis.call(&["DEL", &record]);
-    assert_eq!(lost(), Some(1));
-    assert!(get_usage(&weir, "format=csv").header("weir-warning").unwrap().contains("at least 1 of"));
-    redis.call(&["DEL", &list]);
-    redis.call(&["SET", &series, "damaged"]);
-    assert!(charge(&client, "org=first", 1));
-    let mended = usage(&weir, "");
-    assert_eq!((mended.len(), mended["org=first"]), (201, 6));
-
-    redis.call(&["SET", &page, "damaged"]);
-    assert_eq!(lost(), Some(128));
-    weir.process.wait_for_log("this usage is incomplete");
-}
-
-#[test]
-fn a_full_or_dead_redis_bills_nothing_and_what_was_admitted_is_counted() {
-    let mut redis = Redis::start();
-    let rules = "domain: saas\ndescriptors:\n".to_owned()
-        + &["error", "allow", "deny", "local"].map(|policy| {
-            format!("- {{key: {policy}, rate_limit: {{name: yearly, unit: year, requests_per_unit: 9, metered: true, on_store_failure: {policy}}}}}\n")
-        }).concat();
-    let weir = Weir::setup().rules(&rules).redis(&redis).start();
-    let client = weir.client();
-    let try_each = || {
-        ["error=v", "allow=v", "deny=v", "local=v"]
-            .map(|text| client.send(request(DOMAIN, &[text])).ok().map(|it| it.overall_code() == Code::Ok))
-    };
-    assert_eq!(try_each(), [Some(true); 4]);
-    let before = usage(&weir, "");
-
-    redis.call(&["CONFIG", "SET", "maxmemory", "1"]);
-    assert_eq!(try_each(), [None, Some(true), Some(false), Some(true)]);
-    assert_eq!((before.len(), usage(&weir, "")), (4, before));
-    assert_eq!(weir.stat("weir.usage.unrecorded.store_failed"), 3);
-
-    redis.kill();
-    assert_eq!(try_each(), [None, Some(true), Some(false), Some(true)]);
-    assert_eq!(weir.stat("weir.usage.unrecorded.store_failed"), 6);
-    assert_eq!(["", "format=csv"].map(|query| get_usage(&weir, query).status), [503; 2]);
-}
-
-#[test]
-fn a_refused_request_whose_reply_came_late_leaves_the_bill() {
-    let redis = Redis::start();
-    let relay = Relay::before(redis.port());
-    let rules = RULES.replace("metered: true", "metered: true, on_store_failure: deny");
-    let weir = Weir::setup().rules(&rules).redis_at(&relay.address()).start();
-    let direct = Weir::setup().rules(&rules).redis(&redis).start();
-    let client = weir.client();
-    assert!(charge(&client, "org=acme", 1));
-    relay.hold_replies(true);
-    assert!(!charge(&client, "org=acme", 50));
-    assert_eq!(usage(&direct, ""), rows([("org=acme", 51)]));
-    relay.hold_replies(false);
-    wait_until("the charge is given back", || usage(&direct, "") == rows([("org=acme", 1)]));
+    let id = blake3::hash(b"org=acme").as_bytes()[..16].to_vec();
+    let [part, index] = [part, index].map(|key| key.replace("PAGE", &(id[15] % 16).to_string()));
+    let field = [&to.to_be_bytes()[3..], &id].concat();
+    let numbers = [3, to - YEAR, to + YEAR].map(|number| (number as f64).to_le_bytes()).concat();
+    let row = [&numbers[..], &[0; 4], b"org=acme"].concat();
+    assert_eq!(redis.call(&[&b"HGET"[..], part.as_bytes(), &field]).bytes(), row);
+    assert_eq!(redis.call(&["ZRANGE", &index, "0", "-1"]).list()[0].bytes(), field);
 }

@@ -83,7 +83,7 @@ fn four_racing_nodes_give_one_event_for_each_threshold() {
 #[test]
 fn a_receiver_that_never_answers_holds_up_no_request_and_the_loss_is_logged() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut weirs = [posting_to(silent.local_addr().unwrap().port()).start()];
+    let mut weirs = [posting_to(silent.local_addr().unwrap().port()).env("WEIR_STATE_FILE", "off").start()];
     let (weir, client) = (&weirs[0], weirs[0].client());
     assert!(charge(&client, "org=first", 90));
     let _open_attempt = silent.accept().unwrap();
@@ -93,6 +93,36 @@ fn a_receiver_that_never_answers_holds_up_no_request_and_the_loss_is_logged() {
     assert_eq!((weir.healthcheck().status, weir.stat("weir.webhook.attempts.failed")), (200, 0));
     let log = stop(&mut weirs);
     assert!(log.lines().any(|line| line.contains("shutdown") && line.contains("count=301")), "{log}");
+}
+
+#[test]
+fn an_event_outlives_its_node_and_the_store_has_no_credential_of_it() {
+    let redis = Redis::start();
+    for (is_on_redis, is_killed) in [(false, false), (false, true), (true, false), (true, true)] {
+        let receiver = Receiver::start(None);
+        receiver.answer_with(&[503; 20]);
+        let setup = posting_to(receiver.port).rules(&RULES.replace(", metered: true", ""));
+        let mut weir = if is_on_redis { setup.redis(&redis) } else { setup }.start();
+        assert!(charge(&weir.client(), &format!("org=sk_live_abcdefgh{is_killed}"), 90));
+        let id = receiver.wait_for(2)[0].header("webhook-id").to_owned();
+        if is_killed {
+            weir.process.kill()
+        } else {
+            assert_eq!(weir.stop(), Some(0))
+        }
+        assert!(!weir.process.log().contains("dropped"));
+
+        let receiver = Receiver::start(None);
+        let mut weirs =
+            [weir.again().env("WEIR_WEBHOOK_URL", format!("http://127.0.0.1:{}", receiver.port)).start()];
+        let delivery = &receiver.wait_for(1)[0];
+        assert_eq!((delivery.header("webhook-id"), &delivery.verified()["data"]["used"]), (&*id, &json!(90)));
+        assert!(delivery.verified()["data"]["descriptor"].as_str().unwrap().starts_with("org=sk_…"));
+        stop(&mut weirs);
+        let [weir] = weirs;
+        stop(&mut [weir.again().start()]);
+        assert_eq!(receiver.deliveries().len(), 1);
+    }
 }
 
 #[test]
@@ -154,11 +184,11 @@ fn https_takes_and_refuses_the_same_certificates_as_the_rest() {
     ] {
         let receiver = Receiver::start(Some(&served.files));
         let setup =
-            posting_to(0).env("WEIR_WEBHOOK_URL", format!("https://me:p%40ss@localhost:{}", receiver.port));
+            posting_to(0).env("WEIR_WEBHOOK_URL", format!("https://me:p%40ss==@localhost:{}", receiver.port));
         let weir = setup.env("SSL_CERT_FILE", &trusted.files.certificate).start();
         assert!(charge(&weir.client(), "org=a", 90));
         match refusal {
-            None => assert_eq!(receiver.wait_for(1)[0].header("authorization"), "Basic bWU6cEBzcw=="),
+            None => assert_eq!(receiver.wait_for(1)[0].header("authorization"), "Basic bWU6cEBzcz09"),
             Some(refusal) => weir.process.wait_for_log(refusal),
         }
     }

@@ -18,7 +18,11 @@ pub fn on_cluster(setup: Setup, cluster: &Cluster) -> Setup {
 }
 
 pub fn bucket_keys(servers: &[Redis]) -> BTreeSet<Vec<u8>> {
-    servers.iter().flat_map(Redis::keys).filter(|key| !key.ends_with(b"}")).collect()
+    servers
+        .iter()
+        .flat_map(Redis::keys)
+        .filter(|key| !key.ends_with(b"}") && !key.starts_with(b"w1{overrides}"))
+        .collect()
 }
 
 /// Enough that each master has one.

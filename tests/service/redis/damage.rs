@@ -67,8 +67,7 @@ fn a_damaged_key_starts_afresh_and_touches_no_other_request() {
     let weirs = nodes::<2>("", |setup| setup.redis(&redis));
     let (client, victim) = (weirs[0].client(), request(DOMAIN, &["counter=victim", "list=victim"]));
     client.send(victim.clone()).unwrap();
-    let mut keys = redis.keys();
-    keys.retain(|key| !key.ends_with(b"}"));
+    let keys = Vec::from_iter(super::cluster::bucket_keys(std::slice::from_ref(&redis)));
     assert_eq!(keys.len(), 2);
 
     let load = ledger_load(&weirs);

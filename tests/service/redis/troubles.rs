@@ -140,6 +140,9 @@ fn follows_an_address_away_from_a_primary_that_answers_masterdown() {
     address.lead_to(new.port());
     begin(&old);
     wait_until("calls work again", || weir.client().send(request(DOMAIN, &["counter=any"])).is_ok());
-    assert!(new.keys().iter().any(|key| !key.ends_with(b"}")), "the new primary has the bucket");
+    assert!(
+        !super::cluster::bucket_keys(std::slice::from_ref(&new)).is_empty(),
+        "the new primary has the bucket"
+    );
     assert_eq!(log_lines(&weir, "cannot be used"), 0);
 }

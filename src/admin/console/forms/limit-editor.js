@@ -15,7 +15,7 @@ const MAIN = {
   unit_multiplier: { label: 'Per', placeholder: '1' },
   unit: { required: true },
   max_in_flight: { label: 'Requests in flight', required: true },
-  holder_key: { label: 'Key of the holder', required: true },
+  holder_key: { label: 'Key of the holder', placeholder: 'none: the ticket releases' },
   hold_timeout: { placeholder: '60s' },
   algorithm: { required: true },
   burst: { placeholder: 'the amount' },

@@ -36,8 +36,9 @@ function usageCard(chosen, metered, { period = 'current', after }) {
     button('Download CSV', () => download(query)),
   ];
   return card({ id: 'usage', title: chosen.limit, note: chosen.domain, actions },
-    loaded(watch('usage', { ...query, after }, { seconds: 10 }), ({ usage, next, lost }) => [
-      lost && notice('bad', 'This usage is incomplete.', `The store has lost at least ${exact(lost)} of its records.`),
+    loaded(watch('usage', { ...query, after }, { seconds: 10 }), ({ usage, next, gaps, since }) => [
+      ...gaps.map(({ from, to, detail }) =>
+        notice('bad', 'This usage is incomplete.', `From ${dayAndTime(from)} to ${dayAndTime(to)}, ${detail}.`)),
       table({
         rows: usage.toSorted((a, b) => b.used - a.used), keyOf: row => [row.descriptor, row.to],
         ifEmpty: 'Nobody used this window.',
@@ -46,9 +47,11 @@ function usageCard(chosen, metered, { period = 'current', after }) {
           { title: 'From', kind: 'text', cell: row => dayAndTime(row.from) },
           { title: 'To', kind: 'text', cell: row => dayAndTime(row.to) },
           { title: 'Used', kind: 'number', cell: row => h('b', exact(row.used)) },
+          { title: 'Of which estimates', kind: 'number', cell: row => exact(row.held) },
         ],
       }),
       pager(next),
+      h('p.quiet', `Recorded since ${dayAndTime(since)}.`),
     ]));
 }
 

@@ -36,6 +36,6 @@ function noticesOf(status) {
     store.healthy && watchedWarnings().map(warning => notice('warn', warning, warnings.includes(warning) && seeNodes)),
     shadow_mode && notice('warn', 'SHADOW_MODE is on.', 'Refusals are counted, but every request is admitted.'),
     collections.some(({ kept_in, count }) => kept_in === 'memory' && count > 0)
-      && notice('warn', 'Changes made here will not survive a restart.', 'Set WEIR_STATE_FILE to keep them.'),
+      && notice('warn', 'Changes made here will not survive a restart.', 'Give WEIR_STATE_FILE a path to keep them.'),
   ];
 }

@@ -1,13 +1,12 @@
 //! A transaction on its way to Redis, and the caller who waits for it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::algorithm::{Algorithm, Micros};
 use crate::store::redis::codec;
-use crate::store::usage::Meter;
+use crate::store::usage::Posting;
 use crate::store::{
     Answer, AnswerSender, Check, Effect, PendingAnswer, StoreError, Tag, Transaction, TransactionFailure,
 };
@@ -32,9 +31,9 @@ pub struct OwnedTransaction {
     pub checks: Vec<Check>,
     refused: bool,
     max_wait: Micros,
-    meters: Option<Box<[Arc<Meter>]>>,
+    postings: Option<Box<[Posting]>>,
     /// An estimate of the transaction's cost to Redis. A check on a counter weighs one, and a check on a list
-    /// `LIST_WEIGHT`, for each of its keys. A meter weighs as much as a counter.
+    /// `LIST_WEIGHT`, for each of its keys. A posting weighs as much as a counter.
     pub weight: usize,
     pub is_plain: bool,
 }
@@ -63,7 +62,7 @@ enum CallerState {
 
 impl OwnedTransaction {
     fn new(tag: Option<Tag>, transaction: &Transaction) -> Self {
-        let &Transaction { checks, refused, max_wait, meters } = transaction;
+        let &Transaction { checks, refused, max_wait, postings } = transaction;
         let weight = |check: &Check| {
             let keys = if check.has_companions() { 1 + check.companions().count() } else { 1 };
             match check.params.algorithm {
@@ -76,15 +75,15 @@ impl OwnedTransaction {
             checks: checks.to_vec(),
             refused,
             max_wait,
-            meters: (!meters.is_empty()).then(|| meters.into()),
-            weight: checks.iter().map(weight).sum::<usize>() + meters.len(),
+            postings: (!postings.is_empty()).then(|| postings.into()),
+            weight: checks.iter().map(weight).sum::<usize>() + postings.len(),
             is_plain: codec::is_plain(transaction),
         }
     }
 
     pub fn transaction(&self) -> Transaction<'_> {
-        let meters = self.meters.as_deref().unwrap_or_default();
-        Transaction { checks: &self.checks, refused: self.refused, max_wait: self.max_wait, meters }
+        let postings = self.postings.as_deref().unwrap_or_default();
+        Transaction { checks: &self.checks, refused: self.refused, max_wait: self.max_wait, postings }
     }
 
     pub fn has_unconditional_effects(&self) -> bool {
@@ -166,7 +165,10 @@ impl Job {
             return (now < self.caller.deadline).then_some(self);
         }
         self.caller.answer(Err(error.into()));
-        self.work.checks.retain(Check::is_unconditional);
+        // The caller's journal makes up for a metered limit, in the ledger and in the bucket.
+        let postings = self.work.postings.take().unwrap_or_default();
+        let is_metered = |check: &Check| postings.iter().any(|posting| posting.bucket == check.bucket);
+        self.work.checks.retain(|check| check.is_unconditional() && !is_metered(check));
         let lifetime = if self.is_give_back() { GIVE_BACK_LIFETIME } else { LEFTOVER_LIFETIME };
         (!self.work.checks.is_empty()).then(|| Self {
             work: OwnedTransaction::new(

@@ -21,17 +21,24 @@ for index = 1, limit_count do
     first, second, third, fourth, at = unpack_struct('<dddd', input, at)
     if first <= now and now < fourth then fresh_time = now < second and second or now < third and third or fourth end
   end
+  local estimate = 0
+  if run_count == 0 then estimate, at = unpack_struct('B', input, at) end
   limits[index] = {
     algorithm = algorithm, effect = effect, role = role, rate = rate, size = size, window = window, extra = extra,
     radix = algorithm == FIXED_WINDOW and 1 or algorithm == SLIDING_WINDOW and 2 ^ 20 or window,
     void = void_at <= now, void_at = void_at < EXACT and void_at, jitter = jitter, fresh_time = fresh_time, share = share,
-    reporting = reporting, has_parts = algorithm == CONCURRENCY or share + guard + reporting > 0,
+    reporting = reporting, has_parts = algorithm == CONCURRENCY or share + guard + reporting + estimate > 0,
   }
   if algorithm > SLIDING_WINDOW then limits[index].jitter, limits[index].max_used = 0, jitter end
   if guard > 0 then
     local penalty = { may_start = guard == 2 }
     penalty.first, penalty.factor, penalty.max, penalty.forget_after, at = unpack_struct('<dddd', input, at)
     limits[index].penalty = penalty
+  end
+  if estimate > 0 then
+    local time, released
+    time, released, at = unpack_struct('<dd', input, at)
+    limits[index].estimate = estimate == 1 and { instant = settled_at(now, time) } or { instant = time, released = released }
   end
 end
 
@@ -59,6 +66,10 @@ for bucket = 1, #stored do
   else
     call('DEL', keys[bucket + 1])
   end
+end
+for bucket, last in pairs(estimates_end) do
+  local key, value = keys[bucket + 1], opened[bucket]
+  if value == '' then call('DEL', key) else call('SET', key, value, 'PX', lifetime_until(last)) end
 end
 for bucket, limit in pairs(refused_under) do
   if not changed_under[bucket] then keep_until_refilled(keys[bucket + 1], used[bucket], opened[bucket], limit) end

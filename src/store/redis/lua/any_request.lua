@@ -41,6 +41,7 @@ local function any_request(words, limits, next_part, reports)
     if limit.share > 0 then check.share, next_part = unpack_struct('<H', input, next_part) end
     if limit.reporting > 0 then check.expected, next_part = unpack_struct('<H', input, next_part) end
     if limit.reporting == MAY_BE_REPORT then check.own_costs, next_part = unpack_struct('<H', input, next_part) end
+    if limit.estimate then check.estimates, next_part = unpack_struct('<H', input, next_part) end
   end
 
   local function open_companions(check)
@@ -48,6 +49,10 @@ local function any_request(words, limits, next_part, reports)
     if check.penalty then open(check.penalty, limit, limit.penalty) end
     if check.share then open(check.share, limit) end
     if check.own_costs then open(check.own_costs, limit) end
+    local estimates = check.estimates
+    if estimates and not used[estimates] then
+      opened[estimates], stored[estimates], used[estimates] = stored[estimates] or '', NOTHING, 0
+    end
     if check.expected then
       expected_reports = expected_reports
         or { algorithm = TOKEN_BUCKET, rate = 0, window = 600000000, radix = 600000000, jitter = 0, fresh_time = now }
@@ -196,10 +201,32 @@ local function any_request(words, limits, next_part, reports)
     return taken
   end
 
-  -- Starts the check's penalty if it has no room, reports on the penalty, and says whether it is running.
+  -- Holds what the check has taken or releases what it says, and reports on the estimates.
+  local function settle_estimates(check, taken)
+    local limit, bucket = check.limit, check.estimates
+    local instant, released = limit.estimate.instant, limit.estimate.released
+    if not released and limit.algorithm == FIXED_WINDOW then
+      instant = math.min(instant, opened[check.bucket] and opened[check.bucket][1] or limit.fresh_time)
+    end
+    local amount = released and -released or taken
+    local value, held, last = change_estimates(opened[bucket], instant, amount, now)
+    if amount ~= 0 then opened[bucket], estimates_end[bucket] = value, last end
+    reports[#reports + 1] = pack('<dddd', 0, held, 0, 0)
+  end
+
+  -- Whether a check without room would have none without the estimates either.
+  local function is_breach(check)
+    if not check.estimates then return true end
+    local _, held = change_estimates(opened[check.estimates], 0, 0, now)
+    local most, in_use = check.limit.size - math.max(check.cost, 1), used[check.bucket]
+    return in_use <= most or math.max(in_use - held, 0) > most
+  end
+
+  -- Starts the check's penalty if settled costs leave no room, reports on the penalty, and says whether it is running.
   local function settle_penalty(check)
     local penalty, params = opened[check.penalty], check.limit.penalty
-    local is_earned = params.may_start and not check.has_room and now >= penalty.ends_at and penalty:start(params)
+    local is_earned = params.may_start and not check.has_room and now >= penalty.ends_at and is_breach(check)
+      and penalty:start(params)
     reports[#reports + 1] =
       pack('<dddd', is_earned and 1 or check.is_locked_out and -1 or 0, penalty.breaches, penalty.ends_at, 0)
     return now < penalty.ends_at
@@ -261,6 +288,7 @@ local function any_request(words, limits, next_part, reports)
       end
       local taken = settle_bucket(checks, index, check.bucket, effect)
       if check.share then settle_bucket(checks, index, check.share, effect) end
+      if check.estimates then settle_estimates(check, check.has_room and taken or 0) end
       if check.own_costs then
         if effect then note_own_cost(check, taken) end
       elseif check.expected and admitted then

@@ -24,6 +24,8 @@ end
 -- By bucket number: the whole units in use, the rest of the opened state, the limit of the last change, and
 -- that of the last check without room. A table for each bucket would double the script's own time.
 local used, opened, changed_under, refused_under = {}, {}, {}, {}
+-- For estimates that have changed, which `opened` has as they are stored: when the last counts as settled.
+local estimates_end = {}
 
 -- A key that holds something else counts as a fresh bucket and is replaced. To fail its requests
 -- instead would, under Envoy's default, lift that client's limit for as long as the key stays.

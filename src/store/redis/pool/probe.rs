@@ -147,7 +147,7 @@ async fn try_commands(connection: &Connection, config: &ServerConfig, tag: usize
 async fn try_request(connection: &Connection, config: &ServerConfig, tag: usize) -> Result<(), Fault> {
     let params = BucketParams::new(Algorithm::FixedWindow, 1, 1000);
     let checks = [Check::new(BucketId([0; 16]), Tag::new(b"", None), params)];
-    let transaction = Transaction { checks: &checks, refused: false, max_wait: 0, meters: &[] };
+    let transaction = Transaction { checks: &checks, refused: false, max_wait: 0, postings: &[] };
     let now = (config.clock == ClockSource::Node).then(|| Clock::default().now());
     let timing = Timing { now, ..Timing::default() };
     let call = codec::encode(&Keys::new(&config.key_prefix), &[transaction], &timing);

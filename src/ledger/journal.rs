@@ -1,0 +1,262 @@
+//! What this node has served and the store has not recorded, summed by row until the store takes it.
+
+use std::collections::BTreeMap;
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::algorithm::{BucketParams, Estimates, MAX_COST, Micros, SECOND};
+use crate::overrides::Tables;
+use crate::rules::Calendar;
+use crate::store::usage::{Cause, Loss, Losses, Meter, Part, Posting, Row, RowId};
+use crate::store::{BucketId, CALLS_AT_ONCE, Check, Store, StoreError, Transaction};
+use crate::telemetry::Metrics;
+use crate::throttle::Throttle;
+
+/// The most lines in one call, which is about a millisecond of Redis's time.
+const BATCH: usize = 100;
+/// Every calendar's edges are on a quarter of an hour.
+const QUARTER_HOUR: Micros = 900 * SECOND;
+const CHARGE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A posting that the store has yet to get.
+#[derive(Clone)]
+pub struct Line {
+    /// It has its time.
+    pub posting: Posting,
+    /// What the limit's bucket has missed too.
+    pub charge: Option<BucketCharge>,
+    /// Set if the node did not know the client's billing day.
+    pub months: Option<ClientMonths>,
+}
+
+#[derive(Clone, Copy)]
+pub struct BucketCharge {
+    pub params: BucketParams,
+    /// A negative amount is given back.
+    pub amount: i64,
+}
+
+/// What it takes to find a client's windows once its billing day is known.
+#[derive(Clone)]
+pub struct ClientMonths {
+    pub calendar: Arc<Calendar>,
+    pub domain: Arc<str>,
+    pub client: Box<[u8]>,
+}
+
+/// Lines with the same key go to the same row and the same estimates, and so can be summed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    row: RowId,
+    bucket: BucketId,
+    /// The end of the window or, where a billing day may have moved that, the quarter of an hour.
+    period: u64,
+    settled_at: Option<Micros>,
+}
+
+/// The lines of one part.
+#[derive(Default)]
+struct Queue {
+    lines: HashMap<Key, Line>,
+    /// When the oldest of `lines` was served.
+    since: Option<Micros>,
+    /// The lines that are being sent. They stay as they are until the store confirms their number.
+    batch: Option<Batch>,
+}
+
+#[derive(Clone)]
+struct Batch {
+    number: u64,
+    since: Micros,
+    lines: Arc<[Line]>,
+}
+
+#[derive(Default)]
+struct Contents {
+    queues: HashMap<Part, Queue>,
+    lines: usize,
+    batches: u64,
+    /// How many requests of each instant still wait to hear what the store did.
+    awaited: BTreeMap<Micros, usize>,
+}
+
+pub struct Journal {
+    contents: Mutex<Contents>,
+    capacity: usize,
+    pub losses: Arc<Losses>,
+    pub metrics: Arc<Metrics>,
+    warnings: Throttle,
+}
+
+/// Keeps the journal from counting as complete while a late reply is awaited.
+pub struct Awaited(pub Arc<Journal>, Micros);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        let awaited = &mut self.0.contents.lock().awaited;
+        if let Some(count @ 2..) = awaited.remove(&self.1) {
+            awaited.insert(self.1, count - 1);
+        }
+    }
+}
+
+impl Line {
+    fn at(&self) -> Micros {
+        self.posting.at.unwrap_or_default()
+    }
+
+    fn key(&self) -> Key {
+        let (Posting { meter, bucket, held, timeout, .. }, at) = (&self.posting, self.at());
+        let window = meter.window_at(at);
+        let period = if window.has_head() { at / QUARTER_HOUR } else { window.to };
+        Key {
+            row: meter.row,
+            bucket: *bucket,
+            period,
+            settled_at: (*held != 0).then(|| Estimates::settled_at(at, *timeout)),
+        }
+    }
+
+    fn add(&mut self, other: Self) {
+        let sum = |one: i64, other: i64| one.saturating_add(other).clamp(-Row::MAX_USED, Row::MAX_USED);
+        self.posting.amount = sum(self.posting.amount, other.posting.amount);
+        self.posting.held = sum(self.posting.held, other.posting.held);
+        let charged = self.charge.map_or(0, |charge| charge.amount);
+        self.charge =
+            other.charge.map(|it| BucketCharge { amount: sum(charged, it.amount), ..it }).or(self.charge);
+    }
+
+    fn with_billing_day(mut self, tables: &Tables) -> Self {
+        let Some(ClientMonths { calendar, domain, client }) = self.months.take() else { return self };
+        let day = tables.assignments.get(&domain, &client).and_then(|assignment| assignment.billing_day());
+        let boundaries = calendar.boundaries(self.at(), day);
+        let edges = boundaries.into_iter().flatten().map(|edge| edge / SECOND).collect();
+        self.posting.meter = Arc::new(Meter { edges, ..(*self.posting.meter).clone() });
+        self.charge.iter_mut().for_each(|charge| charge.params.boundaries = boundaries);
+        self
+    }
+
+    /// The check that brings the bucket up to date. It is void once the window has ended.
+    fn check(&self) -> Option<Check> {
+        let BucketCharge { params, amount } = self.charge.filter(|charge| charge.amount != 0)?;
+        let check = Check::new(self.posting.bucket, self.posting.meter.part.tag, params);
+        let (cost, void_at) =
+            (amount.unsigned_abs().min(MAX_COST), self.posting.meter.window_at(self.at()).to * SECOND);
+        Some(if amount > 0 {
+            Check { void_at, ..check.debt(cost) }
+        } else {
+            check.refund_until(cost, void_at)
+        })
+    }
+}
+
+impl Journal {
+    /// `capacity` is the most lines that it holds.
+    pub fn new(capacity: usize, losses: Arc<Losses>, metrics: Arc<Metrics>) -> Self {
+        Self { contents: Mutex::default(), capacity, losses, metrics, warnings: Throttle::default() }
+    }
+
+    pub fn add(&self, line: Line) {
+        let (key, at, part) = (line.key(), line.at(), line.posting.meter.part);
+        let Contents { queues, lines, .. } = &mut *self.contents.lock();
+        let is_known = queues.get(&part).is_some_and(|queue| queue.lines.contains_key(&key));
+        if !is_known && *lines >= self.capacity {
+            self.losses.note(Loss::at(part.series, Cause::JournalFull, at));
+            self.metrics.usage.journal_full.add(line.posting.amount.unsigned_abs());
+            if self.warnings.allows() {
+                tracing::error!(
+                    "the journal is full, so some usage goes unrecorded; raise WEIR_JOURNAL_LINES"
+                );
+            }
+            return;
+        }
+        let queue = queues.entry(part).or_default();
+        queue.since = Some(queue.since.map_or(at, |since| since.min(at)));
+        match queue.lines.get_mut(&key) {
+            Some(known) => known.add(line),
+            None => drop(queue.lines.insert(key, line)),
+        }
+        *lines += usize::from(!is_known);
+        self.metrics.usage.journal_lines.set(*lines as i64);
+    }
+
+    /// Takes note that the ledger may lack this posting, or have it wrongly.
+    pub fn doubt(&self, posting: &Posting, cause: Cause, at: Micros) {
+        self.losses.note(Loss::at(posting.meter.part.series, cause, at));
+        self.metrics.usage.store_failed.add(posting.amount.unsigned_abs());
+    }
+
+    pub fn await_reply(self: &Arc<Self>, at: Micros) -> Awaited {
+        *self.contents.lock().awaited.entry(at).or_default() += 1;
+        Awaited(Arc::clone(self), at)
+    }
+
+    /// When the oldest request was served whose usage is not yet in the store.
+    pub(super) fn oldest(&self) -> Option<Micros> {
+        let Contents { queues, awaited, .. } = &*self.contents.lock();
+        let of_queues =
+            queues.values().flat_map(|queue| [queue.since, queue.batch.as_ref().map(|batch| batch.since)]);
+        of_queues.flatten().chain(awaited.keys().next().copied()).min()
+    }
+
+    /// Hands the lines to the store, each exactly once. A part that fails holds up no other. Calls must take turns.
+    pub(super) async fn flush(&self, store: &Store, tables: &Tables) -> Result<(), StoreError> {
+        let parts = Vec::from_iter(
+            self.contents.lock().queues.iter().map(|(part, queue)| (*part, queue.lines.len())),
+        );
+        let flush_part = async |(part, lines): (Part, usize)| {
+            // Lines that arrive meanwhile wait for the next flush, so that this one ends.
+            for _ in 0..=lines.div_ceil(BATCH) {
+                let Some(Batch { number, lines, .. }) = self.next_batch(part, tables) else { break };
+                store
+                    .post(part, number, &Vec::from_iter(lines.iter().map(|line| line.posting.clone())))
+                    .await?;
+                self.confirm(part);
+                charge_buckets(store, &lines).await;
+            }
+            Ok(())
+        };
+        let flushes = Vec::from_iter(parts.into_iter().map(flush_part));
+        let results: Vec<_> = stream::iter(flushes).buffer_unordered(CALLS_AT_ONCE).collect().await;
+        results.into_iter().collect()
+    }
+
+    fn next_batch(&self, part: Part, tables: &Tables) -> Option<Batch> {
+        let Contents { queues, batches, .. } = &mut *self.contents.lock();
+        let Queue { lines, since, batch } = queues.get_mut(&part)?;
+        if batch.is_none() {
+            *batches += 1;
+            let taken =
+                lines.extract_if(|_, _| true).take(BATCH).map(|(_, line)| line.with_billing_day(tables));
+            *batch = Some(Batch { number: *batches, since: (*since)?, lines: taken.collect() });
+            since.take_if(|_| lines.is_empty());
+        }
+        batch.clone()
+    }
+
+    fn confirm(&self, part: Part) {
+        let Contents { queues, lines, .. } = &mut *self.contents.lock();
+        let Some(queue) = queues.get_mut(&part) else { return };
+        *lines -= queue.batch.take().map_or(0, |batch| batch.lines.len());
+        if queue.lines.is_empty() {
+            queues.remove(&part);
+        }
+        self.metrics.usage.journal_lines.set(*lines as i64);
+    }
+}
+
+/// A bucket is charged at most once, like any other. A charge that is lost forgives some quota, and not the bill.
+async fn charge_buckets(store: &Store, lines: &[Line]) {
+    let deadline = Instant::now() + CHARGE_TIMEOUT;
+    let apply = |check: Check| {
+        store.apply(store.route(&check), &Transaction::unattended(slice::from_ref(&check)), deadline)
+    };
+    let answers = Vec::from_iter(lines.iter().filter_map(Line::check).map(apply));
+    futures_util::future::join_all(answers).await;
+}
