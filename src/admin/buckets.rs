@@ -15,7 +15,7 @@ use crate::algorithm::Micros;
 use crate::clock::timestamp;
 use crate::fleet::Change;
 use crate::limiter::InspectedBucket;
-use crate::overrides::Target;
+use crate::overrides::{Override, Target};
 use crate::rules::descriptor;
 use crate::rules::explain::{Explanation, LimitSummary};
 
@@ -68,9 +68,15 @@ pub struct Reset {
 }
 
 pub async fn inspect<N: Naming>(call: Call<N>) -> Answer<Buckets> {
-    let Subject { domain, entries, .. } = N::subject(&call)?;
+    let mut subject = N::subject(&call)?;
     let (limiter, all) = (&call.admin.limiter, &call.admin.collections);
-    let buckets = limiter.inspect(&domain, &entries).await;
+    if let Some(domain) = limiter.rules().domain(subject.domain.as_bytes()) {
+        subject.entries = domain.normalize.entries(&subject.entries);
+    }
+    let buckets = limiter.inspect(&subject.domain, &subject.entries).await;
+    let descriptor = descriptor::write(&limiter.identifying_entries(&subject.domain, &subject.entries));
+    Override::redirect(&call.admin, &mut subject);
+    let Subject { domain, entries, .. } = subject;
     let explanation = {
         let (limiter, domain, entries) = (limiter.clone(), domain.clone(), entries.clone());
         in_background(move || limiter.explain(&domain, &entries)).await?
@@ -79,7 +85,7 @@ pub async fn inspect<N: Naming>(call: Call<N>) -> Answer<Buckets> {
     let block = explanation.blocked_by.as_deref().map(|descriptor| Target::unchecked(&domain, descriptor));
     let entries = limiter.identifying_entries(&domain, &entries);
     Ok(reply(Buckets {
-        descriptor: descriptor::write(&entries),
+        descriptor,
         digest: descriptor::write(&limiter.with_digests(&domain, &entries)),
         rule: limiter.rule_name_of(&domain, &entries).as_deref().map(str::to_owned),
         r#override: Target::new(&domain, &entries).ok().and_then(|it| Some(all.overrides.get(&it)?.fields())),

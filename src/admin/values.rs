@@ -111,8 +111,9 @@ fn show<K: Resource>(rules: &RuleSet, subject: Subject, target: &Target, value: 
 }
 
 /// What the URL names, and the target of its value of this kind.
-fn locate<K: Kind, N: Naming>(call: &Call<N>) -> Result<(Subject, Target), Problem> {
-    let subject = N::subject(call)?;
+fn locate<K: Resource, N: Naming>(call: &Call<N>) -> Result<(Subject, Target), Problem> {
+    let mut subject = N::subject(call)?;
+    K::redirect(&call.admin, &mut subject);
     let client = subject.client.clone().filter(|_| K::NAMED_BY == "client");
     let target = K::target(&subject.domain, &client.unwrap_or_else(|| descriptor::write(&subject.entries)))?;
     Ok((subject, target))

@@ -3,19 +3,22 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use serde::Serialize;
+
 use super::{check, descriptor};
 use crate::cli::streams::complain;
 use crate::limiter;
-use crate::overrides::{Assignment, Tables, Target};
+use crate::overrides::{Assignment, Tables, Target, json_text};
 use crate::rules::explain::{Candidate, Explanation, LimitSummary, PlanSummary, RuleSummary};
-use crate::rules::{AmountSource, RuleSet};
+use crate::rules::{AmountSource, Applicability, Entry, RuleSet, limit_named_by};
 
 /// The exit status for a mistake in the command or the rules, as distinct from a descriptor that matches nothing.
 const CANNOT_EXPLAIN: u8 = 2;
 
 /// Show which rule a descriptor matches, or where matching stops
 ///
-/// The exit status is 0 if every descriptor matches a rule, 1 if one does not, and 2 on an error.
+/// For `limits`, the descriptors are one request, and each condition is shown. The exit status is 0 if every
+/// descriptor matches a rule or the request meets one of the `limits`, 1 if not, and 2 on an error.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  weir explain --config rules/ --domain shop client=client-42,path=/exports"
@@ -30,7 +33,7 @@ pub struct Args {
     /// As if the descriptor's client were assigned this plan. `weir limits show` asks a running service
     #[arg(long)]
     plan: Option<String>,
-    /// Print one line of JSON for each descriptor
+    /// Print one line of JSON for each descriptor, and for each item of `limits`
     #[arg(long)]
     json: bool,
     /// Entries in the order of Envoy's actions: key=value,key=value
@@ -40,24 +43,41 @@ pub struct Args {
 
 pub fn run(args: Args) -> ExitCode {
     let Some(rules) = check::load(&args.config) else { return ExitCode::from(CANNOT_EXPLAIN) };
-    let explanations = match explain_all(&rules, &args) {
-        Ok(explanations) => explanations,
+    let Explained { explanations, limits } = match explain_all(&rules, &args) {
+        Ok(explained) => explained,
         Err(error) => {
             complain(format!("error: {error}"));
             return ExitCode::from(CANNOT_EXPLAIN);
         }
     };
-    let pages = args.descriptors.iter().zip(&explanations).map(|(asked, explanation)| match args.json {
-        true => serde_json::to_string(explanation).unwrap_or_default(),
+    let own = explanations.iter().map(|(asked, explanation)| match args.json {
+        true => json_text(explanation),
         false => page(asked, explanation),
     });
+    let of_limits = limits.iter().map(|limit| if args.json { json_text(limit) } else { limit_page(limit) });
+    let pages = own.chain(of_limits);
     let between = if args.json { "\n" } else { "\n\n" };
     super::print((pages.collect::<Vec<_>>().join(between) + "\n").as_bytes());
-    let all_match = explanations.iter().all(|explanation| explanation.rule.is_some());
+    let meets_any = !explanations.is_empty() || limits.iter().any(|limit| limit.explanation.is_some());
+    let all_match = meets_any && explanations.iter().all(|(_, explanation)| explanation.rule.is_some());
     if all_match { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn explain_all(rules: &RuleSet, args: &Args) -> Result<Vec<Explanation>, String> {
+struct Explained {
+    /// Each descriptor's text and its way through the tree, unless it is only there for `limits` to read.
+    explanations: Vec<(String, Explanation)>,
+    limits: Vec<OfLimit>,
+}
+
+/// One of the domain's `limits`, and what is in force if it applies.
+#[derive(Serialize)]
+struct OfLimit {
+    #[serde(flatten)]
+    applicability: Applicability,
+    explanation: Option<Explanation>,
+}
+
+fn explain_all(rules: &RuleSet, args: &Args) -> Result<Explained, String> {
     let domain = match (&args.domain, rules.domains()) {
         (Some(named), _) => named.as_str(),
         (None, [only]) => &only.name,
@@ -69,20 +89,54 @@ fn explain_all(rules: &RuleSet, args: &Args) -> Result<Vec<Explanation>, String>
             ));
         }
     };
-    let explain = |text: &String| {
-        let entries = descriptor::parse(text)?;
-        // The command reads rule files alone, so nothing that an operator has set has a say.
-        let tables = Tables::default();
-        if let Some(plan) = &args.plan {
-            let assignment = Assignment::new(Some(plan), None).map_err(|error| error.to_string())?;
-            let client = rules.domain(domain.as_bytes()).and_then(|it| Target::client_in(it, &entries));
-            let client = client
-                .ok_or_else(|| format!("--plan needs an entry for the domain's `client_key` in {text:?}"))?;
-            tables.set(&client, Some(&assignment));
+    let known = rules.domain(domain.as_bytes());
+    let mut sent =
+        args.descriptors.iter().map(|text| descriptor::parse(text)).collect::<Result<Vec<_>, _>>()?;
+    sent.iter_mut()
+        .zip(std::iter::repeat(known).flatten())
+        .for_each(|(it, domain)| *it = domain.normalize.entries(it));
+    // The command reads rule files alone, so nothing that an operator has set has a say.
+    let tables = Tables::default();
+    if let Some(plan) = &args.plan {
+        let assignment = Assignment::new(Some(plan), None).map_err(|error| error.to_string())?;
+        let clients = Vec::from_iter(sent.iter().filter_map(|entries| Target::client_in(known?, entries)));
+        if clients.is_empty() {
+            return Err(format!(
+                "--plan needs an entry for the domain's `client_key` in {:?}",
+                args.descriptors.join(" ")
+            ));
         }
-        Ok(limiter::explain(rules, &tables, domain, &entries))
+        clients.iter().for_each(|client| tables.set(client, Some(&assignment)));
+    }
+    let explain = |entries: &[Entry]| limiter::explain(rules, &tables, domain, entries);
+    let own = args.descriptors.iter().zip(&sent).filter_map(|(text, entries)| {
+        let is_facts = known.is_some_and(|it| it.takes_as_facts(entries.iter().map(|entry| &entry.key[..])));
+        Some((text.clone(), explain(entries))).filter(|(_, it)| it.rule.is_some() || !is_facts)
+    });
+    let explanations = own.collect();
+    let plan_key = known.and_then(|domain| domain.plan_key.as_deref());
+    let plan =
+        sent.iter().flatten().find(|entry| Some(&entry.key[..]) == plan_key.map(str::as_bytes)).cloned();
+    sent.retain(|entries| limit_named_by(entries).is_none());
+    let of_limit = |applicability: Applicability| {
+        let made = applicability.descriptor.as_deref().and_then(|text| descriptor::parse(text).ok());
+        OfLimit { explanation: made.map(|made| explain(&[&made, plan.as_slice()].concat())), applicability }
     };
-    args.descriptors.iter().map(explain).collect()
+    let limits =
+        known.filter(|_| !sent.is_empty()).map(|domain| domain.limits.explain(&sent)).unwrap_or_default();
+    Ok(Explained { explanations, limits: limits.into_iter().map(of_limit).collect() })
+}
+
+fn limit_page(OfLimit { applicability, explanation }: &OfLimit) -> String {
+    let Applicability { name, location, descriptor: made, reasons } = applicability;
+    let verdict = made.as_ref().map_or("does not apply".to_owned(), |made| format!("applies, as {made}"));
+    let in_force = explanation.iter().flat_map(|it| {
+        let limits = it.limits.iter().map(|limit| limit_line(limit) + &source(limit, it.plan.as_ref()));
+        let replaces = it.rule.iter().flat_map(|rule| &rule.replaces).map(|name| format!("replaces: {name}"));
+        limits.chain(it.limits.is_empty().then(|| "unlimited".to_owned())).chain(replaces)
+    });
+    let lines = reasons.iter().cloned().chain(in_force).map(|line| format!("\n  {line}"));
+    descriptor::visible(&format!("{name} ({location}) {verdict}")) + &lines.collect::<String>()
 }
 
 fn page(asked: &str, explanation: &Explanation) -> String {

@@ -75,6 +75,20 @@ impl<'a> Reviewer<'a> {
         let matched = |descriptor| Matched { descriptor, rules: self.rules_of(domain, descriptor) };
         let matched: Vec<Matched<'a>> = call.descriptors.iter().map(matched).collect();
         let (after, before): (Vec<_>, Vec<_>) = matched.iter().partition(|it| it.descriptor.on_stream_done);
+        let variants =
+            Vec::from_iter(before.iter().filter_map(|it| it.descriptor.variants().into_iter().next()));
+        for rule in domain.reach_limits(&Vec::from_iter(variants.iter().flatten())) {
+            let Some(first) = before.first() else { break };
+            // Such a limit takes its side entries from any descriptor, and is reported to by the ticket alone.
+            let keys = || rule.side_keys.iter().flat_map(|keys| keys.iter());
+            let check =
+                before.iter().find(|it| keys().all(|(_, key)| it.descriptor.may_have(key))).unwrap_or(first);
+            let after = Vec::from_iter(
+                after.iter().map(|it| it.descriptor).filter(|it| it.is_ticket_alone() || it.is_refund),
+            );
+            self.reached.insert(rule.index);
+            self.review_rule(call, check.descriptor, rule, &after);
+        }
         for check in before {
             for rule in &check.rules {
                 let meets_rule = |it: &&&Matched<'a>| {
@@ -135,7 +149,7 @@ impl<'a> Reviewer<'a> {
                 };
                 let after = Vec::from_iter(after.iter().copied().filter(is_for_limit));
                 self.review_reports(call, check, &format!("`{key}` at {place}"), &after, true);
-            } else if limit.params.algorithm == Algorithm::Concurrency && !is_released_by_holder {
+            } else if limit.period.is_none() && !is_released_by_holder {
                 self.review_reports(call, check, &format!("the concurrency limit at {place}"), after, false);
             }
             if let Some(timeout) = call.timeout.filter(|_| !rule.shadow_mode && !limit.trial) {
@@ -259,7 +273,11 @@ fn listing(domain: &Domain, descriptor: &Prediction, rules: &[&Rule]) -> String 
     let mut met: Vec<String> =
         rules.iter().take(MAX_RULES_LISTED).map(|rule| rule.location.to_string()).collect();
     met.extend((rules.len() > MAX_RULES_LISTED).then(|| format!("{} more", rules.len() - MAX_RULES_LISTED)));
-    let none = if descriptor.is_ticket_alone() { "the limits of its ticket" } else { "no rule" };
+    let none = match descriptor.is_ticket_alone() {
+        true => "the limits of its ticket",
+        false if domain.limits.is_empty() => "no rule",
+        false => "no rule of its own; `limits` may read it",
+    };
     let met = if met.is_empty() { none.to_owned() } else { met.join(", ") };
     let when = if descriptor.on_stream_done { ", after the response" } else { "" };
     format!("{}: {} {descriptor} -> {met}{when}", descriptor.location, domain.name)

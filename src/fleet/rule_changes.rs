@@ -155,7 +155,7 @@ fn rule_in_words(rule: &Rule) -> String {
         (rule.quota_mode, "quota_mode"),
     ];
     let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
-    limits.chain(flags).collect::<Vec<_>>().join("; ")
+    limits.chain(flags).chain(rule.conditions.as_deref().map(str::to_owned)).collect::<Vec<_>>().join("; ")
 }
 
 /// Such as `steady: 5 requests per second, algorithm token_bucket, burst 10`. It names each field of the summary that

@@ -166,7 +166,7 @@ impl AppliedLimit {
 
     /// Whether the limit counts requests in flight.
     pub fn is_place(&self) -> bool {
-        self.check.params.algorithm == Algorithm::Concurrency
+        self.check.params.algorithm == Algorithm::Concurrency && !self.limit.distinct
     }
 
     /// The limit's penalty, if it is known to be running.

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::applied::{AppliedLimit, CheckOutcome};
 use super::deadlines::Deadlines;
 use super::engine::Engine;
+use super::expand::expand;
 use super::outcome::{Blocked, Outcome, RequestError, Verdict};
 use super::prepare::{PreparedRequest, ResolvedDescriptor, TooManyLimits};
 use super::request::Request;
@@ -91,6 +92,7 @@ impl Limiter {
         let result = self.decide(request, started, hold_permit).await;
         // The response time leaves out a leaky bucket's hold, because that delay is intended.
         metrics.response_time.observe(started.elapsed());
+        let request = result.as_ref().map_or(request, |outcome| outcome.checked(request));
         observers.record(rules, request, &result);
         call_log.record(metrics, request, &result);
         match &result {
@@ -137,10 +139,12 @@ impl Limiter {
             return Ok(Outcome::new(rules, None, PreparedRequest::default(), shadow_mode));
         };
         let domain = &rules.set.domains()[domain_index];
+        let expanded = expand(domain, request);
+        let request = expanded.as_deref().unwrap_or(request);
         let mut blocked =
             if engine.tables.blocks.is_empty() { None } else { self.find_block(domain, request) };
         if let Some(blocked) = blocked.take_if(|_| !shadow_mode && !request.may_settle()) {
-            return Ok(Outcome::blocked(rules, domain_index, blocked, shadow_mode));
+            return Ok(Outcome { expanded, ..Outcome::blocked(rules, domain_index, blocked, shadow_mode) });
         }
 
         // Resolve.
@@ -153,7 +157,7 @@ impl Limiter {
             engine.reservations.read_reports(store, &engine.stages.outage, domain, request, &mut prepared);
         }
         if let Some(blocked) = blocked.take_if(|_| !prepared.block()) {
-            return Ok(Outcome::blocked(rules, domain_index, blocked, shadow_mode));
+            return Ok(Outcome { expanded, ..Outcome::blocked(rules, domain_index, blocked, shadow_mode) });
         }
 
         // Decide.
@@ -187,9 +191,11 @@ impl Limiter {
             return Err(error.clone().into());
         }
         outcome.ticket = engine.reservations.issue(store, request, &outcome);
+        outcome.expanded = expanded;
         Ok(match blocked {
             Some(blocked) => Outcome {
                 ticket: outcome.ticket,
+                expanded: outcome.expanded,
                 ..Outcome::blocked(outcome.rules, domain_index, blocked, shadow_mode)
             },
             None => outcome,

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use super::accounting::Accounting;
 use super::active::{ActiveRules, retire};
 use super::call_log::CallLog;
+use super::expand;
 use super::observe::Observers;
 use super::penalty_notes::PenaltyNotes;
 use super::prepare::{Preparation, PreparedRequest, TooManyLimits};
@@ -143,12 +144,13 @@ impl Engine {
             .run()
     }
 
-    /// Prepares a look at one descriptor.
+    /// Prepares a look at one descriptor, and at the `limits` that are `per` its entries.
     pub(super) fn prepare_look(&self, domain: &str, entries: &[Entry]) -> PreparedRequest {
         let rules = self.rules.load();
-        let descriptor = Descriptor { entries: entries.to_vec(), cost: Some(0), ..Descriptor::default() };
-        let request = Request { descriptors: vec![descriptor], is_look: true, ..Request::default() };
-        let domain = rules.set.domain(domain.as_bytes());
-        domain.and_then(|domain| self.prepare(&rules, domain, &request).ok()).unwrap_or_default()
+        let Some(domain) = rules.set.domain(domain.as_bytes()) else { return PreparedRequest::default() };
+        let descriptor = |entries| Descriptor { entries, cost: Some(0), ..Descriptor::default() };
+        let descriptors = expand::of_subject(domain, entries).into_iter().map(descriptor).collect();
+        self.prepare(&rules, domain, &Request { descriptors, is_look: true, ..Request::default() })
+            .unwrap_or_default()
     }
 }

@@ -8,7 +8,7 @@ use super::request::Request;
 use crate::algorithm::Micros;
 use crate::events::{Event, Kind, Level, Occasion, Outbox, Threshold};
 use crate::rules::descriptor::{self, write_bounded};
-use crate::rules::{Domain, Entry};
+use crate::rules::{Domain, Entry, limit_named_by};
 use crate::store::PenaltyStatus;
 use crate::telemetry::Metrics;
 use crate::telemetry::refusals::SpelledOut;
@@ -48,7 +48,18 @@ impl Subject<'_> {
             let entries = entries.iter().map(|entry| (&entry.key[..], &entry.value[..]));
             return Event::new(kind, time, &domain.name, entries, SpelledOut::default(), name, metrics);
         }
-        Event::new(kind, time, &domain.name, resolution.bucket_entries(entries), spelled_out, name, metrics)
+        // The event has the limit's name already.
+        let names = usize::from(limit_named_by(entries).is_some());
+        let spelled_out = if names == 0 { spelled_out } else { SpelledOut::default() };
+        Event::new(
+            kind,
+            time,
+            &domain.name,
+            resolution.bucket_entries(entries).skip(names),
+            spelled_out,
+            name,
+            metrics,
+        )
     }
 
     fn watch_thresholds(&self) {

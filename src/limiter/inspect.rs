@@ -103,10 +103,13 @@ impl Limiter {
     /// The descriptor of the rows that requests with these entries get in the ledger.
     pub fn billed_as(&self, domain: &str, entries: &[Entry]) -> String {
         let rules = self.rules();
+        let entries = &rules
+            .domain(domain.as_bytes())
+            .map_or_else(|| entries.to_vec(), |it| it.normalize.entries(entries));
         let resolution =
             rules.domain(domain.as_bytes()).map(|domain| resolve(domain, &self.engine.tables, entries, None));
         match resolution {
-            Some(resolution) => descriptor::write_bounded(resolution.bucket_entries(entries)),
+            Some(resolution) => resolution.billed_as(entries),
             None => descriptor::write_bounded(entries.iter().map(|entry| (&entry.key[..], &entry.value[..]))),
         }
     }
@@ -115,7 +118,7 @@ impl Limiter {
     pub fn adaptive_pool(&self, domain: &str, entries: &[Entry]) -> Option<AdaptivePool> {
         let PreparedRequest { descriptors, limits } = self.engine.prepare_look(domain, entries);
         let subject = Subject { domain: domain.as_bytes(), entries, resolved: descriptors.first()? };
-        limits.iter().find_map(|applied| subject.adaptive_pool(applied))
+        limits[subject.resolved.limits.clone()].iter().find_map(|applied| subject.adaptive_pool(applied))
     }
 
     /// The limit's amount on this node at present, whatever a request's class.

@@ -34,6 +34,7 @@ mod check;
 mod deadlines;
 mod engine;
 mod events;
+mod expand;
 mod inspect;
 mod lowered_rates;
 mod observe;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::active::ActiveRules;
 use super::applied::{AppliedLimit, CheckOutcome, Mode, all_admit};
 use super::prepare::{PreparedRequest, ResolvedDescriptor};
-use super::request::Request;
+use super::request::{Part, Request};
 use super::resolve::Resolution;
 use crate::algorithm::Micros;
 use crate::rules::{Domain, Entry};
@@ -32,7 +32,9 @@ pub struct Outcome {
     pub(super) rules: Arc<ActiveRules>,
     /// The index of the request's domain in `rules`, if they have it.
     pub(super) domain: Option<usize>,
-    /// One resolved descriptor for each descriptor of the request, or none if its domain is unknown or it is
+    /// The request under the domain's `normalize` and `limits`, if it has any.
+    pub(super) expanded: Option<Box<Request>>,
+    /// One resolved descriptor for each descriptor of [`Self::checked`], or none if its domain is unknown or it is
     /// oversized or blocked.
     pub descriptors: Vec<ResolvedDescriptor>,
     pub limits: Vec<AppliedLimit>,
@@ -109,6 +111,7 @@ impl Outcome {
         Self {
             rules,
             domain,
+            expanded: None,
             descriptors,
             limits,
             is_oversized: false,
@@ -141,6 +144,12 @@ impl Outcome {
             CheckOutcome::Failed(error) => Some(error),
             _ => None,
         })
+    }
+
+    /// The request that was checked in place of the one that was `sent`. Its first descriptors stand for those.
+    #[inline]
+    pub fn checked<'a>(&'a self, sent: &'a Request) -> &'a Request {
+        self.expanded.as_deref().unwrap_or(sent)
     }
 
     pub fn domain(&self) -> Option<&Domain> {
@@ -176,7 +185,27 @@ impl Outcome {
         }
     }
 
-    /// One status for each descriptor of the request that was checked, or none if it is oversized.
+    /// The index of the caller's descriptor whose status speaks for the one at `index`.
+    fn source_of(&self, index: usize) -> usize {
+        match self.expanded.as_ref().and_then(|request| request.descriptors.get(index)).map(|it| it.part) {
+            Some(Part::Made { source }) => source.into(),
+            _ => index,
+        }
+    }
+
+    /// The tightest limit of the caller's descriptor at `source`, and of those that were made from it.
+    #[inline(never)]
+    fn tightest_from(&self, source: usize) -> Option<&AppliedLimit> {
+        let part = Part::Made { source: source as u16 };
+        let own =
+            self.descriptors.iter().enumerate().filter(|(index, it)| *index == source || it.part == part);
+        let limits = own.filter_map(|(_, descriptor)| self.tightest_of(descriptor));
+        // A shadow rule of the tree must not hide a refusal.
+        let refusing = limits.clone().filter(|applied| !self.within_limits && applied.refuses());
+        AppliedLimit::tightest(refusing).or_else(|| AppliedLimit::tightest(limits))
+    }
+
+    /// One status for each descriptor that the caller sent, or none if it is oversized.
     pub fn statuses(
         &self,
         request: &Request,
@@ -184,10 +213,16 @@ impl Outcome {
         let count = if self.is_oversized { 0 } else { request.descriptors.len() };
         (0..count).map(|index| {
             let Some(descriptor) = self.descriptors.get(index) else {
-                let is_blocked = self.blocked.as_ref().is_some_and(|blocked| blocked.descriptor == index);
+                let is_blocked =
+                    self.blocked.as_ref().is_some_and(|it| self.source_of(it.descriptor) == index);
                 return if is_blocked { DescriptorStatus::Blocked } else { DescriptorStatus::Unknown };
             };
-            match self.tightest_of(descriptor) {
+            let tightest = if self.expanded.is_some() {
+                self.tightest_from(index)
+            } else {
+                self.tightest_of(descriptor)
+            };
+            match tightest {
                 Some(applied) if applied.limit.unlimited && applied.fits() => DescriptorStatus::Unlimited,
                 Some(applied) => DescriptorStatus::Limited(applied),
                 None if descriptor.resolution.is_unlimited() => DescriptorStatus::Unlimited,

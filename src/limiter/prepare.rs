@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::active::ActiveRules;
 use super::applied::{AppliedLimit, CheckOutcome, Metering, Mode};
 use super::pools::sizes;
-use super::request::{Descriptor, Intent, Request};
+use super::request::{Descriptor, Intent, Part, Request};
 use super::resolve::{EffectiveLimit, Resolution, resolve};
 use super::settings::LimiterSettings;
 use super::stages::Adoption;
@@ -55,6 +55,7 @@ impl PreparedRequest {
 pub struct ResolvedDescriptor {
     pub resolution: Resolution,
     pub intent: Intent,
+    pub part: Part,
     /// Where this descriptor's limits are among those of the request.
     pub(super) limits: Range<usize>,
 }
@@ -66,7 +67,7 @@ impl ResolvedDescriptor {
 
     /// Whether the descriptor meets no limit, though it was meant to. A report needs no rule.
     pub fn is_unmatched(&self) -> bool {
-        self.resolution.is_unmatched() && !self.is_report()
+        self.resolution.is_unmatched() && !self.is_report() && self.part != Part::Facts
     }
 
     /// How metrics name one of this descriptor's limits: by its domain and name, else by its rule's path.
@@ -100,6 +101,7 @@ impl Preparation<'_> {
         let resolved = |descriptor: &Descriptor| ResolvedDescriptor {
             resolution: resolve(domain, tables, &descriptor.entries, descriptor.limit),
             intent: request.intent_of(descriptor),
+            part: descriptor.part,
             limits: 0..0,
         };
         let mut descriptors: Vec<_> = request.descriptors.iter().map(resolved).collect();
@@ -248,7 +250,7 @@ impl Preparation<'_> {
         }
         if limit.metered && check.cost > 0 && *intent != Intent::Look {
             let mut metering =
-                Metering::new(self.posting(limit, check, *intent, descriptor::write_bounded(entries)));
+                Metering::new(self.posting(limit, check, *intent, resolution.billed_as(&descriptor.entries)));
             let state = resolution.rule().map(|rule| self.rules.state(rule));
             metering.presumes_report =
                 state.is_some_and(|it| it.gets_zero_costs.load(Relaxed) || it.gets_reports.load(Relaxed));
@@ -355,12 +357,12 @@ impl Preparation<'_> {
     /// and under `QUOTA_MODE` a descriptor with no limit.
     fn is_passing_quota(
         &self,
-        ResolvedDescriptor { resolution, limits, intent }: &ResolvedDescriptor,
+        ResolvedDescriptor { resolution, limits, intent, part }: &ResolvedDescriptor,
     ) -> bool {
         if *intent == Intent::Report {
             false
         } else if limits.is_empty() {
-            self.rules.set.all_quota() && !resolution.is_unlimited()
+            self.rules.set.all_quota() && !resolution.is_unlimited() && *part != Part::Facts
         } else {
             self.is_quota(resolution) && resolution.is_shadow()
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::rules::{Entry, Period, TICKET_KEY};
+use crate::rules::{Entry, Period, TICKET_KEY, limit_named_by};
 
 const MAX_DESCRIPTORS: usize = 512;
 const MAX_ENTRIES: usize = 128;
@@ -87,6 +87,27 @@ pub struct Descriptor {
     pub cost: Option<u64>,
     /// The cost is given back and not charged.
     pub refund: bool,
+    pub part: Part,
+}
+
+/// How a descriptor comes to be in a request. Callers leave the default, and `expand` sets the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Part {
+    #[default]
+    Sent,
+    /// The caller sent it for the domain's `limits` to read, so it need not match a rule.
+    Facts,
+    /// It was made for one of the domain's `limits`, with the cost of the descriptor at `source`.
+    Made { source: u16 },
+}
+
+impl Descriptor {
+    /// The descriptor that brings `ticket` back for this one's limits.
+    pub fn report(&self, ticket: &str, cost: Option<u64>) -> Self {
+        let own = limit_named_by(&self.entries).map_or(&self.entries[..], std::slice::from_ref);
+        let ticket = Entry { key: TICKET_KEY.into(), value: ticket.to_owned().into() };
+        Self { entries: [own, &[ticket]].concat(), cost, ..Self::default() }
+    }
 }
 
 /// A limit that Envoy sends with a descriptor, in place of the rule's.

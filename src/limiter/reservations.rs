@@ -79,8 +79,9 @@ impl Reservations {
                 if limit.reserve.is_some() {
                     let reservation =
                         self.reservation_of(store, applied, resolved.label_of(domain, applied), outcome);
+                    let names_subject = limit.metered || limit.warn_at.is_some();
                     let subject =
-                        (limit.metered || limit.warn_at.is_some()).then(subject).unwrap_or_default();
+                        if names_subject { resolved.resolution.billed_as(entries) } else { String::new() };
                     items.push(Item { reservation: Some(reservation), subject, ..item() });
                 }
             }

@@ -14,6 +14,7 @@ use crate::overrides::{Displaces, OverrideLimits, OverrideMatch, Tables};
 use crate::rules::explain::{Explanation, LimitSummary};
 use crate::rules::{
     AmountSource, Domain, Entry, FailurePolicy, Level, Limit, Period, Rule, RuleSet, Side, SideEntries,
+    descriptor, limit_named_by,
 };
 use crate::telemetry::refusals::SpelledOut;
 
@@ -79,6 +80,7 @@ pub fn resolve(domain: &Domain, tables: &Tables, entries: &[Entry], sent: Option
 /// Says which rule a request with these entries would meet or, if none, where matching stops, and what is in force.
 pub fn explain(rules: &RuleSet, tables: &Tables, domain: &str, entries: &[Entry]) -> Explanation {
     let Some(domain) = rules.domain(domain.as_bytes()) else { return rules.explain_unknown_domain(domain) };
+    let entries = &domain.normalize.entries(entries);
     let mut resolution = resolve(domain, tables, entries, None);
     let alone = [Descriptor { entries: entries.to_vec(), ..Descriptor::default() }];
     if let Some(finder) = TermsFinder::new(domain, tables, &alone) {
@@ -264,6 +266,13 @@ impl Resolution {
         self.entries(entries).enumerate().map(|(depth, entry)| {
             (&entry.key[..], self.shared_pattern(depth).map_or(&entry.value[..], str::as_bytes))
         })
+    }
+
+    /// The descriptor of the ledger's rows. They have the limit's name already, so a limit that moves from the tree to
+    /// `limits` keeps them.
+    pub fn billed_as(&self, entries: &[Entry]) -> String {
+        let names = usize::from(limit_named_by(entries).is_some());
+        descriptor::write_bounded(self.bucket_entries(entries).skip(names))
     }
 
     /// Whether `bucket_entries` gives the descriptor's entries as they stand, as it does for nearly all.

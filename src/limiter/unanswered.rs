@@ -13,10 +13,10 @@ use tokio::time::Instant;
 
 use super::applied::AppliedLimit;
 use super::check::Limiter;
+use super::expand::expand;
 use super::outcome::{Outcome, RequestError};
 use super::prepare::ResolvedDescriptor;
 use super::request::{Descriptor, Request};
-use crate::rules::{Entry, TICKET_KEY};
 use crate::store::{MayHaveRun, StoreError};
 
 impl Limiter {
@@ -70,13 +70,13 @@ impl Limiter {
     /// Returns the places and the reservations of a check whose caller never got `outcome`.
     pub async fn give_back(&self, request: &Request, outcome: &Outcome) {
         let Some(ticket) = &outcome.ticket else { return };
-        let ticket = Entry { key: TICKET_KEY.into(), value: ticket.clone().into() };
+        let request = outcome.checked(request);
         let report = |(descriptor, resolved): (&Descriptor, &ResolvedDescriptor)| {
             let limits = outcome.limits_of(resolved);
             let cost = limits.iter().any(|applied| applied.limit.reserve.is_some()).then_some(0);
-            let entries = descriptor.entries.iter().cloned().chain([ticket.clone()]).collect();
+
             (resolved.intent.is_attempt() && (cost.is_some() || limits.iter().any(AppliedLimit::is_place)))
-                .then_some(Descriptor { entries, cost, ..*descriptor })
+                .then(|| Descriptor { limit: descriptor.limit, ..descriptor.report(ticket, cost) })
         };
         let descriptors =
             Vec::from_iter(request.descriptors.iter().zip(&outcome.descriptors).filter_map(report));
@@ -90,8 +90,9 @@ impl Limiter {
     /// Whether the request meets a limit that takes a place or a reservation, or that bills it.
     fn may_take_until_finished(&self, request: &Request) -> bool {
         let rules = self.engine.rules.load();
-        let domain = rules.set.domain(&request.domain);
-        domain.and_then(|domain| self.engine.prepare(&rules, domain, request).ok()).is_some_and(|prepared| {
+        let Some(domain) = rules.set.domain(&request.domain) else { return false };
+        let expanded = expand(domain, request);
+        self.engine.prepare(&rules, domain, expanded.as_deref().unwrap_or(request)).is_ok_and(|prepared| {
             prepared
                 .limits
                 .iter()

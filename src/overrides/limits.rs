@@ -134,7 +134,7 @@ impl OverrideLimits {
         let nearness = |other: &Limit| (distance(own, other), other.params.algorithm != own.params.algorithm);
         let found = match self.displaces {
             Displaces::Shortest => alike
-                .filter(|(_, other)| other.period.is_some())
+                .filter(|(_, other)| other.period.is_some() && !other.distinct)
                 .min_by_key(|(_, other)| (window(other), nearness(other))),
             _ => alike
                 .filter(|(_, other)| window(other) == window(own))
@@ -172,6 +172,9 @@ impl OverrideLimit {
     }
 
     fn take_the_place_of(&self, displaced: &Limit, limit: &mut Limit) {
+        if displaced.distinct {
+            limit.count_distinct();
+        }
         let (old, new) = (displaced.params, &mut limit.params);
         // A size that equals the rate is no `burst` of its own.
         if !self.sets_burst && new.algorithm.has_burst() && new.rate > 0 && old.size != old.rate {
@@ -214,6 +217,7 @@ pub fn adopt_buckets(written: &mut Value, rule: &Rule) {
         let own = Limit { name, counts, ..Limit::default() };
         let is_like = |other: &Limit| {
             window(other) == length(period)
+                && !other.distinct
                 && text("algorithm").is_none_or(|it| it.eq_ignore_ascii_case(other.params.algorithm.name()))
         };
         let Some(model) = closest(&own, &rule.limits, is_like) else { continue };

@@ -7,12 +7,15 @@ use hashbrown::HashMap;
 
 use super::calendar::Calendar;
 use super::matching::{KeyLists, Siblings};
+use super::normalize::{Normalize, Spelling};
 use super::requests::{self, HttpRequest, Requests};
 use super::side_entries::{LIMIT_KEY, Side, SideEntries, SideKeys, TICKET_KEY};
+use super::whole_request::RequestLimits;
 use super::words::did_you_mean;
 use super::{
     DEFAULT_PLAN, Defaults, Entry, Period, Plan, ResponseOptions, Rule, Unit, descriptor, parse_address,
 };
+use crate::telemetry::secrets;
 
 /// The `shard_count` of a domain that names none. Stored keys depend on this number, so it cannot change.
 pub const DEFAULT_SHARD_COUNT: NonZeroU16 = NonZeroU16::new(256).unwrap();
@@ -30,6 +33,10 @@ pub struct Domain {
     /// How an HTTP request becomes descriptors, for forward auth and the replay of access logs.
     pub requests: Option<Requests>,
     pub defaults: Defaults,
+    pub normalize: Normalize,
+    pub limits: RequestLimits,
+    /// Whether the domain has `descriptors`, and not only `limits`.
+    pub(super) has_tree: bool,
     /// Why no limit can be `metered`.
     pub(super) metering_refusal: Option<Arc<str>>,
     pub(super) plans: HashMap<Box<str>, Arc<Plan>>,
@@ -92,14 +99,29 @@ impl Domain {
         self.requests.iter().flat_map(|lists| lists.descriptors(request, |entries| self.find(entries).side))
     }
 
-    /// Fails, with the value to write instead, if an entry names an address in a way that no request does.
+    /// Whether a descriptor with these keys is there for `limits` to read, and so need not match a rule of its own.
+    pub fn takes_as_facts<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) -> bool {
+        let mut keys = keys.peekable();
+        !self.limits.is_empty()
+            && keys.peek() != Some(&LIMIT_KEY.as_bytes())
+            && (!self.has_tree || keys.any(|key| self.limits.reads(key)))
+    }
+
+    /// The descriptor that an override for these entries belongs to. Where no rule of the tree has them, it is that of
+    /// the first of the `limits` that are `per` them.
+    pub fn overridden_by(&self, entries: &[Entry]) -> Option<Vec<Entry>> {
+        self.limits.counted_by(entries).into_iter().next().filter(|_| self.find(entries).rule.is_none())
+    }
+
+    /// Fails, with the value to write instead, if an entry has its value in a spelling that no request does.
     /// With `by_range`, as for a block, any spelling will do, and only a part of one client's range is wrong.
     pub fn check_addresses(&self, entries: &[Entry], by_range: bool) -> Result<(), String> {
         for entry in entries {
-            let Some(sent) = requests::address_as_sent(self.requests.as_ref(), entry) else { continue };
+            let Some(sent) = self.as_counted(entry) else { continue };
             let range = |value| parse_address(value).map(|range| range.trunc());
-            let is_met =
-                if by_range { range(sent.as_bytes()) == range(&entry.value) } else { entry.value == sent };
+            let is_same_range =
+                by_range && range(&entry.value).is_some_and(|it| Some(it) == range(sent.as_bytes()));
+            let is_met = is_same_range || entry.value == sent;
             if !is_met {
                 let written = descriptor::write(std::slice::from_ref(entry));
                 return Err(format!(
@@ -110,11 +132,24 @@ impl Domain {
         Ok(())
     }
 
+    /// The value that requests have in place of the entry's, if the domain has a spelling for it.
+    fn as_counted(&self, entry: &Entry) -> Option<String> {
+        let is_pattern = entry.value.contains(&b'*');
+        match self.normalize.spelling_of(&entry.key) {
+            _ if secrets::is_mask(&entry.value) => None,
+            None => requests::address_as_sent(self.requests.as_ref(), entry),
+            Some(Spelling::Path | Spelling::Address) if is_pattern => None,
+            Some(_) => String::from_utf8(self.normalize.entry(entry).value.into()).ok(),
+        }
+    }
+
     /// Whether the entry's value is a range of addresses, and not one that is known to stand for a single client.
     pub fn is_range_of_clients(&self, entry: &Entry) -> bool {
         entry.value.contains(&b'/')
             && parse_address(&entry.value).is_some()
             && !requests::may_be_sent_as_range(self.requests.as_ref(), entry)
+            && !(self.normalize.spelling_of(&entry.key) == Some(Spelling::Address)
+                && entry.value.ends_with(b"/64"))
     }
 
     /// The rule of the entries other than `side`.

@@ -78,6 +78,8 @@ pub struct RuleSummary {
     pub limits: Vec<LimitSummary>,
     pub replaces: Vec<String>,
     pub holder_key: Option<String>,
+    /// The `when` and `unless` of an item of `limits`, in words.
+    pub conditions: Option<String>,
     pub shadow_mode: bool,
     pub quota_mode: bool,
 }
@@ -145,6 +147,7 @@ impl From<&Rule> for RuleSummary {
             limits: rule.limits.iter().map(LimitSummary::from).collect(),
             replaces: rule.replaces.iter().map(ToString::to_string).collect(),
             holder_key: rule.holder_key().map(str::to_owned),
+            conditions: rule.conditions.as_deref().map(str::to_owned),
             shadow_mode: rule.shadow_mode,
             quota_mode: rule.quota_mode,
         }
@@ -157,7 +160,7 @@ impl From<&Limit> for LimitSummary {
         Self {
             name: limit.name.as_deref().map(str::to_owned),
             description: limit.describe(),
-            algorithm: params.algorithm.name().to_owned(),
+            algorithm: if limit.distinct { "distinct" } else { params.algorithm.name() }.to_owned(),
             amount: params.rate,
             unit: limit.period.map(|period| period.unit.name().to_owned()),
             unit_multiplier: limit.period.map(|period| period.multiplier.into()),

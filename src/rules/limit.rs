@@ -82,7 +82,7 @@ pub struct Limit {
     pub name: Option<Arc<str>>,
     /// The bucket's parameters, without the calendar boundaries, which depend on the time. `params_at` adds those.
     pub params: BucketParams,
-    /// The window as it was written, or `None` for `concurrency`.
+    /// The window as it was written, or `None` for requests in flight.
     pub period: Option<Period>,
     pub charge: Charge,
     /// The policy that was chosen for the limit, if any. `failure_policy` gives the one in force.
@@ -109,6 +109,8 @@ pub struct Limit {
     pub metered: bool,
     /// The limit only reports whom it would refuse, and counts in a bucket of its own.
     pub trial: bool,
+    /// The limit counts different values. Each is a holder under `concurrency`, whose hold lasts for the window.
+    pub distinct: bool,
     pub source: AmountSource,
     /// A plan has lifted the limit. It still counts, in a bucket of the largest size.
     pub unlimited: bool,
@@ -169,6 +171,13 @@ impl Limit {
         self.on_store_failure.or(Some(self.failure_policy()).filter(|policy| *policy != FailurePolicy::Error))
     }
 
+    /// Makes this a count of different values, with the same amount and window.
+    pub fn count_distinct(&mut self) {
+        self.params = BucketParams::new(Algorithm::Concurrency, self.params.rate, self.params.window);
+        (self.distinct, self.charge, self.calendar, self.lease) = (true, Charge::Admitted, None, None);
+        (self.cost, self.reserve) = (None, None);
+    }
+
     pub fn adapts(&self) -> bool {
         self.pool.as_ref().is_some_and(|pool| pool.adapt.is_some())
     }
@@ -212,7 +221,12 @@ impl Limit {
 
     /// "requests", or what the limit `counts`.
     pub fn noun(&self, amount: u64) -> &str {
-        self.counts.as_deref().unwrap_or(if amount == 1 { "request" } else { "requests" })
+        self.counts.as_deref().unwrap_or(match (self.distinct, amount) {
+            (true, 1) => "value",
+            (true, _) => "different values",
+            (false, 1) => "request",
+            (false, _) => "requests",
+        })
     }
 
     /// The parameters with the boundaries of the calendar window that holds `now`.

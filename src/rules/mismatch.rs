@@ -37,6 +37,9 @@ impl Domain {
 
     /// Whether these keys, in this order, match a rule or an exemption for some values.
     pub fn expects_keys(&self, entries: &[Entry]) -> bool {
+        if self.takes_as_facts(entries.iter().map(|entry| &entry.key[..])) {
+            return true;
+        }
         let entries = self.side_entries(entries).others(entries);
         let matched = entries.clone().filter(|entry| !self.is_side_entry_of_some_rule(entry));
         self.key_lists.contains(entries.map(|entry| &entry.key[..]))

@@ -15,6 +15,7 @@ pub mod explain;
 mod limit;
 mod matching;
 mod mismatch;
+mod normalize;
 mod period;
 mod plan;
 mod problem;
@@ -28,6 +29,7 @@ pub mod spec;
 #[cfg(test)]
 mod tests;
 mod validate;
+mod whole_request;
 mod words;
 pub mod yaml;
 
@@ -46,5 +48,6 @@ pub use rule::{HeaderStyle, Level, ResponseOptions, Rule};
 pub use set::RuleSet;
 pub use side_entries::{LIMIT_KEY, Side, SideEntries, TICKET_KEY};
 pub use validate::{LoadOptions, Loader};
+pub use whole_request::{Applicability, limit_named_by};
 pub(crate) use words::words;
 pub use words::{Word, counted, default_algorithm, did_you_mean, quoted, unknown};

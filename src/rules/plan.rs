@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::Limit;
 use super::words::quoted;
-use crate::algorithm::{Algorithm, MAX_AMOUNT};
+use crate::algorithm::MAX_AMOUNT;
 
 /// The name of the plan that the rules themselves are.
 pub const DEFAULT_PLAN: &str = "default";
@@ -78,11 +78,7 @@ impl Amounts {
             }
             Self::Keys { requests_per_unit, max_in_flight, burst, weight } => {
                 limit.weight = weight.unwrap_or(limit.weight);
-                let given = if params.algorithm == Algorithm::Concurrency {
-                    max_in_flight
-                } else {
-                    requests_per_unit
-                };
+                let given = if limit.period.is_none() { max_in_flight } else { requests_per_unit };
                 if limit.unlimited && given.is_none() {
                     return;
                 }

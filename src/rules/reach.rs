@@ -68,6 +68,16 @@ impl fmt::Display for DeadEnd {
 }
 
 impl Domain {
+    /// The rules of the `limits` that a request with all of these entries can meet.
+    pub fn reach_limits(&self, entries: &[&PossibleEntry]) -> Vec<&Rule> {
+        let may_have = |key: &str, accepts: &dyn Fn(&[u8]) -> bool| {
+            let mut with_key = entries.iter().filter(|entry| entry.key.is_none() || entry.has_key(key));
+            with_key
+                .any(|entry| entry.value.is_none() || accepts(&self.normalize.entry(&entry.to_entry()).value))
+        };
+        self.limits.reachable(may_have).collect()
+    }
+
     /// What `find` can give for these entries, over all the texts that they may have.
     pub fn reach(&self, entries: &[PossibleEntry]) -> Reach<'_> {
         let mut reach = Reach::default();
@@ -88,7 +98,8 @@ impl Domain {
         reach.walk(Some(&self.top), &entries, 0, None);
         reach.rules.sort_by_key(|rule| rule.index);
         reach.rules.dedup_by_key(|rule| rule.index);
-        if reach.is_exempt || !reach.rules.is_empty() {
+        let keys = entries.iter().filter_map(|entry| Some(entry.key.as_ref()?.as_bytes()));
+        if reach.is_exempt || !reach.rules.is_empty() || self.takes_as_facts(keys) {
             reach.dead_end = None;
         }
         reach

@@ -164,7 +164,9 @@ fn looks_like_rules(text: &str) -> bool {
     let indent = |line: &str| line.len() - line.trim_start().len();
     let top_indent = lines.clone().map(indent).min();
     let mut top_lines = lines.filter(|line| Some(indent(line)) == top_indent).map(str::trim_start).peekable();
-    if top_lines.peek().is_some_and(|first| first.starts_with('{')) && text.contains("descriptors") {
+    if top_lines.peek().is_some_and(|first| first.starts_with('{'))
+        && (text.contains("descriptors") || (text.contains("\"limits\"") && names_amount(text)))
+    {
         return true;
     }
     let mut keys = top_lines.filter_map(|line| line.split_once(':')).map(|(key, _)| key.trim_end());

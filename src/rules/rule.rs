@@ -54,6 +54,8 @@ pub struct Rule {
     pub quota_mode: bool,
     pub detailed_metric: bool,
     pub metadata: Option<Arc<serde_json::Map<String, serde_json::Value>>>,
+    /// The `when` and `unless` of one of the domain's `limits`, in words.
+    pub conditions: Option<Box<str>>,
     pub location: Location,
 }
 

@@ -106,13 +106,14 @@ fn additions(limit: &Limit) -> String {
     let algorithm = limit.params.algorithm;
     let multiplier = limit.period.map(|period| period.multiplier).filter(|multiplier| *multiplier > 1);
     let additions = [
-        (algorithm != Default::default()).then(|| format!(", algorithm: {algorithm}")),
+        (algorithm != Default::default() && !limit.distinct).then(|| format!(", algorithm: {algorithm}")),
         multiplier.map(|multiplier| format!(", unit_multiplier: {multiplier}")),
         algorithm.has_burst().then(|| format!(", burst: {}", limit.params.size)),
         limit.calendar.as_ref().map(|calendar| format!(", calendar: {}", calendar.zone_name())),
         limit.counts.as_ref().map(|counts| format!(", counts: {counts}")),
         limit.cost.map(|cost| format!(", cost: {cost}")),
         limit.reserve.map(|reserve| format!(", reserve: {reserve}")),
+        limit.distinct.then(|| ", distinct: true".to_owned()),
         limit.trial.then(|| ", trial: true".to_owned()),
     ];
     additions.into_iter().flatten().collect()

@@ -44,6 +44,7 @@ impl Tally {
     /// one, the descriptor that was refused. Pass the new rules for both versions, so that the names agree.
     pub fn count(&mut self, version: Version, rules: &RuleSet, request: &Request, outcome: &Outcome) {
         let Some((resolved, applied)) = outcome.refused_by().filter(|_| !outcome.admitted) else { return };
+        let request = outcome.checked(request);
         let client_key = rules.domain(&request.domain).and_then(|domain| domain.client_key.as_deref());
         let mut entries = request.descriptors.iter().flat_map(|sent| &sent.entries);
         let client = match client_key.and_then(|key| entries.find(|entry| entry.key == key.as_bytes())) {

@@ -9,7 +9,7 @@ use crate::algorithm::Micros;
 use crate::failure::Failure;
 use crate::limiter::{AppliedLimit, Descriptor, Outcome, Request, ResolvedDescriptor};
 use crate::overrides::Tables;
-use crate::rules::{Entry, Limit, Rule, RuleSet, TICKET_KEY, descriptor};
+use crate::rules::{Entry, Limit, Rule, RuleSet, TICKET_KEY, descriptor, limit_named_by};
 
 /// How much a replay remembers.
 #[derive(Clone, Copy)]
@@ -57,6 +57,7 @@ impl Replay {
             return Ok(None);
         }
         let outcome = self.simulation.check(time, request)?;
+        let request = outcome.checked(request);
         *if outcome.admitted { &mut self.totals.forwarded } else { &mut self.totals.refused } += 1;
         self.totals.unmatched += u64::from(outcome.admitted && outcome.limits.is_empty());
         for (sent, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
@@ -80,7 +81,9 @@ impl Replay {
 
     fn schedule_release(&mut self, time: Micros, request: &Request, outcome: &Outcome) {
         let sent = request.descriptors.iter().zip(&outcome.descriptors);
-        let holding = sent.filter(|(_, resolved)| resolved.resolution.has_holder_key());
+        let holding = sent.filter(|(sent, resolved)| {
+            resolved.resolution.has_holder_key() && limit_named_by(&sent.entries).is_none()
+        });
         let mut descriptors: Vec<_> =
             holding.map(|(sent, _)| Descriptor { refund: true, ..sent.clone() }).collect();
         let ticket =

@@ -14,7 +14,7 @@ use crate::limiter::{
     Descriptor, Engine, EngineInputs, Limiter, LimiterSettings, Outcome, Request, RequestError,
 };
 use crate::overrides::Tables;
-use crate::rules::{Entry, Limit, Rule, RuleSet, TICKET_KEY};
+use crate::rules::{Limit, Rule, RuleSet};
 use crate::shared_state::SharedState;
 
 /// The year 2112. Later instants leave the range in which every store's arithmetic is exact.
@@ -108,12 +108,6 @@ impl Simulation {
         }
         Ok(outcome)
     }
-}
-
-/// The report of a descriptor's real cost, or of the backend's signal.
-pub fn report(sent: &Descriptor, ticket: &str, cost: u64) -> Descriptor {
-    let ticket = Entry { key: TICKET_KEY.into(), value: ticket.to_owned().into() };
-    Descriptor { entries: [&sent.entries[..], &[ticket]].concat(), cost: Some(cost), ..Descriptor::default() }
 }
 
 /// A limit's name or, if it has none, its rule and its amount.

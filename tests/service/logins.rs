@@ -50,7 +50,7 @@ fn an_office_that_logs_in_at_once_is_not_locked_out() {
         answer
     });
     wait_until("the logins are settled", || {
-        stack.used("logins", "masked_remote_address=198.51.100.1%2F32") == [0]
+        stack.used("logins", "masked_remote_address=198.51.100.1%2F32") == [0, 0]
     });
     assert_eq!(login(&stack, "late", "198.51.100.1", &[]).status, 200);
 }
@@ -124,4 +124,21 @@ fn logins_fail_closed_and_the_rest_of_the_site_stays_up() {
     assert_eq!(login_and_home(), [429, 200]);
     nodes.iter_mut().for_each(|node| node.process.kill());
     assert_eq!(login_and_home(), [503, 200]);
+}
+
+#[test]
+fn slow_stuffing_is_stopped_and_counts_neither_successes_nor_spellings() {
+    let stack = behind_a_balancer(|rules| rules.replace("requests_per_unit: 50", "requests_per_unit: 2"));
+    let status = |(account, more)| {
+        let status = login(&stack, account, "203.0.113.9", more).status;
+        wait_until("the report is answered", || stack.envoy.stat("cluster.weir.upstream_rq_active") == 0);
+        status
+    };
+    for account in ["a", "b", "c"] {
+        assert_eq!(status((account, &[][..])), 200);
+        let bucket = "weir_limit=stuffing,masked_remote_address=203.0.113.9%2F32";
+        wait_until("the success is not counted", || stack.used("logins", bucket) == [0]);
+    }
+    let guesses = ["anna", "Anna", "bob", "cy", "ANNA"].map(|account| status((account, &[WRONG][..])));
+    assert_eq!(guesses, [401, 401, 401, 429, 401]);
 }

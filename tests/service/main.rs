@@ -54,5 +54,6 @@ mod stopping;
 mod telemetry;
 mod test_command;
 mod through_envoy;
+mod whole_request;
 mod wrong_protocol;
 mod xds;

@@ -110,10 +110,7 @@ fn the_tutorial() {
     let starter = |name| fs::read_to_string(repository(STARTER.folder).join(name)).unwrap();
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("rules.yaml"), starter("rules.yaml") + additions.next().unwrap()).unwrap();
-    let filters = "                http_filters:";
-    let bootstrap =
-        starter("envoy.yaml").replacen(filters, &[additions.next().unwrap(), filters].concat(), 1);
-    fs::write(folder.path().join("envoy.yaml"), bootstrap).unwrap();
+    fs::write(folder.path().join("envoy.yaml"), starter("envoy.yaml")).unwrap();
     Recipe { path: PathRule::Limited("/exports", 2), ..STARTER }.holds(folder.path());
 }
 

@@ -129,7 +129,7 @@ fn the_folder_of_init_passes_its_own_checks_and_points_to_its_rules() {
     let output = command_in(&folder, "init .").output().unwrap();
     let advice = String::from_utf8(output.stdout).unwrap();
     for (command, result) in
-        [("check", "2 descriptors from Envoy, no errors, no warnings"), ("test", "3 passed")]
+        [("check", "4 descriptors from Envoy, no errors, no warnings"), ("test", "3 passed")]
     {
         let line = advice.lines().find(|line| line.starts_with(&format!("  weir {command} "))).unwrap();
         assert_ends(&mut command_in(&folder, &line["  weir ".len()..]), 0, &[result]);

@@ -48,6 +48,13 @@ static_resources:
                                     - metadata:
                                         descriptor_key: weir_ticket
                                         metadata_key: { key: envoy.filters.http.ratelimit, path: [{ key: ticket.logins }] }
+                                # An account whose password was right does not count as stuffing.
+                                - apply_on_stream_done: true
+                                  hits_addend: { format: "%CEL(response.code / 100 in [2, 5] ? 1 : 0)%", is_negative_hits: true }
+                                  actions:
+                                    - generic_key: { descriptor_key: weir_limit, descriptor_value: stuffing }
+                                    - *address
+                                    - *account
                         - match: { prefix: / }
                           route: { cluster: backend }
                 http_filters:

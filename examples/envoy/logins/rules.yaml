@@ -1,6 +1,10 @@
 domain: logins
 response: { retry_after: true, body: problem }
 defaults: { algorithm: sliding_log, on_store_failure: deny }
+normalize: { account: lowercase }
+limits:
+  # Credential stuffing: one address that tries a list of accounts, too slowly for the limits below.
+  - { name: stuffing, per: [masked_remote_address], distinct: account, counts: accounts, unit: day, requests_per_unit: 50 }
 descriptors:
   - key: masked_remote_address
     # One address that tries many accounts.

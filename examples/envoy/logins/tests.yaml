@@ -25,3 +25,13 @@ tests:
     calls:
       - { send: ["masked_remote_address=203.0.113.{n}/32", account=ann], times: 10, report: 1, expect: admitted }
       - { send: [masked_remote_address=198.51.100.7/32, account=ann], expect: would_refuse, by: account }
+
+  - name: another spelling of an account is the same account
+    calls:
+      - { send: *ann, times: 3, report: 1, expect: admitted }
+      - { send: ["masked_remote_address=203.0.113.9/32,account=ANN"], expect: refused, by: account-at-address }
+
+  - name: an address that tries one account a minute is stopped after 50
+    calls:
+      - { send: ["masked_remote_address=203.0.113.9/32,account=user-{n}"], times: 60, every: 1m, report: 1, admitted: 50, by: stuffing }
+      - { send: ["masked_remote_address=203.0.113.9/32,account=user-1"], expect: admitted }

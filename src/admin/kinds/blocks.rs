@@ -52,7 +52,8 @@ impl Resource for Block {
                 let side_keys = rule.side_keys.iter().flat_map(|keys| keys.iter().map(|(_, key)| key));
                 rule.levels.iter().map(|level| &*level.key).chain(side_keys)
             });
-            domain.plan_key.as_deref().into_iter().chain(of_rules).any(|known| known.as_bytes() == key)
+            domain.limits.reads(key)
+                || domain.plan_key.as_deref().into_iter().chain(of_rules).any(|known| known.as_bytes() == key)
         };
         Ok(those_due([
             (

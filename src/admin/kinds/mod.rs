@@ -54,6 +54,9 @@ pub trait Resource: Kind {
     /// Undoes `to_listed`.
     fn from_listed(_: &mut Self::Fields) {}
 
+    /// Changes what a URL names to what the value is kept for.
+    fn redirect(_: &Admin, _: &mut Subject) {}
+
     /// Checks the fields of a `PUT` against the rules, and adds what follows from those.
     fn complete(_: &mut Self::Fields, _: &Put) -> Result<(), InvalidField> {
         Ok(())
@@ -125,7 +128,9 @@ impl<'a> Put<'a> {
 
     /// The warning for a plan or a boost that the client's override hides.
     fn warn_of_override(&self) -> Option<String> {
-        let target = Target::new(&self.subject.domain, &self.subject.entries).ok()?;
+        let of_limit = self.domain.overridden_by(&self.subject.entries);
+        let target =
+            Target::new(&self.subject.domain, of_limit.as_ref().unwrap_or(&self.subject.entries)).ok()?;
         let hidden = format!(
             "the override of {} beats every plan and boost for the limits that it sets",
             target.name()

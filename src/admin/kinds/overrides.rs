@@ -9,10 +9,12 @@ use utoipa::ToSchema;
 
 use super::{Put, Resource, SHADOW_MODE_IS_ON, those_due};
 use crate::admin::input::{Lifetime, expiry, invalid};
+use crate::admin::state::Admin;
+use crate::admin::subject::Subject;
 use crate::algorithm::Micros;
 use crate::clock::timestamp;
 use crate::overrides::{
-    Collection, Collections, InvalidField, Merge, Override, OverrideSpec, SpecCache, ValidSpec,
+    Collection, Collections, InvalidField, Merge, Override, OverrideSpec, SpecCache, Target, ValidSpec,
     adopt_buckets, json_text,
 };
 use crate::rules::{Domain, Entry, Side};
@@ -80,6 +82,17 @@ impl Resource for Override {
 
     fn from_listed(fields: &mut OverrideFields) {
         fields.change_replace_all(|given| given.or(Some(true)));
+    }
+
+    /// A client's override belongs to the client's main item of `limits`, unless one is stored for the client as such.
+    fn redirect(admin: &Admin, Subject { domain, entries, .. }: &mut Subject) {
+        let is_stored =
+            Target::new(domain, entries).is_ok_and(|it| admin.collections.overrides.get(&it).is_some());
+        let of_limit =
+            admin.limiter.rules().domain(domain.as_bytes()).and_then(|it| it.overridden_by(entries));
+        if let Some(of_limit) = of_limit.filter(|_| !is_stored) {
+            *entries = of_limit;
+        }
     }
 
     fn complete(fields: &mut OverrideFields, put: &Put) -> Result<(), InvalidField> {

@@ -22,7 +22,7 @@ static_resources:
                       domains: ["*"]
                       routes:
                         - { match: { prefix: / }, route: { cluster: backend } }
-                      # Each list of actions makes one descriptor, which rules.yaml matches by its keys.
+                      # Each fact about a request is sent once, and any limit in rules.yaml can read it.
                       rate_limits:
                         # In production, use a header that your authentication sets.
                         - actions:
@@ -30,6 +30,10 @@ static_resources:
                         # An IPv6 caller has a whole /64 to choose from, so that counts as one address.
                         - actions:
                             - masked_remote_address: { v6_prefix_mask_len: 64 }
+                        - actions:
+                            - request_headers: { header_name: ":path", descriptor_key: path }
+                        - actions:
+                            - request_headers: { header_name: ":method", descriptor_key: method }
                 http_filters:
                   # Keeps one address's flood from using up the cluster's max_requests. Keep it above your own limits.
                   - name: flood_guard

@@ -21,24 +21,29 @@ response:
   retry_after: true # Retry-After on a 429
   body: problem # an application/problem+json body on a 429
 
-# The descriptors that envoy.yaml's actions make, for `weir simulate --log` and for proxies other than Envoy.
+# The entries that envoy.yaml's actions make, for `weir simulate --log` and for proxies other than Envoy.
 requests:
   - [{ key: client, header: x-client }]
   - [{ key: masked_remote_address, from: address }]
+  - [{ key: path, from: path }]
+  - [{ key: method, from: method }]
 
-descriptors:
-  # A key without a value gives each client a bucket of its own.
-  - key: client
-    rate_limit:
-      name: per-client
-      unit: second
-      requests_per_unit: 5
-      burst: 10
+# A path is matched without its query or a last slash.
+normalize: { path: path }
+
+# Each limit can read all four entries, so a new one needs no change in Envoy. For example:
+#   - { name: uploads, when: { path: /files/*, method: PUT }, per: [client], unit: hour, requests_per_unit: 10 }
+limits:
+  # `per` gives each client a bucket of its own.
+  - name: per-client
+    per: [client]
+    unit: second
+    requests_per_unit: 5
+    burst: 10
 
   # A generous limit for each address also holds callers who send no client name, or invent them.
-  - key: masked_remote_address
-    rate_limit:
-      name: per-address
-      unit: second
-      requests_per_unit: 100
-      burst: 200
+  - name: per-address
+    per: [masked_remote_address]
+    unit: second
+    requests_per_unit: 100
+    burst: 200

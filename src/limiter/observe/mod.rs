@@ -119,7 +119,7 @@ impl Observers {
             self.drained.note(&domain.name, entries, outcome.limits_of(resolved), self.clock.now());
             if resolved.is_unmatched() {
                 self.unmatched.count_value_miss(domain, entries, times, self.clock.now());
-            } else if outcome.admitted && resolved.intent.is_attempt() {
+            } else if outcome.admitted && resolved.intent.is_attempt() && !resolution.is_unmatched() {
                 self.busiest.record(times, || self.client_of(outcome, resolution, entries));
             }
         }

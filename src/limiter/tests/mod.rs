@@ -23,6 +23,7 @@ mod reservations;
 mod second_looks;
 mod sent_limits;
 mod strain;
+mod whole_request;
 
 /// `text` is descriptors separated by spaces, each `key=value,key=value`.
 pub fn request(text: &str) -> Request {

@@ -1,6 +1,7 @@
 //! The tree of a domain's rules. A lookup never backtracks, and reads a value about once however
 //! many patterns its key has.
 
+mod conditions;
 mod key_lists;
 mod ranges;
 mod regexes;
@@ -9,6 +10,7 @@ mod siblings;
 mod tests;
 mod wildcards;
 
+pub use self::conditions::{Condition, ConditionIndex};
 pub use self::key_lists::KeyLists;
 pub use self::ranges::{parse_address, parse_range};
 pub use self::regexes::{RegexError, SetBuilder, ValueRegex};

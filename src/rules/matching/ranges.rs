@@ -51,13 +51,17 @@ impl Ranges {
     /// The id of the narrowest range that contains `value`. The value may itself be a range, as Envoy's
     /// `masked_remote_address` is.
     pub fn find(&self, value: &[u8]) -> Option<usize> {
-        if self.ids.is_empty() {
-            return None;
-        }
-        let asked = parse_address(value)?;
-        let lengths = self.lengths[usize::from(asked.addr().is_ipv6())].iter().rev();
-        lengths
-            .filter(|length| **length <= asked.prefix_len())
-            .find_map(|length| self.ids.get(&IpNet::new(asked.addr(), *length).ok()?.trunc()).copied())
+        if self.ids.is_empty() { None } else { self.around(value).next() }
+    }
+
+    /// The ids of all ranges that contain `value`, the narrowest first.
+    pub fn around(&self, value: &[u8]) -> impl Iterator<Item = usize> {
+        let asked = if self.ids.is_empty() { None } else { parse_address(value) };
+        asked.into_iter().flat_map(move |asked| {
+            let lengths = self.lengths[usize::from(asked.addr().is_ipv6())].iter().rev();
+            lengths.filter(move |length| **length <= asked.prefix_len()).filter_map(move |length| {
+                self.ids.get(&IpNet::new(asked.addr(), *length).ok()?.trunc()).copied()
+            })
+        })
     }
 }

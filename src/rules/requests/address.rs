@@ -28,6 +28,10 @@ pub fn write(address: IpAddr, ipv6_prefix: u8, is_masked: bool) -> String {
     }
 }
 
+pub fn is_one_client(range: IpNet, ipv6_prefix: u8) -> bool {
+    range.prefix_len() >= if range.addr().is_ipv6() { ipv6_prefix } else { 32 }
+}
+
 fn parse(text: &[u8]) -> Option<IpAddr> {
     let bare = |text: &[u8]| {
         let without_zone = str::from_utf8(text).ok()?.trim_matches(['[', ']']).split('%').next()?;

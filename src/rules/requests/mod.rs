@@ -9,8 +9,9 @@
 //! Under these rules, `GET //a/../b?c` from 203.0.113.9 with `X-Org-Id: acme` has the descriptors
 //! `org=acme,path=/b` and `remote_address=203.0.113.9`. Without that header it has only the second.
 
-mod address;
-mod path;
+pub(super) mod address;
+mod parameters;
+pub(super) mod path;
 
 use bytes::Bytes;
 
@@ -19,7 +20,7 @@ use super::{Entry, SideEntries, Word, parse_address};
 /// One IPv6 subscriber has at least a /64, and can send from any address in it.
 pub const DEFAULT_IPV6_PREFIX: u8 = 64;
 /// The key under which Envoy writes every address as a range.
-const MASKED_KEY: &str = "masked_remote_address";
+pub(super) const MASKED_KEY: &str = "masked_remote_address";
 
 /// An HTTP request as a proxy or an access log describes it. Each part is the raw text, or `None` if it is not known.
 pub trait HttpRequest {
@@ -31,6 +32,11 @@ pub trait HttpRequest {
     fn address(&self) -> Option<&[u8]>;
     /// The first value of the header, whose `name` is in lower case.
     fn header(&self, name: &str) -> Option<&[u8]>;
+
+    /// The values of the `Cookie` header. HTTP/2 sends one for each cookie.
+    fn cookie_headers(&self) -> impl Iterator<Item = &[u8]> {
+        self.header("cookie").into_iter()
+    }
 }
 
 /// The lists under `requests`. Each makes one descriptor.
@@ -51,6 +57,8 @@ pub enum ValueSource {
     /// The header with this name, which is in lower case.
     Header(String),
     Part(Part),
+    Query(String),
+    Cookie(String),
     Constant(String),
 }
 
@@ -124,8 +132,7 @@ pub fn address_as_sent(requests: Option<&Requests>, entry: &Entry) -> Option<Str
     // Envoy's prefix is not known here, but it always writes one.
     let assumed = (is_masked && !entry.value.contains(&b'/')).then_some(DEFAULT_IPV6_PREFIX);
     let ipv6_prefix = requests.and_then(|requests| requests.ipv6_prefix_of(&entry.key)).or(assumed)?;
-    let is_one_client = range.prefix_len() >= if range.addr().is_ipv6() { ipv6_prefix } else { 32 };
-    is_one_client.then(|| address::write(range.addr(), ipv6_prefix, is_masked))
+    address::is_one_client(range, ipv6_prefix).then(|| address::write(range.addr(), ipv6_prefix, is_masked))
 }
 
 /// Whether requests can have the entry's range as their value.
@@ -138,6 +145,10 @@ impl EntryTemplate {
     pub fn entry(&self, request: &impl HttpRequest) -> Option<Entry> {
         let value = match &self.source {
             ValueSource::Header(name) => request.header(name)?.to_vec(),
+            ValueSource::Query(name) => parameters::query(request.target()?, name)?,
+            ValueSource::Cookie(name) => {
+                request.cookie_headers().find_map(|header| parameters::cookie(header, name))?.to_vec()
+            }
             ValueSource::Constant(value) => value.clone().into_bytes(),
             ValueSource::Part(Part::Path) => path::normalise(request.target()?),
             ValueSource::Part(Part::Method) => request.method()?.to_ascii_uppercase(),

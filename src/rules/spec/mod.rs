@@ -1,11 +1,12 @@
 //! The table of rule keys. Each row gives a field of a spec, which holds rules as they were written, and says how the key
 //! is read, what it goes with, and what the JSON Schema and the console's editor make of it.
 //!
-//! A source that is not YAML fills the specs in and gives them to a `Loader`. The two keys whose values are not
-//! plain mappings have their own rows in `plans` and `requests`.
+//! A source that is not YAML fills the specs in and gives them to a `Loader`. The keys whose values are not
+//! plain mappings have their own rows in `plans`, `requests` and `whole_request`.
 
 pub(super) mod plans;
 pub(super) mod requests;
+pub(super) mod whole_request;
 
 use std::sync::Arc;
 
@@ -13,9 +14,11 @@ use serde_json::{Map, Number, Value as Json, json};
 
 use self::plans::{PLANS, PlanSpec};
 use self::requests::{REQUESTS, RequestsSpec};
+use self::whole_request::{NORMALIZE, RANGES, ScopeSpec};
+use super::normalize::Normalize;
 use super::yaml::{
-    Choice, Custom, Decimal, Fields, Flag, Format, Kind, List, Nested, Node, Parsed, Report, Span, Spec,
-    Text, Texts, Whole, section,
+    Choice, Custom, Decimal, Fields, Flag, Format, Key, Kind, List, Nested, Node, Origin, Parsed, Report,
+    Section, Span, Spec, Text, Texts, Whole, joined_keys, section,
 };
 use super::{Charge, FailurePolicy, HeaderStyle, ResponseOptions, Unit, Word, default_algorithm};
 use crate::algorithm::Algorithm::{self, Concurrency, FixedWindow, LeakyBucket, TokenBucket};
@@ -32,6 +35,7 @@ pub(super) const FORMAT: Format = &[
     DefaultsSpec::SECTION,
     PenaltySpec::SECTION,
     AdaptSpec::SECTION,
+    ScopeSpec::SECTION,
 ];
 
 const RATES: &[Algorithm] = &Algorithm::RATES;
@@ -44,6 +48,10 @@ section! {
             required("there is no `domain`; add the one that Envoy's filter names"), of_reference();
         /// What to match in a descriptor's first entry.
         descriptors: Vec<DescriptorSpec> = List::<DescriptorSpec>::of("descriptor");
+        /// Limits that read the entries of all of a request's descriptors, in any order.
+        limits: Vec<RequestLimitSpec> = List::<RequestLimitSpec>::of("request_limit");
+        /// For each key, the one spelling in which its values are matched and counted.
+        normalize: Option<Normalize> = NORMALIZE;
         /// Ignored. Control planes write it.
         name: Option<String> = Text;
         /// The key of the entry that names a client, for plans and the admin API.
@@ -228,6 +236,32 @@ section! {
     }
 }
 
+/// An item of `limits`.
+#[derive(Clone, Debug, Hash)]
+pub struct RequestLimitSpec {
+    pub scope: ScopeSpec,
+    pub limit: LimitSpec,
+}
+
+const REQUEST_LIMIT_KEYS: [Key; ScopeSpec::SECTION.keys.len() + LimitSpec::SECTION.keys.len()] =
+    joined_keys(ScopeSpec::SECTION, LimitSpec::SECTION);
+
+impl Spec for RequestLimitSpec {
+    const SECTION: &'static Section = &Section { keys: &REQUEST_LIMIT_KEYS, ..*ScopeSpec::SECTION };
+
+    fn read(mut fields: Fields<'_, '_>) -> Self {
+        Self { scope: ScopeSpec::read(fields.again()), limit: LimitSpec::read(fields) }
+    }
+
+    fn given(&self) -> impl Iterator<Item = &'static Key> + Clone {
+        self.scope.given().chain(self.limit.given())
+    }
+
+    fn origin(&self) -> &Origin {
+        &self.limit.origin
+    }
+}
+
 /// One YAML document or xDS resource.
 pub(super) struct Document {
     /// The name of the file or resource, for messages.
@@ -252,13 +286,10 @@ impl DescriptorSpec {
     }
 }
 
-const RANGES: Texts = Texts("ranges such as 10.0.0.0/8; put one that ends in a colon in quotes");
-
 /// A selector that a template left empty must not turn into a rule for every value.
 fn filled<T>(kind: impl Kind<Option<T>>, fields: &mut Fields<'_, '_>, key: &'static str) -> Option<T> {
     let value = kind.read(fields, key);
-    let is_written = fields.origin.key_lines.iter().any(|(name, _)| *name == key);
-    if is_written && fields.node(key).is_none_or(|node| node.text() == Some("")) {
+    if fields.is_written(key) && fields.node(key).is_none_or(|node| node.text() == Some("")) {
         fields.reject(key, format!("`{key}` is empty; fill it in, or remove it to match every value"));
     }
     value

@@ -10,7 +10,8 @@ use crate::rules::yaml::{Choice, Custom, Fields, Node, Origin, Parsed, Report, S
 /// Each list is worked out for every request.
 const MAX_LISTS: usize = 256;
 const EXAMPLE: &str = "`- [{ key: org, header: x-org-id }]`";
-const INCOMPLETE: &str = "an entry of `requests` needs a `key`, and one of `header`, `from` and `value`";
+const INCOMPLETE: &str =
+    "an entry of `requests` needs a `key`, and one of `header`, `query`, `cookie`, `from` and `value`";
 
 section! {
     EntrySpec, "an entry of `requests`", "{ key: org, header: x-org-id }" {
@@ -18,6 +19,10 @@ section! {
         key: Option<String> = Text, required(INCOMPLETE);
         /// The value is this header's. Without it, a side entry is left out, and any other drops its descriptor.
         header: Option<String> = Parsed(header_name, || json!({ "type": "string" }));
+        /// The value is this query parameter's, decoded.
+        query: Option<String> = Text;
+        /// The value is this cookie's.
+        cookie: Option<String> = Text;
         /// The value is this part of the request.
         from: Option<Part> = Choice::<Part>::OF;
         /// The value is this constant.
@@ -88,12 +93,17 @@ fn header_name(text: &str) -> Result<String, String> {
 }
 
 fn template(spec: &EntrySpec, report: &mut Report) -> Option<EntryTemplate> {
-    let EntrySpec { key, header, from, value, ipv6_prefix, origin } = spec.clone();
+    let EntrySpec { key, header, query, cookie, from, value, ipv6_prefix, origin } = spec.clone();
     if origin.damaged {
         return None;
     }
-    let sources =
-        [header.map(ValueSource::Header), from.map(ValueSource::Part), value.map(ValueSource::Constant)];
+    let sources = [
+        header.map(ValueSource::Header),
+        query.map(ValueSource::Query),
+        cookie.map(ValueSource::Cookie),
+        from.map(ValueSource::Part),
+        value.map(ValueSource::Constant),
+    ];
     let mut given = sources.into_iter().flatten();
     let (Some(key), Some(mut source), None) = (key, given.next(), given.next()) else {
         report.error(&origin, "key", INCOMPLETE);

@@ -12,6 +12,7 @@ mod requests;
 mod schema;
 mod sizes;
 mod warnings;
+mod whole_request;
 
 use super::{Entry, Limit, LoadOptions, RuleSet};
 

@@ -68,7 +68,7 @@ fn a_mistake_is_named_with_its_line() {
         ("{ key: org, header: x }", &[":2:", "item 1", "brackets"][..]),
         ("[]", &[":2:", "0 entries"]),
         ("[org]", &["must have keys"]),
-        ("[{ key: org }]", &[":3:", "one of `header`, `from` and `value`"]),
+        ("[{ key: org }]", &[":3:", "one of `header`, `query`, `cookie`, `from` and `value`"]),
         ("[{ header: x }]", &[":3:", "needs a `key`"]),
         ("[{ key: org, header: x, from: path }]", &[":3:", "one of"]),
         ("[{ key: org, heder: x }]", &[":3:", "did you mean `header`"]),

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::rules::spec::{DescriptorSpec, DomainSpec, FORMAT, LimitSpec, ReplacedSpec};
+
+use crate::rules::spec::{DescriptorSpec, DomainSpec, FORMAT, LimitSpec, ReplacedSpec, RequestLimitSpec};
 use crate::rules::yaml::Spec;
 use crate::testing::assert_schema_is_current;
 
@@ -15,6 +16,7 @@ fn the_committed_schema_is_current() {
         "descriptor": DescriptorSpec::SECTION.schema(),
         "limit": LimitSpec::SECTION.schema(),
         "replaced": ReplacedSpec::SECTION.schema(),
+    "request_limit": RequestLimitSpec::SECTION.schema(),
     });
     assert_schema_is_current(
         "rules",

@@ -5,6 +5,7 @@ mod plans;
 mod requests;
 mod tree;
 mod warnings;
+mod whole_request;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU16;
@@ -16,6 +17,7 @@ use self::tree::{Builder, Output};
 use super::domain::DEFAULT_SHARD_COUNT;
 use super::matching::{KeyLists, Siblings};
 use super::spec::{DefaultsSpec, Document, DomainSpec};
+use super::whole_request::RequestLimits;
 use super::words::quoted;
 use super::yaml::{Report, Spec};
 use super::{Charge, Defaults, Domain, LoadError, Location, ResponseOptions, RuleSet, read};
@@ -158,6 +160,9 @@ fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Outp
             charge: charge.unwrap_or(if options.charge_refused { Charge::Always } else { Charge::Auto }),
             on_store_failure: policy.or(options.defaults.on_store_failure),
         },
+        normalize: agreed(documents, "normalize", |spec| spec.normalize.clone(), report).unwrap_or_default(),
+        limits: RequestLimits::default(),
+        has_tree: documents.iter().any(|document| !document.spec.descriptors.is_empty()),
         calendar_months: options.calendar_months,
         metering_refusal: options.metering_refusal.clone(),
         top: Siblings::default(),
@@ -187,12 +192,16 @@ fn build_domain(documents: &[Document], options: &LoadOptions, output: &mut Outp
             .iter()
             .flat_map(|document| &document.spec.defaults)
             .any(|it| it.origin.damaged),
+        scope: None,
         output,
     };
     for Document { source, spec } in documents {
         builder.output.report.source = source.clone();
         builder.add(&spec.descriptors, &mut top, &mut Vec::new());
+        warnings::unmet_values(builder.domain, &spec.descriptors, &mut builder.output.report);
     }
+    let limits = whole_request::build(&mut builder, documents, &mut top);
+    domain.limits = limits;
     domain.key_lists = KeyLists::of(&top);
     domain.top = top;
     domain.plans = plans::build(documents, &domain, &output.rules[first_rule..], &mut output.report);

@@ -141,7 +141,7 @@ impl<'a> NamedLimits<'a> {
     /// Why the limit cannot take these amounts.
     fn misfit(&self, amounts: &Amounts, limit: &Limit) -> Option<&'static str> {
         let algorithm = limit.params.algorithm;
-        let is_concurrency = algorithm == Algorithm::Concurrency;
+        let is_concurrency = limit.period.is_none();
         Some(match *amounts {
             Amounts::Keys { weight: Some(_), .. } if fair_by(limit).is_none() => {
                 "which has no `fair_by`; remove `weight`"

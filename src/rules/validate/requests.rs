@@ -1,22 +1,18 @@
 //! Holds a domain's `requests` against its rules.
 
-use crate::algorithm::Algorithm;
 use crate::rules::problem::{Origin, Report};
 use crate::rules::requests::{EntryTemplate, ValueSource};
 use crate::rules::side_entries::TICKET_KEY;
-use crate::rules::spec::{DescriptorSpec, Document};
+use crate::rules::spec::Document;
 use crate::rules::words::quoted;
-use crate::rules::{Charge, Domain, Entry, Limit, PossibleEntry, Rule};
+use crate::rules::{Charge, Domain, Limit, PossibleEntry, Rule};
 
 pub fn review(domain: &Domain, documents: &[Document], report: &mut Report) {
     // The documents of a merged domain agree, so the first that has the key stands for all.
     let given =
         documents.iter().find_map(|document| Some((&document.source, document.spec.requests.as_ref()?)));
     let Some((source, spec)) = given else { return };
-    for document in documents {
-        report.source = document.source.clone();
-        review_addresses(domain, &document.spec.descriptors, report);
-    }
+
     report.source = source.clone();
     let lists = &spec.requests.lists;
     for (index, (list, origins)) in lists.iter().zip(&spec.origins).enumerate() {
@@ -39,19 +35,9 @@ pub fn review(domain: &Domain, documents: &[Document], report: &mut Report) {
         }
         domain.reach(&entries).rules.iter().for_each(|rule| warn_of_second_calls(rule, report));
     }
-}
-
-/// Warns of each branch that selects an address more narrowly than `requests` tells clients apart.
-fn review_addresses(domain: &Domain, branches: &[DescriptorSpec], report: &mut Report) {
-    for branch in branches {
-        let ranges = branch.cidr.iter().flatten().map(|range| ("cidr", range));
-        for (key, text) in branch.value.iter().map(|value| ("value", value)).chain(ranges) {
-            let entry = Entry { key: branch.key().to_owned().into(), value: text.clone().into() };
-            if let Err(message) = domain.check_addresses(&[entry], key == "cidr") {
-                report.warn(&branch.origin, key, message);
-            }
-        }
-        review_addresses(domain, &branch.descriptors, report);
+    let entries = Vec::from_iter(lists.iter().flatten().map(possible_entry));
+    for rule in domain.reach_limits(&Vec::from_iter(&entries)) {
+        warn_of_second_calls(rule, report);
     }
 }
 
@@ -89,7 +75,7 @@ fn warn_of_second_calls(rule: &Rule, report: &mut Report) {
 
 /// The key that needs a call after the response, and what happens without one.
 fn without_second_call(limit: &Limit) -> Option<(&'static str, &'static str)> {
-    if limit.params.algorithm == Algorithm::Concurrency {
+    if limit.period.is_none() {
         Some(("`concurrency`", "each request stays in flight until `hold_timeout`"))
     } else if limit.reserve.is_some() {
         Some(("`reserve`", "the estimate stays charged"))

@@ -1,6 +1,7 @@
 //! Builds a domain's tree and its rules from descriptor specs: which values each branch selects, and which entries are
 //! side entries for its rule.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -9,10 +10,11 @@ use super::limits::{Calendars, Context};
 use super::warnings;
 use crate::rules::matching::{Branch, RegexError, Selector, SetBuilder, Siblings, ValueRegex, parse_range};
 use crate::rules::side_entries::SideKeys;
+use crate::rules::spec::whole_request::{ScopeSpec, conditions_in_words};
 use crate::rules::spec::{DescriptorSpec, LimitSpec};
 use crate::rules::words::quoted;
 use crate::rules::yaml::{Report, Spec, too_deep};
-use crate::rules::{Domain, Level, MAX_DEPTH, Rule, TICKET_KEY};
+use crate::rules::{Domain, Level, Limit, MAX_DEPTH, Rule, TICKET_KEY};
 
 const MAX_REGEXES: usize = 2_000;
 /// A level's text goes into metric names and bucket ids, so it shows only so many ranges.
@@ -21,7 +23,7 @@ const RANGES_SHOWN: usize = 3;
 const MAX_SETS: usize = 16;
 
 /// Compiled regexes by their text, so that each is compiled once.
-type Regexes = HashMap<String, Result<ValueRegex, RegexError>>;
+pub type Regexes = HashMap<String, Result<ValueRegex, RegexError>>;
 
 /// The results and caches that all domains of one load share.
 #[derive(Default)]
@@ -30,7 +32,7 @@ pub struct Output {
     pub report: Report,
     pub regex_sets: SetBuilder,
     calendars: Calendars,
-    regexes: Regexes,
+    pub regexes: Regexes,
 }
 
 pub struct Builder<'a> {
@@ -39,6 +41,8 @@ pub struct Builder<'a> {
     pub all_quota: bool,
     /// False if the domain's defaults could not be read, so that limits cannot be judged.
     pub check_limits: bool,
+    /// Set while the branches of one of the domain's `limits` are added.
+    pub scope: Option<ScopeSpec>,
     pub output: &'a mut Output,
 }
 
@@ -80,7 +84,12 @@ impl Builder<'_> {
 
     fn rule(&mut self, spec: &DescriptorSpec, path: &[Arc<Level>]) -> Arc<Rule> {
         let Output { rules, report, calendars, .. } = &mut *self.output;
-        let checked = Context { domain: self.domain, calendars, report }.limits(spec.limits());
+        let mut checked = Context { domain: self.domain, calendars, report }.limits(spec.limits());
+        let mut specs = Cow::Borrowed(spec.limits());
+        if let Some(key) = self.scope.as_ref().and_then(|scope| scope.distinct.as_ref()) {
+            checked.limits.iter_mut().for_each(Limit::count_distinct);
+            specs.to_mut().iter_mut().for_each(|limit| limit.holder_key = Some(key.clone()));
+        }
 
         let rule = Arc::new(Rule {
             index: rules.len(),
@@ -89,11 +98,12 @@ impl Builder<'_> {
             shares_buckets: path.iter().any(|level| level.share_threshold),
             limits: checked.limits,
             replaces: checked.replaces,
-            side_keys: side_keys(spec.limits(), path, self.domain, report),
+            side_keys: side_keys(&specs, path, self.domain, report),
             shadow_mode: spec.shadow_mode,
             quota_mode: spec.quota_mode || self.all_quota,
             detailed_metric: spec.detailed_metric,
             metadata: spec.metadata.clone(),
+            conditions: self.scope.as_ref().and_then(conditions_in_words),
             location: report.location(spec.origin.line),
         });
         rules.push(rule.clone());
@@ -102,7 +112,7 @@ impl Builder<'_> {
 }
 
 /// Returns the level that the spec describes and its selector, which is `None` if the spec has an error.
-fn level(spec: &DescriptorSpec, regexes: &mut Regexes, report: &mut Report) -> (Level, Option<Selector>) {
+pub fn level(spec: &DescriptorSpec, regexes: &mut Regexes, report: &mut Report) -> (Level, Option<Selector>) {
     let failures = report.failures;
     let origin = &spec.origin;
     let value = spec.value.as_ref();

@@ -9,7 +9,7 @@ use crate::rules::matching::{Selector, Siblings};
 use crate::rules::problem::{Origin, Report};
 use crate::rules::spec::DescriptorSpec;
 use crate::rules::words::{did_you_mean, quoted};
-use crate::rules::{Domain, Rule};
+use crate::rules::{Domain, Entry, Rule};
 
 /// Bounds the search for a misspelt name, which would otherwise be quadratic.
 const NAMES_COMPARED: usize = 100;
@@ -111,4 +111,18 @@ pub fn unknown_limit<'a>(domain: &Domain, name: &str, known: impl Iterator<Item 
     let fix = did_you_mean(name, known.take(NAMES_COMPARED));
     let fix = fix.as_deref().unwrap_or("give that `name` to the limit that is meant");
     format!("{}, which is no limit of {}; {fix}", quoted(name), quoted(&domain.name))
+}
+
+/// Warns of each branch that selects a value in a spelling that no request has, under `requests` or `normalize`.
+pub fn unmet_values(domain: &Domain, branches: &[DescriptorSpec], report: &mut Report) {
+    for branch in branches.iter().filter(|_| domain.requests.is_some() || !domain.normalize.is_empty()) {
+        let ranges = branch.cidr.iter().flatten().map(|range| ("cidr", range));
+        for (key, text) in branch.value.iter().map(|value| ("value", value)).chain(ranges) {
+            let entry = Entry { key: branch.key().to_owned().into(), value: text.clone().into() };
+            if let Err(message) = domain.check_addresses(&[entry], key == "cidr") {
+                report.warn(&branch.origin, key, message);
+            }
+        }
+        unmet_values(domain, &branch.descriptors, report);
+    }
 }

@@ -102,6 +102,21 @@ impl<'n, 'r> Fields<'n, 'r> {
         self.report.error(&self.origin, key, message);
     }
 
+    /// The same mapping, for a second spec to read its own keys from.
+    pub fn again(&mut self) -> Fields<'n, '_> {
+        Fields {
+            values: self.values.clone(),
+            format: self.format,
+            origin: self.origin.clone(),
+            report: self.report,
+        }
+    }
+
+    /// Whether the mapping has the key, even with no value.
+    pub fn is_written(&self, key: &str) -> bool {
+        self.values.iter().any(|(name, _)| *name == key)
+    }
+
     /// The key's value. A null counts as absent.
     pub fn node(&self, key: &str) -> Option<&'n Node<'n>> {
         let found = self.values.iter().find(|(name, _)| *name == key);

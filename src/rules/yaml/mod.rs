@@ -18,7 +18,7 @@ pub use self::kinds::{
 pub use self::node::{Node, Pair, boolean};
 pub use self::parse::documents;
 pub(crate) use self::section::section;
-pub use self::section::{Format, Key, Section};
+pub use self::section::{Format, Key, Section, joined_keys};
 #[cfg(test)]
 pub use self::syntax::MAX_FILE_BYTES;
 pub use self::syntax::{decode, read_file, too_deep};

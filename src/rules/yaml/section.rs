@@ -87,6 +87,17 @@ impl Key {
     }
 }
 
+/// The keys of a mapping that is read as both of these. `N` is their number.
+pub const fn joined_keys<const N: usize>(first: &Section, second: &Section) -> [Key; N] {
+    let (mut keys, mut index) = ([first.keys[0]; N], 0);
+    while index < N {
+        let count = first.keys.len();
+        keys[index] = if index < count { first.keys[index] } else { second.keys[index - count] };
+        index += 1;
+    }
+    keys
+}
+
 impl Section {
     pub fn key(&self, name: &str) -> Option<&'static Key> {
         self.keys.iter().find(|key| key.name == name)

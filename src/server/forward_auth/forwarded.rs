@@ -83,6 +83,10 @@ impl HttpRequest for Forwarded<'_> {
         Some(address.unwrap_or_default())
     }
 
+    fn cookie_headers(&self) -> impl Iterator<Item = &[u8]> {
+        self.headers.get_all(http::header::COOKIE).iter().map(HeaderValue::as_bytes)
+    }
+
     fn header(&self, name: &str) -> Option<&[u8]> {
         // The check's own `Host` may name Weir.
         if name == "host" { self.host() } else { self.headers.get(name).map(HeaderValue::as_bytes) }

@@ -101,6 +101,7 @@ fn descriptor(message: RateLimitDescriptor) -> Descriptor {
         limit: message.limit.and_then(|it| sent_limit(it.requests_per_unit, it.unit, it.unit_multiplier)),
         cost: message.hits_addend,
         refund: message.is_negative_hits,
+        ..Descriptor::default()
     }
 }
 

@@ -128,6 +128,7 @@ fn descriptor(json: JsonDescriptor) -> Descriptor {
         }),
         cost: json.hits_addend.map(|cost| cost.0),
         refund: json.is_negative_hits.unwrap_or_default(),
+        ..Descriptor::default()
     }
 }
 

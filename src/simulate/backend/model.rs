@@ -17,7 +17,7 @@ use crate::failure::Failure;
 use crate::limiter::{Descriptor, EngineInputs, Limiter, Request};
 use crate::rules::{Entry, RuleSet};
 use crate::shared_state::SharedState;
-use crate::simulate::simulation::{self, Node};
+use crate::simulate::simulation::Node;
 
 #[derive(Clone)]
 pub struct Scenario {
@@ -221,7 +221,7 @@ impl<'a> Model<'a> {
                 (100 * self.busy_workers / self.scenario.workers.at(self.now).max(1.0) as u64).min(100)
             }
         };
-        let report = ticket.map(|ticket| simulation::report(&descriptor, &ticket, signal));
+        let report = ticket.map(|ticket| descriptor.report(&ticket, Some(signal)));
         let release = has_holder.then_some(Descriptor { refund: true, ..descriptor });
         let request = self.request(report.into_iter().chain(release).collect());
         if !request.descriptors.is_empty() {

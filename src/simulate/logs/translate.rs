@@ -146,6 +146,8 @@ fn source_name(source: &ValueSource) -> Option<&str> {
     match source {
         ValueSource::Header(name) => Some(name),
         ValueSource::Part(part) => Some(part.word()),
-        ValueSource::Constant(_) => None,
+        ValueSource::Cookie(_) => Some("cookie"),
+        // Most requests lack any one parameter.
+        ValueSource::Query(_) | ValueSource::Constant(_) => None,
     }
 }

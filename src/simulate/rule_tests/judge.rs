@@ -6,7 +6,9 @@ use super::model::{CallSpec, Verdict};
 use crate::algorithm::Micros;
 use crate::limiter::{self, AppliedLimit, Outcome, Request};
 use crate::overrides::Tables;
-use crate::rules::{Entry, RuleSet, Word, descriptor};
+use crate::rules::{Entry, RuleSet, Word, descriptor, limit_named_by};
+
+const MAX_UNMET_SHOWN: usize = 10;
 
 pub struct Difference {
     pub expected: String,
@@ -110,13 +112,19 @@ pub fn state(rules: &RuleSet, domain: &str, request: &Request, outcome: &Outcome
     );
     for (sent, resolved) in request.descriptors.iter().zip(&outcome.descriptors) {
         let Some(rule) = resolved.resolution.rule() else {
-            lines.push(why_unmatched(rules, domain, &sent.entries));
+            lines.extend(resolved.is_unmatched().then(|| why_unmatched(rules, domain, &sent.entries)));
             continue;
         };
         let unlimited = if resolved.resolution.is_unlimited() { ", which is unlimited" } else { "" };
         lines.push(format!("{} meets the rule at {}{unlimited}", shown(&sent.entries), rule.location));
         lines.extend(outcome.limits_of(resolved).iter().map(|applied| format!("  {}", limit_state(applied))));
     }
+    let sent = request.descriptors.iter().filter(|it| limit_named_by(&it.entries).is_none());
+    let sent = Vec::from_iter(sent.map(|it| it.entries.clone()));
+    let limits =
+        rules.domain(domain.as_bytes()).map(|domain| domain.limits.explain(&sent)).unwrap_or_default();
+    let unmet = limits.into_iter().filter(|limit| limit.descriptor.is_none()).take(MAX_UNMET_SHOWN);
+    lines.extend(unmet.map(|limit| format!("{} does not apply: {}", limit.name, limit.reasons.join("; "))));
     lines
 }
 

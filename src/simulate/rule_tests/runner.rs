@@ -11,7 +11,7 @@ use super::model::{Call, REPETITION, SentSpec, Test, Verdict};
 use crate::algorithm::Micros;
 use crate::limiter::{Descriptor, Outcome, Request};
 use crate::rules::{Location, RuleSet, descriptor};
-use crate::simulate::simulation::{self, Simulation};
+use crate::simulate::simulation::Simulation;
 
 pub struct TestResult<'a> {
     pub test: &'a Test,
@@ -69,19 +69,20 @@ impl Runner<'_> {
             let outcome = self.simulation.check(time, &request);
             let outcome = outcome.map_err(|error| Failure::of_error(&call.location, error))?;
             admitted += u64::from(outcome.admitted);
+            let request = outcome.checked(&request);
 
             let mut difference = judge::each_repetition(&call.spec, &outcome);
             if outcome.admitted {
-                difference = difference.or_else(|| self.schedule_report(call, time, &request, &outcome));
+                difference = difference.or_else(|| self.schedule_report(call, time, request, &outcome));
             }
             if repetition == 1 {
-                difference = difference.or_else(|| self.look_for_unmatched(call, &request, &outcome));
+                difference = difference.or_else(|| self.look_for_unmatched(call, request, &outcome));
             }
             if repetition == call.times {
                 difference = difference.or_else(|| judge::last_repetition(&call.spec, &outcome, admitted));
             }
             if let Some(difference) = difference {
-                return Err(self.failure(call, repetition, &request, &outcome, difference));
+                return Err(self.failure(call, repetition, request, &outcome, difference));
             }
         }
         Ok(())
@@ -113,7 +114,10 @@ impl Runner<'_> {
             let got = "none, since no limit has `reserve` or `adapt`".to_owned();
             return Some(Difference { expected: "a ticket for the report".to_owned(), got });
         };
-        let reports = request.descriptors.iter().map(|sent| simulation::report(sent, ticket, cost));
+        let sent = request.descriptors.iter().zip(&outcome.descriptors);
+        let reports = sent
+            .filter(|(_, it)| !it.resolution.is_unmatched())
+            .map(|(sent, _)| sent.report(ticket, Some(cost)));
         self.simulation.follow_up(time.saturating_add(after), request, reports.collect());
         None
     }
@@ -129,7 +133,7 @@ impl Runner<'_> {
             return None;
         }
         let mut sent = request.descriptors.iter().zip(&outcome.descriptors);
-        let (unmatched, _) = sent.find(|(_, resolved)| resolved.resolution.is_unmatched())?;
+        let (unmatched, _) = sent.find(|(_, resolved)| resolved.is_unmatched())?;
         let got = judge::why_unmatched(self.rules, &self.test.domain, &unmatched.entries);
         if !self.is_strict {
             self.warnings.push(format!("{}: warning: {got}", call.location));

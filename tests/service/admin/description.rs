@@ -13,6 +13,7 @@ const RULES: &str = "domain: test
 client_key: user
 plan_key: plan
 plans: { pro: { steady: { requests_per_unit: 900, burst: 1000 }, monthly: unlimited } }
+limits: [{ name: admin, when: { path: /admin }, unit: day, requests_per_unit: 9 }]
 descriptors:
   - key: user
     rate_limits:
