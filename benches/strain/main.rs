@@ -1,5 +1,5 @@
 //! Puts each service under one strain after another, and prints what its callers see beside the target.
-//! Linux only. `docs/redis.md` explains the results.
+//! Linux only. `docs/maintainers/measurements.md` explains the results.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a run fails by panicking")]
 

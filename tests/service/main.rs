@@ -36,6 +36,7 @@ mod imports;
 mod in_flight;
 mod logins;
 mod looks;
+mod manual;
 mod no_redis;
 mod penalties;
 mod plans;

@@ -1,4 +1,4 @@
-//! Holds every answer against what the algorithms and `docs/redis.md` allow at its time.
+//! Holds every answer against what the algorithms and `docs/maintainers/internals.md` allow at its time.
 
 use std::fmt::Display;
 use std::ops::Range;

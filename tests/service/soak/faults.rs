@@ -1,4 +1,4 @@
-//! What is done to Redis, and what `docs/redis.md` allows for it.
+//! What is done to Redis, and what `docs/maintainers/internals.md` allows for it.
 
 use std::net::TcpListener;
 use std::ops::Range;
