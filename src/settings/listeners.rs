@@ -59,9 +59,13 @@ fn grpc(reader: &mut Reader) -> GrpcSettings {
     }
 }
 
+pub fn trusted_proxies(reader: &mut Reader) -> Option<usize> {
+    reader.number("WEIR_TRUSTED_PROXIES", 1..=32)
+}
+
 fn forward_auth(reader: &mut Reader) -> ForwardAuthSettings {
     ForwardAuthSettings {
-        trusted_proxies: reader.number("WEIR_TRUSTED_PROXIES", 1..=32).unwrap_or(1),
+        trusted_proxies: trusted_proxies(reader).unwrap_or(1),
         timeout: endless_if_zero(reader.duration("WEIR_AUTH_TIMEOUT", Duration::from_secs(1))),
         // Each held call has a connection, so this is above the default of WEIR_MAX_HELD_CALLS.
         max_connections: reader.number("WEIR_AUTH_MAX_CONNECTIONS", 1..=1_000_000).unwrap_or(16_384),

@@ -20,6 +20,7 @@ mod xds;
 
 use std::path::PathBuf;
 
+pub use listeners::trusted_proxies;
 pub use reader::Reader;
 
 use crate::admin::AdminSettings;

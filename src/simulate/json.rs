@@ -21,6 +21,7 @@ pub fn write(report: &Report) -> String {
     });
     if let Some(logs) = &report.logs {
         let skip = |(reason, lines): (_, &super::logs::SkippedLines)| json!({ "reason": format!("{reason}"), "lines": lines.count, "first": lines.first });
+        all["formats"] = json!(logs.samples);
         all["lines"] = json!(logs.lines);
         all["skipped"] = json!(logs.skipped_count());
         all["skipped_by_reason"] = logs.skipped.iter().map(skip).collect();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::compare::{Tally, Version};
-use super::logs::{FieldName, Logs, Translator};
+use super::logs::{DurationUnit, FieldName, Logs, Reading, Translator};
 use super::replay::{Detail, Replay, Totals};
 use super::report::Report;
 use super::timeline::{LOG_RESOLUTION, Share};
@@ -15,6 +15,7 @@ use crate::input;
 use crate::overrides::Tables;
 use crate::rules::descriptor::visible;
 use crate::rules::{RuleSet, counted};
+use crate::settings;
 
 /// A picture shows at most this many requests.
 const MAX_DRAWN: u64 = 1_000_000;
@@ -26,7 +27,7 @@ pub struct Args {
     /// A rule file or folder to run the logs through
     #[arg(long, value_name = "PATH")]
     config: Option<PathBuf>,
-    /// A log, or - for standard input: Envoy's default or JSON access log, the combined format, or lines of
+    /// A log, or - for standard input: the access log of Envoy, Istio, nginx, Apache, Traefik or Caddy, or lines of
     /// `TIME DOMAIN DESCRIPTOR... [cost:N] [refund]`. Several logs are merged by time. One named *.gz is unpacked
     #[arg(long, value_name = "PATH", num_args = 1.., requires = "config")]
     pub log: Vec<PathBuf>,
@@ -36,6 +37,12 @@ pub struct Args {
     /// The log's field for a header, or for time, method, path, host, address, status or duration
     #[arg(long, value_name = "NAME=FIELD", value_parser = FieldName::parse)]
     field: Vec<FieldName>,
+    /// How many of your proxies add to X-Forwarded-For, the one that wrote the log included [default: WEIR_TRUSTED_PROXIES, or 1]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..=32))]
+    trusted_proxies: Option<u8>,
+    /// The unit of the log's durations, where its format does not show it
+    #[arg(long, value_name = "UNIT")]
+    duration_unit: Option<DurationUnit>,
     /// The clients' plans and billing days, in a file that `weir clients import` takes
     #[arg(long, value_name = "FILE")]
     clients: Option<PathBuf>,
@@ -76,8 +83,13 @@ pub fn run(
     let mut old_replay = old_rules.clone().map(|rules| Replay::new(rules, tables, old_detail)).transpose()?;
     let mut tally = Tally::default();
 
-    let translator = Translator::new(&rules, old_rules.as_deref(), args.domain.as_deref(), &args.field)?;
-    let mut logs = Logs::open(&args.log, translator, args.reorder)?;
+    let translator = Translator::new(&rules, old_rules.as_deref(), args.domain.as_deref())?;
+    let reading = Reading {
+        field_names: &args.field,
+        trusted_proxies: trusted_proxies(args)?,
+        duration_unit: args.duration_unit,
+    };
+    let mut logs = Logs::open(&args.log, translator, reading, args.reorder)?;
     while let Some(arrival) = logs.next_arrival()? {
         let outcome = replay.send(arrival.time, &arrival.request, arrival.duration)?;
         let Some(old_replay) = &mut old_replay else { continue };
@@ -111,6 +123,12 @@ pub fn run(
         comparison: old_replay.map(|old| tally.finish(old.totals)),
         spare,
     })
+}
+
+fn trusted_proxies(args: &Args) -> Result<Option<usize>, Failure> {
+    let mut reader = settings::Reader::from_environment();
+    let count = args.trusted_proxies.map(usize::from).or_else(|| settings::trusted_proxies(&mut reader));
+    reader.errors.first().map_or(Ok(count), |error| Err(error.to_string().into()))
 }
 
 /// A rule that no request meets is in no table, and would look like one that refuses nobody. Domains that had no

@@ -97,12 +97,14 @@ descriptors:
         json!({ "name": name, "typed_config": { "@type": kind, "path": path(name), "log_format": format } })
     };
     let fields = json!({
-        "start_time": "%START_TIME%", "response_code": "%RESPONSE_CODE%", "path": "%REQ(:PATH)%",
+        "start_time": "%START_TIME%", "response_code": "%RESPONSE_CODE%", "path": "%REQ(X-ENVOY-ORIGINAL-PATH?:PATH)%",
         "downstream_remote_address": "%DOWNSTREAM_REMOTE_ADDRESS%", "user-agent": "%REQ(USER-AGENT)%",
     });
     let manager = bootstrap.connection_manager();
     manager["access_log"] =
         json!([logger("default", Value::Null), logger("json", json!({ "json_format": fields }))]);
+    manager["route_config"]["virtual_hosts"][0]["routes"][0]["route"]["prefix_rewrite"] =
+        json!("/rewritten/");
     for key in ["use_remote_address", "normalize_path", "merge_slashes"] {
         manager[key] = json!(true);
     }
@@ -326,4 +328,57 @@ descriptors: [{ key: org, rate_limit: { unit: minute, requests_per_unit: 5 } }]"
     let report = folder.simulate("--config rules.yaml --log some.log").unwrap();
     assert_has(&report, &["No request met 1 rule, the first of which is api.route_exports at rules.yaml:4"]);
     assert_eq!(folder.json("--config rules.yaml --log some.log rest.log")["notes"], json!([]));
+}
+
+#[test]
+fn the_report_shows_how_a_line_was_read_and_each_doubt_with_its_flag() {
+    let by_address = per_minute(1).replace("header: x-org", "from: address");
+    let in_flight = each_org("algorithm: concurrency, max_in_flight: 1, hold_timeout: 1m, holder_key: id")
+        .replace("x-org }", "x-org }, { key: id, header: id }");
+    let combined = |start: &str, end: &str| {
+        format!(
+            "{start} - - [01/Mar/2026:13:00:01 +0100] \"GET /a?key=secret HTTP/1.1\" 200 5 \"-\" \"curl\"{end}\n"
+        )
+    };
+    let timed = |second: u64| {
+        format!(
+            "{}\n",
+            json!({ "time": 1_772_366_400 + second, "x-org": "a", "id": second, "duration": 1.5 })
+        )
+    };
+    let folder = Folder::with(&[
+        ("rules", &by_address),
+        ("in-flight", &in_flight),
+        ("balanced", &(combined("10.0.0.1", " \"1.1.1.1\"") + &combined("10.0.0.1", " \"2.2.2.2\""))),
+        ("hidden", &combined("10.0.0.1", "").repeat(100)),
+        ("named", &combined("client.example", "")),
+        ("some-named", &(combined("client.example", "") + &combined("1.1.1.1", ""))),
+        (
+            "compose",
+            &(combined("edge-1 | 1.1.1.1", "")
+                + &combined("edge-2 | 2.2.2.2", "")
+                + &combined("app-1 | 3.3.3.3", "")),
+        ),
+        ("timed", &(timed(0) + &timed(1))),
+    ]);
+    let sample = "balanced:1 was read as the combined format:\ntime 2026-03-01T12:00:01Z, from time_local\nmethod GET, from method\n\
+                  path /a, from path\naddress 10.0.0.1, from remote_addr\nstatus 200, from status\nsends org=10.0.0.1\n";
+    for (arguments, parts) in [
+        ("rules --log balanced", &[sample, "1 refused", "--trusted-proxies 2"][..]),
+        ("rules --log balanced --trusted-proxies 2", &["address 1.1.1.1, from x_forwarded_for", "0 refused"]),
+        ("rules --log hidden", &["The only address is 10.0.0.1"]),
+        ("rules --log some-named", &["no address in 1 request", "--field address=FIELD"]),
+        ("rules --log compose", &["several services: app, edge."]),
+        ("in-flight --log timed", &["duration 1.5ms, from duration", "0 refused", "--duration-unit"]),
+        ("in-flight --log timed --duration-unit s", &["duration 1.5s", "1 refused"]),
+    ] {
+        assert_has(&folder.simulate(&format!("--config {arguments}")).unwrap(), parts);
+    }
+    assert_has(
+        &folder.simulate("--config rules --log named").unwrap_err(),
+        &["`remote_addr` has \"client.example\""],
+    );
+    for settled in ["rules --log balanced --trusted-proxies 1", "in-flight --log timed --duration-unit ms"] {
+        assert_eq!(folder.json(&format!("--config {settled}"))["notes"], json!([]), "{settled}");
+    }
 }

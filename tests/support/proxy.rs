@@ -43,6 +43,15 @@ impl Kind {
         }
     }
 
+    /// `scripts/test` puts the programs in .tools, and a variable such as WEIR_TEST_NGINX names another build.
+    fn start_in(self, folder: &TempDir) -> Process {
+        let named = std::env::var_os(format!("WEIR_TEST_{}", self.name().to_uppercase())).map(Into::into);
+        let fetched = Some(repository(".tools").join(self.name())).filter(|program| program.exists());
+        let mut command = Command::new(named.or(fetched).unwrap_or(self.name().into()));
+        command.args(self.arguments()).current_dir(folder).env_clear().env("HOME", folder.path());
+        Process::start(command.envs(std::env::var_os("PATH").map(|path| ("PATH", path))))
+    }
+
     /// The edit that makes the example listen on this port of loopback.
     fn listening_at(self, port: u16) -> (&'static str, String) {
         match self {
@@ -56,8 +65,10 @@ impl Kind {
 pub struct Proxy {
     pub process: Process,
     pub backend: Backend,
+    /// Stands in for the authentication service.
+    pub auth: Backend,
     pub port: u16,
-    _folder: TempDir,
+    pub folder: TempDir,
 }
 
 impl Proxy {
@@ -68,9 +79,12 @@ impl Proxy {
     }
 
     /// Replaces text in the example's files, besides the addresses.
-    pub fn edited(kind: Kind, weir: &Weir, edits: &[(&'static str, &str)]) -> Self {
+    pub fn edited(kind: Kind, weir: &Weir, edits: &[(&str, &str)]) -> Self {
         let (backend, port, folder) = (Backend::start(), free_port(), TempDir::new().unwrap());
+        let auth = Backend::start();
         let mut all_edits = vec![
+            ("127.0.0.1:9100", format!("127.0.0.1:{}", auth.port)),
+            ("127.0.0.1:10080", format!("127.0.0.1:{}", free_port())),
             kind.listening_at(port),
             ("127.0.0.1:8080", format!("127.0.0.1:{}", weir.port("PORT"))),
             ("127.0.0.1:9000", format!("127.0.0.1:{}", backend.port)),
@@ -84,12 +98,7 @@ impl Proxy {
             fs::write(folder.path().join(file.file_name()), text).unwrap();
         }
 
-        // `scripts/test` puts the programs in .tools, and a variable such as WEIR_TEST_NGINX names another build.
-        let named = std::env::var_os(format!("WEIR_TEST_{}", kind.name().to_uppercase())).map(Into::into);
-        let fetched = Some(repository(".tools").join(kind.name())).filter(|program| program.exists());
-        let mut command = Command::new(named.or(fetched).unwrap_or(kind.name().into()));
-        command.args(kind.arguments()).current_dir(&folder).env_clear().env("HOME", folder.path());
-        let mut process = Process::start(command.envs(std::env::var_os("PATH").map(|path| ("PATH", path))));
+        let mut process = kind.start_in(&folder);
         // Traefik listens before it has its routes, and answers 404 meanwhile. The probe counts for its address.
         let url = format!("http://127.0.0.1:{port}/");
         process.wait_until_ready(|| {
@@ -97,7 +106,7 @@ impl Proxy {
                 && http::send("GET", &url, &[], "").is_ok_and(|answer| answer.status != 404)
         });
         backend.forget();
-        Self { process, backend, port, _folder: folder }
+        Self { process, backend, auth, port, folder }
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -107,5 +116,31 @@ impl Proxy {
     #[track_caller]
     pub fn get(&self, path: &str, headers: &[(&str, &str)]) -> Answer {
         http::get(&self.url(path), headers)
+    }
+}
+
+/// A real load balancer before a proxy. It connects from [`Balancer::ADDRESS`], keeps its connections, adds a line of
+/// `X-Forwarded-For`, and passes on all else that a client sends.
+pub struct Balancer {
+    pub port: u16,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl Balancer {
+    pub const ADDRESS: &str = "127.0.0.2";
+
+    pub fn before(proxy: &Proxy) -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let configuration = format!(
+            "listen balancer\n mode http\n bind 127.0.0.1:{port}\n option forwardfor\n http-reuse always\n \
+             server proxy 127.0.0.1:{} source {}\n",
+            proxy.port,
+            Self::ADDRESS
+        );
+        fs::write(folder.path().join("haproxy.cfg"), configuration).unwrap();
+        let mut process = Kind::HaProxy.start_in(&folder);
+        process.wait_until_ready(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Self { port, _process: process, _folder: folder }
     }
 }

@@ -3,7 +3,9 @@
 -- txn.weir_retry_after. If Weir does not answer, it sets nothing.
 
 -- These describe the client's own connection and body, and are not passed on.
-local own = { connection = true, ["content-length"] = true, ["transfer-encoding"] = true, expect = true }
+local own = {
+  connection = true, ["content-length"] = true, ["transfer-encoding"] = true, expect = true, ["x-forwarded-for"] = true,
+}
 
 local function check(txn, path)
   local lines = { "GET " .. path .. " HTTP/1.1", "connection: close" }

@@ -15,6 +15,7 @@ pub(super) mod path;
 
 use bytes::Bytes;
 
+pub use self::address::{client_among, parse as client_address};
 use super::{Entry, SideEntries, Word, parse_address};
 
 /// One IPv6 subscriber has at least a /64, and can send from any address in it.

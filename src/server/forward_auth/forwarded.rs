@@ -5,12 +5,23 @@ use std::fmt;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::rules::requests::HttpRequest;
+use crate::rules::requests::{HttpRequest, client_among};
 
 static METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 static URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 static HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static ORIGINAL_METHOD: HeaderName = HeaderName::from_static("x-original-method");
+static ORIGINAL_URL: HeaderName = HeaderName::from_static("x-original-url");
+
+/// Which headers the proxy sets. It passes the others on from the client, so only the check's path may choose.
+#[derive(Clone, Copy)]
+pub enum Names {
+    /// `X-Forwarded-Method`, `-Uri` and `-Host`.
+    Forwarded,
+    /// ingress-nginx's `X-Original-Method` and `-URL`.
+    Original,
+}
 
 /// A header that the rules need and the proxy did not send. It displays as a warning.
 #[derive(Clone, Copy)]
@@ -28,13 +39,14 @@ impl fmt::Display for Missing {
 
 pub struct Forwarded<'a> {
     headers: &'a HeaderMap,
+    names: Names,
     trusted_proxies: usize,
     missing: Cell<Option<Missing>>,
 }
 
 impl<'a> Forwarded<'a> {
-    pub fn new(headers: &'a HeaderMap, trusted_proxies: usize) -> Self {
-        Self { headers, trusted_proxies, missing: Cell::new(None) }
+    pub fn new(headers: &'a HeaderMap, names: Names, trusted_proxies: usize) -> Self {
+        Self { headers, names, trusted_proxies, missing: Cell::new(None) }
     }
 
     /// One of the proxy's headers that was asked for in vain.
@@ -50,33 +62,48 @@ impl<'a> Forwarded<'a> {
         }
         value.map(HeaderValue::as_bytes)
     }
+
+    /// The host and the target in `X-Original-URL`. nginx allows any text but a slash after the host's colon, so a
+    /// parser of URLs would let a client end the URL there with a `?`.
+    fn original_url(&self) -> Option<(&[u8], &[u8])> {
+        let after_scheme = self.set_by_proxy(&ORIGINAL_URL)?.splitn(3, |byte| *byte == b'/').nth(2)?;
+        let (authority, target) =
+            after_scheme.split_at(memchr::memchr(b'/', after_scheme).unwrap_or(after_scheme.len()));
+        let end = if authority.starts_with(b"[") {
+            memchr::memchr(b']', authority).map(|at| at + 1)
+        } else {
+            memchr::memchr(b':', authority)
+        };
+        Some((&authority[..end.unwrap_or(authority.len())], target))
+    }
 }
 
 impl HttpRequest for Forwarded<'_> {
     fn method(&self) -> Option<&[u8]> {
-        self.set_by_proxy(&METHOD)
+        self.set_by_proxy(match self.names {
+            Names::Forwarded => &METHOD,
+            Names::Original => &ORIGINAL_METHOD,
+        })
     }
 
     fn target(&self) -> Option<&[u8]> {
-        self.set_by_proxy(&URI)
+        match self.names {
+            Names::Forwarded => self.set_by_proxy(&URI),
+            Names::Original => self.original_url().map(|(_, target)| target),
+        }
     }
 
     fn host(&self) -> Option<&[u8]> {
-        self.set_by_proxy(&HOST)
+        match self.names {
+            Names::Forwarded => self.set_by_proxy(&HOST),
+            Names::Original => self.original_url().map(|(host, _)| host),
+        }
     }
 
-    /// Each trusted proxy has appended the address of its peer, so the client's is that far from the end, and all
-    /// before it is the client's own text. With too few addresses it is the last, as in Envoy.
     fn address(&self) -> Option<&[u8]> {
-        let from_the_end = || {
-            self.headers
-                .get_all(&FOR)
-                .iter()
-                .rev()
-                .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','))
-        };
-        let address =
-            from_the_end().nth(self.trusted_proxies.saturating_sub(1)).or_else(|| from_the_end().next());
+        let lines = self.headers.get_all(&FOR).iter().rev();
+        let from_the_end = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+        let address = client_among(from_the_end, self.trusted_proxies);
         if address.is_none() {
             self.missing.set(Some(Missing(&FOR)));
         }

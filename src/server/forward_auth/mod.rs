@@ -17,7 +17,7 @@ use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
 use self::answer::Dialect;
-use self::forwarded::Forwarded;
+use self::forwarded::{Forwarded, Names};
 pub use self::tolerant::Tolerant;
 use crate::limiter::{Descriptor, Limiter, Request, RequestError};
 use crate::response::{self, ResponseSettings};
@@ -56,20 +56,22 @@ impl Shared {
 pub struct Route {
     domain: Bytes,
     dialect: Dialect,
+    names: Names,
 }
 
 impl Route {
     /// `None` for a path that is not forward auth's.
     pub fn of(path: &str) -> Option<Self> {
         let rest = path.strip_prefix(PREFIX)?;
-        let (domain, dialect) = match rest.split_once('/') {
-            None => (rest, Dialect::Plain),
-            Some((domain, "")) => (domain, Dialect::Plain),
-            Some((domain, "nginx")) => (domain, Dialect::Nginx),
-            Some(_) => return None,
+        let (domain, proxy) = rest.split_once('/').unwrap_or((rest, ""));
+        let (dialect, names) = match proxy {
+            "" => (Dialect::Plain, Names::Forwarded),
+            "nginx" => (Dialect::Nginx, Names::Forwarded),
+            "ingress-nginx" => (Dialect::Nginx, Names::Original),
+            _ => return None,
         };
         let domain = Cow::from(percent_decode_str(domain)).into_owned();
-        (!domain.is_empty()).then(|| Self { domain: domain.into(), dialect })
+        (!domain.is_empty()).then(|| Self { domain: domain.into(), dialect, names })
     }
 }
 
@@ -90,10 +92,10 @@ impl ForwardAuth {
         Self { limiter, shared }
     }
 
-    pub async fn answer(&self, Route { domain, dialect }: Route, headers: HeaderMap) -> Response {
+    pub async fn answer(&self, Route { domain, dialect, names }: Route, headers: HeaderMap) -> Response {
         let timeout = Some(self.shared.settings.timeout);
         let mut request = Request { domain, hits: 1, timeout, is_check: true, ..Request::default() };
-        match self.descriptors(&request.domain, headers) {
+        match self.descriptors(&request.domain, headers, names) {
             // There is nothing to limit, and Envoy would make no call.
             Some(descriptors) if descriptors.is_empty() => return answer::admitted(Vec::new()),
             Some(descriptors) => request.descriptors = descriptors,
@@ -107,10 +109,10 @@ impl ForwardAuth {
     }
 
     /// The descriptors to check. `None` if the rules lack the domain, or its `requests`.
-    fn descriptors(&self, domain: &[u8], headers: HeaderMap) -> Option<Vec<Descriptor>> {
+    fn descriptors(&self, domain: &[u8], headers: HeaderMap, names: Names) -> Option<Vec<Descriptor>> {
         let rules = self.limiter.rules();
         let domain = rules.domain(domain).filter(|domain| domain.requests.is_some())?;
-        let request = Forwarded::new(&headers, self.shared.settings.trusted_proxies);
+        let request = Forwarded::new(&headers, names, self.shared.settings.trusted_proxies);
         let descriptors = domain
             .descriptors_of(&request)
             .map(|entries| Descriptor { entries, ..Descriptor::default() })

@@ -1,6 +1,6 @@
 //! Reads logs line by line, finds the format of each, and holds requests back to put them in order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,8 @@ use flate2::read::MultiGzDecoder;
 
 use super::formats::{self, LineError};
 use super::progress::Progress;
+use super::record::{LoggedRequest, Reading};
+use super::sample::{Sample, shown};
 use super::summary::{LogSummary, Skip};
 use super::translate::{Arrival, Parsed, Translator};
 use crate::algorithm::Micros;
@@ -16,6 +18,7 @@ use crate::input;
 use crate::simulate::arrivals::{TimeReader, not_a_time};
 
 const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_SERVICES_NAMED: usize = 5;
 const FORMATS: &str = "A log has one request a line: in Envoy's default format, in the combined format, as a JSON object, \
                        or as TIME DOMAIN DESCRIPTOR... A JSON array becomes such lines with `jq -c '.[]'`.";
 
@@ -28,18 +31,32 @@ pub struct Logs<'a> {
 /// What the logs of one run have in common.
 pub(super) struct Shared<'a> {
     translator: Translator<'a>,
+    reading: Reading<'a>,
+    /// The services of Compose whose lines were requests.
+    services: BTreeSet<String>,
     pub(super) summary: LogSummary,
     progress: Progress,
 }
 
 impl<'a> Logs<'a> {
     /// Each log holds back `reorder` lines, since a line is written when its request ends.
-    pub fn open(paths: &[PathBuf], translator: Translator<'a>, reorder: usize) -> Result<Self, Failure> {
+    pub fn open(
+        paths: &[PathBuf],
+        translator: Translator<'a>,
+        reading: Reading<'a>,
+        reorder: usize,
+    ) -> Result<Self, Failure> {
         let logs = paths.iter().map(|path| Log::open(path, reorder)).collect::<Result<_, _>>()?;
         let size =
             |path: &PathBuf| Some(path.metadata().ok().filter(|it| it.is_file() && !is_packed(path))?.len());
         let progress = Progress::new(paths.iter().map(size).sum());
-        let shared = Shared { translator, summary: LogSummary::default(), progress };
+        let shared = Shared {
+            translator,
+            reading,
+            services: BTreeSet::new(),
+            summary: LogSummary::default(),
+            progress,
+        };
         Ok(Self { logs, shared, has_given_any: false })
     }
 
@@ -53,8 +70,13 @@ impl<'a> Logs<'a> {
 
     /// Fails if no line had a descriptor, so that a log which was not understood cannot pass for one without refusals.
     pub fn finish(self) -> Result<LogSummary, Failure> {
-        let Shared { translator, mut summary, .. } = self.shared;
+        let Shared { translator, mut summary, services, .. } = self.shared;
         summary.notes = translator.notes();
+        if services.len() > 1 {
+            let services = Vec::from_iter(services).join(", ");
+            let fix = "A request that passed several counts for each; name only the proxy to `docker compose logs`.";
+            summary.notes.push(format!("The requests come from several services: {services}. {fix}"));
+        }
         if !self.has_given_any && summary.skipped.contains_key(&Skip::Format) {
             summary.notes.push(FORMATS.to_owned());
         }
@@ -168,6 +190,10 @@ impl Log {
         if self.line.trim_ascii().contains(&b'\r') {
             return Ok(Err(Skip::CarriageReturn));
         }
+        formats::remove_colours(&mut self.line);
+        if let Some(inner) = formats::inside_docker_record(&self.line) {
+            self.line = inner.into_bytes();
+        }
         if let Some(format) = self.format {
             return self.parse_as(format, shared);
         }
@@ -201,15 +227,20 @@ impl Log {
             }
         };
         let Some(record) = record else { return Ok(Err(Skip::Format)) };
-        let has = |field| record.get(field).is_some();
-        let is_request = match format {
-            // JSON may have only the fields that the rules need. A proxy's own messages have a level.
-            Format::Json => {
-                !has("level") || ["method", "path", "response_code", "status"].into_iter().any(has)
+        if !record.is_request() {
+            return Ok(Err(Skip::NotHttp));
+        }
+        let logged = LoggedRequest { record: &record, reading: shared.reading };
+        let parsed = shared.translator.translate(&logged, &self.name)?;
+        if let Ok((arrival, _)) = &parsed {
+            if shared.summary.samples.iter().all(|sample| sample.format != record.writer.format()) {
+                let place = format!("{}:{}", self.name, self.line_number);
+                shared.summary.samples.push(Sample::new(place, &logged, arrival));
             }
-            // A TCP proxy's line has no method, and nor has a scanner's garbage.
-            _ => has("method"),
-        };
-        if is_request { shared.translator.translate(&record, &self.name) } else { Ok(Err(Skip::NotHttp)) }
+            let service =
+                formats::compose_service(line).filter(|_| shared.services.len() < MAX_SERVICES_NAMED);
+            shared.services.extend(service.map(|name| shown(name.as_bytes())));
+        }
+        Ok(parsed)
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::sample::Sample;
+
 /// Why a line was skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Skip {
@@ -32,6 +34,8 @@ pub struct SkippedLines {
 
 #[derive(Default)]
 pub struct LogSummary {
+    /// The first request in each format.
+    pub samples: Vec<Sample>,
     /// Blank lines and comments are not counted.
     pub lines: u64,
     pub skipped: BTreeMap<Skip, SkippedLines>,
@@ -56,6 +60,7 @@ impl fmt::Display for LogSummary {
         if self.logged_429 > 0 {
             writeln!(f, "In the log, {} of them have the status 429.", self.logged_429)?;
         }
+        self.samples.iter().try_for_each(|sample| write!(f, "{sample}"))?;
         if !self.skipped.is_empty() {
             writeln!(f, "Skipped {} of {} lines:", self.skipped_count(), self.lines)?;
         }

@@ -18,12 +18,22 @@ const NOON: Micros = 1_772_366_400_000_000;
 
 /// Each request as its milliseconds past noon and its descriptors, and then each reason for skipping with its count.
 fn read(log: impl AsRef<[u8]>, fields: &[&str], reorder: usize) -> Vec<String> {
+    read_behind(None, log, fields, reorder)
+}
+
+fn read_behind(
+    trusted_proxies: Option<usize>,
+    log: impl AsRef<[u8]>,
+    fields: &[&str],
+    reorder: usize,
+) -> Vec<String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, log).unwrap();
     let rules = RuleSet::from_yaml("rules", RULES, &LoadOptions::default()).unwrap();
     let fields: Vec<_> = fields.iter().map(|text| FieldName::parse(text).unwrap()).collect();
-    let translator = Translator::new(&rules, None, None, &fields).unwrap();
-    let mut logs = Logs::open(&[file.path().to_owned()], translator, reorder).unwrap();
+    let translator = Translator::new(&rules, None, None).unwrap();
+    let reading = Reading { field_names: &fields, trusted_proxies, duration_unit: None };
+    let mut logs = Logs::open(&[file.path().to_owned()], translator, reading, reorder).unwrap();
     let mut lines = Vec::new();
     while let Some(Arrival { time, request, duration, .. }) = logs.next_arrival().unwrap() {
         let sent: Vec<_> = request.descriptors.iter().map(|it| descriptor::write(&it.entries)).collect();
@@ -46,7 +56,7 @@ fn envoy_s_default_format_and_istio_s() {
 [2026-03-01T12:00:03.000Z] "GET /cut HTTP/1.1" 200 - 0 0 1 1 "10.0.0.1" "cu"#;
     let expected = [
         r#"310 for 226: a=10.0.35.28 | m=POST,p=/b | h=shop | u=x "y" "z" 1"#,
-        "1000 for 4: m=GET,p=/a%22b | h=h",
+        "1000 for 4: a=10.2.2.2 | m=GET,p=/a%22b | h=h",
         "Format 2",
         "NotHttp 1",
     ];
@@ -88,6 +98,113 @@ fn json_under_the_usual_names_or_those_given() {
     assert_eq!(read(nested, &["time=at", "x-org=request.headers.org"], 10), ["0: o=a"]);
 }
 
+/// One request of 250 ms at noon from 203.0.113.9, as each proxy logs it, and what the line has beyond that.
+const USUAL_LINES: [(&str, &str); 11] = [
+    (
+        r#"[2026-03-01T12:00:00.000Z] "GET /a HTTP/1.1" 200 - 0 5 250 9 "203.0.113.9" "-" "id" "-" "10.0.2.1:80""#,
+        "for",
+    ),
+    (
+        r#"[2026-03-01T12:00:00.000Z] "GET /a HTTP/1.1" 200 - "-" "-" 0 5 250 9 "-" "-" "id" "-" "10.0.2.1:80" inbound|80|| 127.0.0.6:1 10.0.2.1:80 203.0.113.9:7 - default"#,
+        "for",
+    ),
+    (
+        r#"{"start_time":"2026-03-01T12:00:00.000Z","method":"GET","x-envoy-origin-path":"/a","path":"/b","duration":250,"downstream_remote_address":"203.0.113.9:7"}"#,
+        "for",
+    ),
+    (r#"203.0.113.9 - - [01/Mar/2026:12:00:00 +0000] "GET /a HTTP/1.1" 200 5 "-" "-" "shop.example""#, ""),
+    (
+        r#"shop.example:443 203.0.113.9 - 10.0.0.1 - [01/Mar/2026:12:00:00 +0000] "GET /a HTTP/1.1" 200 5 "-" "-""#,
+        "host",
+    ),
+    (
+        r#"203.0.113.9 - - [01/Mar/2026:12:00:00 +0000] "GET /a HTTP/2.0" 200 5 "-" "-" 90 0.250 [ns-shop-80] [] 10.0.2.1:80 5 0.249 200 id"#,
+        "for",
+    ),
+    (
+        r#"203.0.113.9 - - [01/Mar/2026:12:00:00 +0000] "GET /a HTTP/1.1" 200 5 "-" "-" 7 "shop@file" "http://10.0.2.1" 250ms"#,
+        "for",
+    ),
+    (
+        r#"{ "time": "2026-03-01T12:00:00+00:00", "remote_addr": "", "x_forwarded_for": "203.0.113.9", "request_time": 0.250, "duration": 0.250, "path": "/a", "method": "GET" }"#,
+        "for",
+    ),
+    (
+        r#"{"msec":"1772366400.250","remote_addr":"203.0.113.9","request":"GET /a?b HTTP/1.1","request_time":"0.250"}"#,
+        "for",
+    ),
+    (
+        r#"{"ClientAddr":"203.0.113.9:7","Duration":250000000,"RequestHost":"shop.example","RequestMethod":"GET","RequestPath":"/a","StartUTC":"2026-03-01T12:00:00Z","level":"info","request_X-Org":"REDACTED","time":"2026-03-01T12:00:09Z"}"#,
+        "for host",
+    ),
+    (
+        r#"{"level":"info","ts":1772366400.25,"logger":"http.log.access.log0","request":{"remote_ip":"203.0.113.9","method":"GET","host":"shop.example","uri":"/a"},"duration":0.25}"#,
+        "for host",
+    ),
+];
+
+#[test]
+fn each_proxy_s_usual_line_is_read_behind_each_tool_s_prefix() {
+    let prefixes = [
+        "",
+        "[pod/edge-7d9/proxy] ",
+        "[pod/edge-7d9/proxy] 2026-03-01T12:00:09.123456789Z ",
+        "2026-03-01T12:00:09.123456789Z stdout F ",
+        "proxy-1  | ",
+        "\x1b[36mproxy-1  | \x1b[0m",
+        "Mar  1 12:00:09 edge.example nginx[7]: ",
+        "<190>1 2026-03-01T12:00:09Z edge nginx - - - ",
+    ];
+    for (line, has) in USUAL_LINES {
+        let part = |name, text| if has.contains(name) { text } else { "" };
+        let expected = format!(
+            "0{}: a=203.0.113.9 | m=GET,p=/a{}",
+            part("for", " for 250"),
+            part("host", " | h=shop.example")
+        );
+        let by_docker = serde_json::json!({ "log": format!("{line}\n"), "stream": "stdout" }).to_string();
+        for log in prefixes.iter().map(|prefix| format!("{prefix}{line}")).chain([by_docker]) {
+            assert_eq!(read(&log, &[], 10), [&*expected], "{log}");
+        }
+    }
+}
+
+#[test]
+fn what_only_looks_like_a_request_is_skipped() {
+    let log = r#"{"level":"error","ts":1772366400.25,"logger":"http.log.error","request":{"method":"GET","uri":"/a"},"status":502}
+{"start_time":"2026-03-01T12:00:00Z","method":null,"response_code":0,"bytes_sent":9,"downstream_remote_address":"10.0.0.1:7"}"#;
+    assert_eq!(read(log, &[], 10), ["NotHttp 2"]);
+}
+
+#[test]
+fn the_client_is_as_many_hops_away_as_forward_auth_takes_it_to_be() {
+    let istio = |forwarded: &str, downstream: &str| {
+        format!(
+            r#"[2026-03-01T12:00:00Z] "GET / HTTP/2" 200 - 0 0 0 0 "{forwarded}" "-" "-" "-" "-" c - - {downstream} - -"#
+        )
+    };
+    let nginx = |peer: &str| {
+        format!(
+            r#"{peer} - - [01/Mar/2026:12:00:00 +0000] "GET / HTTP/1.1" 200 5 "-" "-" "6.6.6.6, 1.1.1.1""#
+        )
+    };
+    let caddy = r#"{"ts":1772366400,"logger":"http.log.access","request":{"uri":"/","remote_ip":"10.0.0.1","headers":{"X-Forwarded-For":["6.6.6.6","1.1.1.1"]}}}"#;
+    for (line, expected) in [
+        (istio("6.6.6.6,1.1.1.1,10.0.0.1", "10.0.0.1:7"), ["10.0.0.1", "1.1.1.1"]),
+        (istio("6.6.6.6,1.1.1.1,10.0.0.1", "1.1.1.1:0"), ["1.1.1.1", "1.1.1.1"]),
+        (istio("6.6.6.6,1.1.1.1", "10.0.0.1:7"), ["10.0.0.1", "1.1.1.1"]),
+        (istio("-", "1.1.1.1:7"), ["1.1.1.1", "1.1.1.1"]),
+        (nginx("10.0.0.1"), ["10.0.0.1", "1.1.1.1"]),
+        (nginx("1.1.1.1"), ["1.1.1.1", "1.1.1.1"]),
+        (caddy.to_owned(), ["10.0.0.1", "1.1.1.1"]),
+    ] {
+        for (trusted, address) in [1, 2].into_iter().zip(expected) {
+            let read = read_behind(Some(trusted), &line, &[], 10).remove(0);
+            assert_eq!(read.split(" |").next(), Some(&*format!("0: a={address}")), "{trusted}: {line}");
+        }
+    }
+}
+
 #[test]
 fn a_request_log_skips_what_envoy_would_not_have_sent_and_what_is_ambiguous() {
     let log = "1772366400 d client=-
@@ -121,9 +238,9 @@ proptest::proptest! {
     #![proptest_config(crate::testing::seed::proptest_config(512))]
 
     #[test]
-    fn no_line_makes_a_parser_panic(line in r#"(\[|\] "|" "|" | \[| |\\|x2|é|-|1|\{|\}|:|")*"#) {
+    fn no_line_makes_a_parser_panic(line in r#"(\[|\[01/|\[2026-|::1 - |\] "|" "|" | \[| |\\|x2|é|-|1|\{|\}|:|")*"#) {
         for record in [formats::envoy, formats::combined].map(|parse| parse(line.as_bytes())).iter().flatten() {
-            record::LoggedRequest { record, field_names: &[] }.time();
+            record::LoggedRequest { record, reading: Reading::default() }.time();
         }
     }
 }

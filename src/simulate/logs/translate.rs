@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 
-use super::record::{FieldName, LoggedRequest, Record};
+use super::doubts::Doubts;
+use super::record::LoggedRequest;
 use super::summary::Skip;
 use crate::algorithm::{Algorithm, Micros, SECOND};
 use crate::failure::Failure;
 use crate::limiter::{Descriptor, Request};
-use crate::rules::requests::{EntryTemplate, ValueSource};
+use crate::rules::requests::{EntryTemplate, Part, ValueSource};
 use crate::rules::{Domain, Limit, RuleSet, Word};
 
 pub struct Arrival {
@@ -28,7 +29,6 @@ pub struct Translator<'a> {
     domains: Vec<&'a Domain>,
     /// The same domain under `--compare`, if it has `requests`.
     old_domain: Option<&'a Domain>,
-    field_names: &'a [FieldName],
     seen: Seen<'a>,
 }
 
@@ -39,6 +39,7 @@ struct Seen<'a> {
     descriptor: bool,
     duration: bool,
     fraction_of_second: bool,
+    doubts: Doubts,
     /// The entries for which no line has had a value.
     unfilled: Vec<&'a EntryTemplate>,
 }
@@ -48,7 +49,6 @@ impl<'a> Translator<'a> {
         rules: &'a RuleSet,
         old_rules: Option<&'a RuleSet>,
         domain: Option<&str>,
-        field_names: &'a [FieldName],
     ) -> Result<Self, Failure> {
         if let Some(name) = domain.filter(|name| rules.domain(name.as_bytes()).is_none()) {
             return Err(format!("the rules have no domain {name:?}").into());
@@ -62,10 +62,14 @@ impl<'a> Translator<'a> {
             unfilled: all.flat_map(|requests| requests.lists.iter().flatten()).collect(),
             ..Seen::default()
         };
-        Ok(Self { rules, domains, old_domain, field_names, seen })
+        Ok(Self { rules, domains, old_domain, seen })
     }
 
-    pub(super) fn translate(&mut self, record: &Record<'_>, log_name: &str) -> Result<Parsed, Failure> {
+    pub(super) fn translate(
+        &mut self,
+        logged: &LoggedRequest<'_>,
+        log_name: &str,
+    ) -> Result<Parsed, Failure> {
         let domain = match self.domains[..] {
             [only] => only,
             [] => {
@@ -78,12 +82,11 @@ impl<'a> Translator<'a> {
                 return Err(format!("several domains have `requests`; choose with --domain: {names}").into());
             }
         };
-        let logged = LoggedRequest { record, field_names: self.field_names };
         let Some(time) = logged.time() else { return Ok(Err(Skip::Time)) };
         let request_by = |domain: &Domain| Request {
             domain: Bytes::copy_from_slice(domain.name.as_bytes()),
             descriptors: domain
-                .descriptors_of(&logged)
+                .descriptors_of(logged)
                 .map(|entries| Descriptor { entries, ..Descriptor::default() })
                 .collect(),
             ..Request::default()
@@ -95,7 +98,8 @@ impl<'a> Translator<'a> {
         seen.descriptor |= !request.descriptors.is_empty();
         seen.duration |= duration.is_some();
         seen.fraction_of_second |= !time.is_multiple_of(SECOND);
-        seen.unfilled.retain(|template| template.entry(&logged).is_none());
+        seen.unfilled.retain(|template| template.entry(logged).is_none());
+        seen.doubts.count(logged);
         let under_old_rules = self.old_domain.map(request_by).map(Box::new);
         let arrival = Arrival { time, request, under_old_rules, duration: duration.or(Some(0)) };
         Ok(Ok((arrival, logged.has_status_429())))
@@ -122,6 +126,12 @@ impl<'a> Translator<'a> {
 
         let any_limit =
             |test: fn(&Limit) -> bool| self.rules.rules_of(domain).flat_map(|rule| &rule.limits).any(test);
+        let mut templates = domain.requests.iter().flat_map(|requests| requests.lists.iter().flatten());
+        if templates.any(|it| matches!(it.source, ValueSource::Part(Part::Address { .. }))) {
+            notes.extend(self.seen.doubts.about_addresses());
+        }
+        let has_concurrency = any_limit(|limit| limit.params.algorithm == Algorithm::Concurrency);
+        notes.extend(self.seen.doubts.about_durations().filter(|_| has_concurrency));
         let is_short = |limit: &Limit| limit.period.is_some_and(|period| period.length() < 10 * SECOND);
         let others = [
             (
@@ -129,7 +139,7 @@ impl<'a> Translator<'a> {
                 "The log has whole seconds, so each second's requests arrive at once. Short windows may refuse too many.",
             ),
             (
-                !self.seen.duration && any_limit(|limit| limit.params.algorithm == Algorithm::Concurrency),
+                !self.seen.duration && has_concurrency,
                 "The log has no durations, so each request ends at once, and concurrency limits refuse none.",
             ),
             (
@@ -145,6 +155,8 @@ impl<'a> Translator<'a> {
 fn source_name(source: &ValueSource) -> Option<&str> {
     match source {
         ValueSource::Header(name) => Some(name),
+        // `Doubts` says more of an address.
+        ValueSource::Part(Part::Address { .. }) => None,
         ValueSource::Part(part) => Some(part.word()),
         ValueSource::Cookie(_) => Some("cookie"),
         // Most requests lack any one parameter.

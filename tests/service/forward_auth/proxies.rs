@@ -7,49 +7,14 @@ use axum::Router;
 use serde_json::json;
 use weir_ratelimit::client::{Client, Descriptor, LimitLayer};
 
-use super::{ACME, ORG, daily, limiting, status_of};
+use super::{ACME, ORG, daily, limiting, patient, status_of};
 use crate::recipes_hold::{BURST, one_burst_at_a_time, spellings_of};
 use crate::support::envoy::{Bootstrap, Envoy};
 use crate::support::process::{PATIENCE, wait_until};
 use crate::support::proxy::{Kind, Proxy};
 use crate::support::redis::Redis;
-use crate::support::weir::{Setup, Weir, repository};
+use crate::support::weir::{Weir, repository};
 use crate::support::{backend, http, runtime};
-
-/// A busy machine must not make the store late.
-fn patient() -> Setup {
-    Weir::setup().env("WEIR_AUTH_TIMEOUT", "15s").env("WEIR_STORE_TIMEOUT", "15s")
-}
-
-/// Traefik is in no Debian release, so `scripts/test` runs its tests only where it has the program.
-macro_rules! for_each_proxy {
-    ($($test:ident),*) => {$(
-        mod $test {
-            use super::Kind;
-
-            #[test]
-            fn nginx() {
-                super::$test(Kind::Nginx);
-            }
-
-            #[test]
-            fn caddy() {
-                super::$test(Kind::Caddy);
-            }
-
-            #[test]
-            fn haproxy() {
-                super::$test(Kind::HaProxy);
-            }
-
-            #[test]
-            #[ignore = "needs Traefik"]
-            fn traefik() {
-                super::$test(Kind::Traefik);
-            }
-        }
-    )*};
-}
 
 for_each_proxy!(
     admits_and_then_refuses,
@@ -218,7 +183,7 @@ fn nginx_and_haproxy_fail_closed_by_the_edit_that_they_describe() {
 #[test]
 fn nginx_keeps_its_own_403_and_passes_a_large_upload() {
     let weir = patient().rules(&daily(ORG, 1)).start();
-    let edits = [("location / {", "location / { client_max_body_size 9m;"), (" 2s", " 20s")];
+    let edits = [("client_max_body_size 1m;", "client_max_body_size 9m;"), (" 2s", " 20s")];
     let proxy = Proxy::edited(Kind::Nginx, &weir, &edits);
     let head = b"x-org-id: acme\r\ncontent-length: 2000000\r\nexpect: 100-continue\r\n";
     let mut upload =
