@@ -19,12 +19,14 @@ use crate::source::files::load_path;
   weir check rules/
   weir check --strict --envoy envoy.yaml rules/
   curl -s 127.0.0.1:9901/config_dump | weir check --envoy - rules/
+  istioctl proxy-config all deploy/istio-ingressgateway -o json | weir check --envoy - rules/
   kubectl get configmap ratelimit-config -o yaml | weir check -")]
 pub struct Args {
     /// A rule file, a folder of them, a Kubernetes ConfigMap, or - for standard input. Each is checked alone
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Hold the rules against Envoy's bootstrap or config dump, or - for standard input. Repeat it for several Envoys
+    /// Hold the rules against a bootstrap, a config dump, the output of egctl or istioctl, a ConfigMap or EnvoyFilters, or -
+    /// for standard input. Repeat it for several files
     #[arg(long, value_name = "FILE")]
     envoy: Vec<PathBuf>,
     /// Exit with status 1 on warnings too

@@ -34,6 +34,8 @@ struct PredictedEntry {
     entry: PossibleEntry,
     /// Without a value, Envoy leaves this entry out. Any other entry takes the whole descriptor with it.
     is_optional: bool,
+    /// The value is the header `:path`, with its query.
+    is_raw_path: bool,
 }
 
 /// What the route says of its items of `rate_limits`.
@@ -89,6 +91,11 @@ impl Prediction {
         self.entries.iter().any(|it| it.entry.key.as_deref().is_none_or(|own| own == key))
     }
 
+    /// The keys of the entries that have the path with its query.
+    pub fn raw_path_keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().filter(|it| it.is_raw_path).filter_map(|it| it.entry.key.as_deref())
+    }
+
     /// Whether this is a report that has only its ticket, and perhaps a limit's name. It needs no rule.
     pub fn is_ticket_alone(&self) -> bool {
         let has = |key| self.entries.iter().filter(|it| it.entry.has_key(key)).count();
@@ -103,7 +110,7 @@ impl Prediction {
     /// The lists of entries that can arrive. The first has all of them.
     pub fn variants(&self) -> Vec<Vec<PossibleEntry>> {
         let mut variants = vec![Vec::new()];
-        for PredictedEntry { entry, is_optional } in &self.entries {
+        for PredictedEntry { entry, is_optional, .. } in &self.entries {
             let may_double = *is_optional && variants.len() < 1 << MAX_OPTIONAL_ENTRIES;
             let without = if may_double { variants.clone() } else { Vec::new() };
             variants.iter_mut().for_each(|variant| variant.push(entry.clone()));
@@ -174,7 +181,8 @@ fn predict_extension(extension: Field<'_>, findings: &mut Findings) -> Predicted
 
 fn read_from_request(settings: Field<'_>) -> PredictedEntry {
     let entry = required(settings.get("descriptor_key").text(), None);
-    PredictedEntry { is_optional: is_skipped_if_absent(settings), ..entry }
+    let is_raw_path = settings.get("header_name").text() == Some(":path");
+    PredictedEntry { is_optional: is_skipped_if_absent(settings), is_raw_path, ..entry }
 }
 
 fn is_skipped_if_absent(settings: Field<'_>) -> bool {
@@ -191,7 +199,7 @@ fn unknown(at: Field<'_>, kind: &str, findings: &mut Findings) -> PredictedEntry
 
 fn required(key: Option<&str>, value: Option<&str>) -> PredictedEntry {
     let entry = PossibleEntry { key: key.map(str::to_owned), value: value.map(str::to_owned) };
-    PredictedEntry { entry, is_optional: false }
+    PredictedEntry { entry, is_optional: false, is_raw_path: false }
 }
 
 /// The text, unless it has a command such as `%REQ(x-user)%`, which Envoy may replace.

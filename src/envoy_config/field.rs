@@ -44,7 +44,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn pairs(self) -> impl Iterator<Item = (&'a str, Self)> {
-        let pairs = self.node.into_iter().flat_map(Node::pairs);
+        let pairs = self.node.into_iter().flat_map(Node::layers).flatten().filter(|pair| pair.key != "<<");
         pairs.map(move |pair| {
             (&*pair.key, Self { node: Some(&pair.value), line: pair.line.or(self.line), ..self })
         })
@@ -57,9 +57,20 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// Empty text counts as absent.
+    pub fn is_list(self) -> bool {
+        matches!(self.node, Some(Node::List(_)))
+    }
+
+    /// Empty text counts as absent. A wrapper, such as a `UInt32Value`, may be written out as `{ value: 1 }`.
     pub fn text(self) -> Option<&'a str> {
-        self.node?.text().filter(|text| !text.is_empty())
+        let node = self.node?;
+        node.get("value").unwrap_or(node).text().filter(|text| !text.is_empty())
+    }
+
+    /// Whether this is the value of an enum, which Envoy takes by its number or by its name in any case.
+    pub fn is_choice(self, name: &str, number: u64) -> bool {
+        self.text()
+            .is_some_and(|text| is_same_name(&text.replace('-', "_"), name) || text.parse() == Ok(number))
     }
 
     pub fn is_true(self) -> bool {
@@ -67,7 +78,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn number(self) -> u64 {
-        self.text().and_then(|text| text.parse().ok()).unwrap_or(0)
+        self.text().and_then(|text| text.parse::<f64>().ok()).map_or(0, |number| number as u64)
     }
 
     /// The full name of the message in a `google.protobuf.Any`, and the message. A `TypedStruct` is unwrapped.

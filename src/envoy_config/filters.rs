@@ -11,9 +11,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::actions::{Context, Prediction};
+use super::documents;
 use super::field::{Field, Findings};
-use super::resources::Resources;
-use crate::rules::yaml::{self, Node, Report};
+use super::hazards::{self, Route};
+use super::patches::Patch;
+use super::resources::{Inventory, Resources};
+use crate::rules::yaml;
 use crate::rules::{LoadError, Location};
 
 const CONNECTION_MANAGER: &str =
@@ -23,6 +26,9 @@ const NETWORK_FILTER: &str = "envoy.extensions.filters.network.ratelimit.v3.Rate
 const THRIFT_FILTER: &str = "envoy.extensions.filters.network.thrift_proxy.filters.ratelimit.v3.RateLimit";
 const WITH_MATCHER: &str = "envoy.extensions.common.matching.v3.ExtensionWithMatcher";
 const ROUTE_FILTER_CONFIG: &str = "envoy.config.route.v3.FilterConfig";
+
+const NOT_ENVOY_S: &str = "this is neither an Envoy bootstrap or config dump, nor what `egctl config` or `istioctl proxy-config` \
+                           prints with `-o json`, nor a ConfigMap that holds a bootstrap, nor an EnvoyFilter";
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(20);
 const DEFAULT_METADATA_NAMESPACE: &str = "envoy.filters.http.ratelimit";
@@ -35,44 +41,57 @@ pub struct Envoys {
     known_calls: HashSet<Call>,
     pub(super) unused: Vec<Unused>,
     pub(super) findings: Findings,
-    has_filter: bool,
+    /// How many rate limit filters were found.
+    filters: usize,
 }
 
 impl Envoys {
     pub fn read(paths: &[PathBuf]) -> Result<Self, LoadError> {
+        let files = paths.iter().map(|path| yaml::read_file(path, "Envoy's configuration"));
+        Self::of_files(&files.collect::<Result<Vec<_>, _>>()?)
+    }
+
+    /// Takes each file's name and bytes.
+    pub(super) fn of_files(files: &[(String, Vec<u8>)]) -> Result<Self, LoadError> {
+        let documents =
+            files.iter().map(|(name, bytes)| documents::read(name, bytes)).collect::<Result<Vec<_>, _>>()?;
+        let mut inventory = Inventory::default();
+        for ((name, _), documents) in files.iter().zip(&documents) {
+            if documents.iter().filter(|document| inventory.add(document.root())).count() == 0 {
+                return Err(LoadError::new(name, NOT_ENVOY_S));
+            }
+        }
         let mut envoys = Self::default();
-        for path in paths {
-            let (name, bytes) = yaml::read_file(path, "Envoy's configuration")?;
-            envoys.add_file(&name, &bytes)?;
+        // For each Envoy, where it was found and whether it has a filter.
+        let mut found = Vec::new();
+        for resources in inventory.into_envoys() {
+            let before = envoys.filters;
+            follow(&resources, &mut envoys);
+            let first =
+                resources.listeners.first().copied().or(resources.patches.first().map(|patch| patch.value));
+            found.extend(first.map(|first| (first.location().source, envoys.filters > before)));
+        }
+        for (name, _) in files {
+            // A file may hold only routes or clusters, and a manifest also Envoys that are not meant to limit.
+            let is_here = |source: &str| {
+                source.strip_prefix(name).is_some_and(|key| key.is_empty() || key.starts_with('['))
+            };
+            let has_filter = found.iter().filter(|(source, _)| is_here(source)).map(|(_, has)| *has).max();
+            if !has_filter.unwrap_or(envoys.filters > 0) {
+                let message = "no rate limit filter was found here, so nothing was checked against the rules";
+                envoys
+                    .findings
+                    .warnings
+                    .push((Location { source: name.as_str().into(), line: None }, message.to_owned()));
+            }
         }
         Ok(envoys)
     }
 
-    pub(super) fn add_file(&mut self, name: &str, bytes: &[u8]) -> Result<(), LoadError> {
-        let mut report = Report::about(name);
-        let text = yaml::decode(bytes, &mut report).unwrap_or_default();
-        let mut documents = yaml::documents(&text, 0, &mut report);
-        let source = report.source.clone();
-        let json;
-        if let Err(error) = report.finish() {
-            // YAML lacks JSON's escapes of surrogate pairs. Such a file is read without its line numbers.
-            json = serde_json::from_str(&text).map_err(|_| error)?;
-            documents = vec![Node::from_json(&json)];
-        }
-
-        let roots = documents.iter().map(|document| Field::root(document, &source));
-        let Some(resources) = Resources::find(roots) else {
-            let message = "this is neither an Envoy bootstrap, which has `static_resources` or `dynamic_resources`, \
-                           nor the page /config_dump of its admin port";
-            return Err(LoadError::new(name, message));
-        };
-        self.has_filter = false;
-        follow(&resources, self);
-        if !self.has_filter {
-            let message = "no rate limit filter was found here, so nothing was checked against the rules";
-            self.findings.warnings.push((Location { source, line: None }, message.to_owned()));
-        }
-        Ok(())
+    fn add_unused(&mut self, domain: Field<'_>, item: Field<'_>, context: Context<'_>, reason: &'static str) {
+        // What is wrong with actions that never run is of no interest.
+        let descriptor = Prediction::of_actions(item, context, &mut Findings::default());
+        self.unused.push(Unused { domain: domain.text().unwrap_or_default().to_owned(), descriptor, reason });
     }
 
     fn add_call(&mut self, call: Call) {
@@ -93,6 +112,7 @@ pub struct Call {
     pub timeout_location: Location,
     /// Where Envoy keeps the answer's dynamic metadata.
     pub metadata_namespace: String,
+    pub normalises_paths: bool,
 }
 
 /// A descriptor that is written down, and that some route does not send.
@@ -114,17 +134,39 @@ fn follow<'a>(resources: &Resources<'a>, envoys: &mut Envoys) {
         let chains =
             listener.get("filter_chains").items().chain(listener.get("default_filter_chain").items());
         for filter in chains.flat_map(|chain| chain.get("filters").items()) {
-            match configuration(filter, resources, envoys) {
-                (CONNECTION_MANAGER, manager) => follow_connection_manager(manager, resources, envoys),
-                (NETWORK_FILTER, settings) => {
-                    found_filter(settings, resources, envoys);
-                    let descriptors =
-                        settings.get("descriptors").items().map(Prediction::of_entries).collect();
-                    envoys.add_call(Call::new(settings, settings.get("domain"), descriptors));
+            follow_network_filter(filter, resources, envoys);
+        }
+    }
+    for patch in &resources.patches {
+        match patch.target {
+            "NETWORK_FILTER" => follow_network_filter(patch.value, resources, envoys),
+            "HTTP_FILTER" => {
+                if let Some(filter) = HttpFilter::of(patch.value, resources, envoys) {
+                    filter.follow_patches(patch, resources, envoys);
                 }
-                (_, other) => note_nested_filter(other, envoys),
+            }
+            _ => note_unfollowed_filter(patch.value, envoys),
+        }
+    }
+}
+
+fn follow_network_filter<'a>(filter: Field<'a>, resources: &Resources<'a>, envoys: &mut Envoys) {
+    match configuration(filter, resources, envoys) {
+        (CONNECTION_MANAGER, manager) => {
+            let of_upgrades =
+                manager.get("upgrade_configs").items().flat_map(|upgrade| upgrade.get("filters").items());
+            for item in manager.get("http_filters").items().chain(of_upgrades) {
+                if let Some(filter) = HttpFilter::of(item, resources, envoys) {
+                    filter.follow_routes(manager, resources, envoys);
+                }
             }
         }
+        (NETWORK_FILTER, settings) => {
+            found_filter(settings, resources, envoys);
+            let descriptors = settings.get("descriptors").items().map(Prediction::of_entries).collect();
+            envoys.add_call(Call::new(settings, settings.get("domain"), descriptors));
+        }
+        (_, other) => note_unfollowed_filter(other, envoys),
     }
 }
 
@@ -146,6 +188,17 @@ fn configuration<'a>(
         }
         return ("", filter.get("typed_config"));
     };
+    let (type_name, _) = holder.get("typed_config").unpack();
+    let is_of_v2 = type_name.starts_with("envoy.config.filter.")
+        || (type_name.is_empty() && holder.get("config").is_set());
+    if is_of_v2
+        && ["http_connection_manager", "rate_limit", "ratelimit"].iter().any(|kind| name.ends_with(kind))
+    {
+        let message = format!(
+            "the filter {name:?} is written for Envoy's API v2, and was not followed; give it a `typed_config` of v3"
+        );
+        envoys.findings.lose_track(filter, None, message);
+    }
     match holder.get("typed_config").unpack() {
         (WITH_MATCHER, wrapper) if wrapper.get("extension_config").holds(HTTP_FILTER) => {
             wrapper.get("extension_config").get("typed_config").unpack()
@@ -155,29 +208,14 @@ fn configuration<'a>(
 }
 
 fn found_filter<'a>(settings: Field<'a>, resources: &Resources<'a>, envoys: &mut Envoys) {
-    envoys.has_filter = true;
+    envoys.filters += 1;
+    hazards::review_filter(settings, &mut envoys.findings);
     resources.check_service(settings.get("rate_limit_service"), &mut envoys.findings);
 }
 
-fn note_nested_filter(outer: Field<'_>, envoys: &mut Envoys) {
+fn note_unfollowed_filter(outer: Field<'_>, envoys: &mut Envoys) {
     if [HTTP_FILTER, NETWORK_FILTER, THRIFT_FILTER].iter().any(|filter| outer.holds(filter)) {
         envoys.findings.lose_track(outer, None, "a rate limit filter inside this filter was not followed");
-    }
-}
-
-fn follow_connection_manager<'a>(manager: Field<'a>, resources: &Resources<'a>, envoys: &mut Envoys) {
-    let of_upgrades =
-        manager.get("upgrade_configs").items().flat_map(|upgrade| upgrade.get("filters").items());
-    for item in manager.get("http_filters").items().chain(of_upgrades) {
-        match configuration(item, resources, envoys) {
-            (HTTP_FILTER, settings) => {
-                found_filter(settings, resources, envoys);
-                let name = item.get("name").text().unwrap_or_default();
-                let filter = HttpFilter { name, settings, is_disabled: item.get("disabled").is_true() };
-                filter.follow_routes(manager, resources, envoys);
-            }
-            (_, other) => note_nested_filter(other, envoys),
-        }
     }
 }
 
@@ -188,21 +226,60 @@ struct HttpFilter<'a> {
     is_disabled: bool,
 }
 
-/// One way through a route configuration.
-#[derive(Clone, Copy)]
-struct Route<'a> {
-    table: Field<'a>,
-    host: Field<'a>,
-    route: Field<'a>,
-    /// One of the route's `weighted_clusters`.
-    weighted: Option<Field<'a>>,
-}
-
 impl<'a> HttpFilter<'a> {
+    /// `None` if this item of `http_filters` is another filter.
+    fn of(item: Field<'a>, resources: &Resources<'a>, envoys: &mut Envoys) -> Option<Self> {
+        let (type_name, settings) = configuration(item, resources, envoys);
+        if type_name != HTTP_FILTER {
+            note_unfollowed_filter(settings, envoys);
+            return None;
+        }
+        found_filter(settings, resources, envoys);
+        let name = item.get("name").text().unwrap_or_default();
+        Some(Self { name, settings, is_disabled: item.get("disabled").is_true() })
+    }
+
+    /// Follows a filter that the patch `own` inserts, through the routes and virtual hosts that other patches change.
+    fn follow_patches(&self, own: &Patch<'a>, resources: &Resources<'a>, envoys: &mut Envoys) {
+        let message = "EnvoyFilters were taken to apply wherever their `match` may; to see whether they do, check the output of \
+                       `istioctl proxy-config all POD -o json`";
+        envoys.findings.note(own.value, message);
+        let start = Route::through(own.value.absent(), None);
+        let values = |target: &'static str, can_meet: bool| {
+            let patches = resources
+                .patches
+                .iter()
+                .filter(move |it| it.target == target && it.can_meet(own) == can_meet);
+            patches.map(|patch| patch.value)
+        };
+        let hosts = Vec::from_iter(values("VIRTUAL_HOST", true));
+        // A patched route may belong to any patched host, which also has routes without a patch.
+        for host in hosts.iter().copied().chain(hosts.is_empty().then_some(start.host)) {
+            for route in values("HTTP_ROUTE", true).chain([start.route]) {
+                self.follow_route(Route { host, route, ..start }, envoys);
+            }
+        }
+        for table in values("ROUTE_CONFIGURATION", true) {
+            self.follow_route(Route { table, ..start }, envoys);
+        }
+        let elsewhere =
+            values("VIRTUAL_HOST", false).chain(values("HTTP_ROUTE", false).map(|route| route.get("route")));
+        for item in elsewhere.flat_map(|holder| holder.get("rate_limits").items()) {
+            let reason = "their `context` or `workloadSelector` is not that of the filter's patch";
+            envoys.add_unused(
+                self.settings.get("domain"),
+                item,
+                Context { destination: None, reads_cost: false },
+                reason,
+            );
+        }
+    }
+
     fn follow_routes(&self, manager: Field<'a>, resources: &Resources<'a>, envoys: &mut Envoys) {
         let lose_track = |envoys: &mut Envoys, at: Field<'_>, message: &str| {
             envoys.findings.lose_track(at, self.settings.get("domain").text(), message);
         };
+        let start = Route::through(manager, resources.version);
         let delivered = manager.get("rds").get("route_config_name");
         let table = match delivered.text() {
             Some(name) => resources.routes.get(name).copied(),
@@ -217,10 +294,7 @@ impl<'a> HttpFilter<'a> {
                 ),
                 false => lose_track(envoys, manager.get("scoped_routes"), "scoped routes were not followed"),
             }
-            let context = Context { destination: None, reads_cost: true };
-            let predict = |item| Prediction::of_actions(item, context, &mut envoys.findings);
-            let descriptors = self.settings.get("rate_limits").items().map(predict).collect();
-            return envoys.add_call(Call::new(self.settings, self.settings.get("domain"), descriptors));
+            return self.follow_route(start, envoys);
         };
         if table.get("vhds").is_set() {
             lose_track(
@@ -235,9 +309,9 @@ impl<'a> HttpFilter<'a> {
             }
             for route in host.get("routes").items() {
                 let weighted = route.get("route").get("weighted_clusters").get("clusters").items();
-                let unweighted = weighted.clone().next().is_none().then_some(None);
-                for weighted in weighted.map(Some).chain(unweighted) {
-                    self.follow_route(Route { table, host, route, weighted }, envoys);
+                let unweighted = weighted.clone().next().is_none().then_some(start.weighted);
+                for weighted in weighted.chain(unweighted) {
+                    self.follow_route(Route { table, host, route, weighted, ..start }, envoys);
                 }
             }
         }
@@ -248,22 +322,24 @@ impl<'a> HttpFilter<'a> {
         let (per_route, is_disabled) = self.settings_on(route);
         let domain = Some(per_route.get("domain")).filter(|domain| domain.text().is_some());
         let domain = domain.unwrap_or(self.settings.get("domain"));
-        let destination =
-            route.weighted.map_or(action.get("cluster"), |weighted| weighted.get("name")).text();
+        let destination = route.weighted.get("name").text().or(action.get("cluster").text());
 
         let has_items = |holder: Field<'_>| holder.get("rate_limits").items().next().is_some();
         let skipped = first_reason([
-            (!action.is_set(), "the filter skips routes with `direct_response` or `redirect`"),
+            (
+                ["direct_response", "redirect"].iter().any(|key| route.route.get(key).is_set()),
+                "the filter skips routes with `direct_response` or `redirect`",
+            ),
             (is_disabled, "the filter is disabled on the route"),
         ]);
         let replaced = first_reason([
             (has_items(per_route), "the `rate_limits` of a `RateLimitPerRoute` replace them"),
             (has_items(self.settings), "the filter's own `rate_limits` replace them"),
         ]);
-        let host_ignored = match per_route.get("vh_rate_limits").text() {
+        let host_ignored = match per_route.get("vh_rate_limits") {
             _ if action.get("include_vh_rate_limits").is_true() => None,
-            Some("INCLUDE" | "1") => None,
-            Some("IGNORE" | "2") => Some("`vh_rate_limits` is IGNORE"),
+            choice if choice.is_choice("INCLUDE", 1) => None,
+            choice if choice.is_choice("IGNORE", 2) => Some("`vh_rate_limits` is IGNORE"),
             _ => has_items(action)
                 .then_some("a route's `rate_limits` replace them, unless `vh_rate_limits` is INCLUDE"),
         };
@@ -280,23 +356,27 @@ impl<'a> HttpFilter<'a> {
                     is_filter_config || item.get("stage").number() == self.settings.get("stage").number();
                 let context = Context { destination, reads_cost: is_filter_config };
                 match skipped.or(reason).or((!is_of_stage).then_some("their `stage` is not the filter's")) {
-                    None => descriptors.push(Prediction::of_actions(item, context, &mut envoys.findings)),
-                    Some(reason) => envoys.unused.push(Unused {
-                        domain: domain.text().unwrap_or_default().to_owned(),
-                        // What is wrong with actions that never run is of no interest.
-                        descriptor: Prediction::of_actions(item, context, &mut Findings::default()),
-                        reason,
-                    }),
+                    Some(reason) => envoys.add_unused(domain, item, context, reason),
+                    None => {
+                        descriptors.push(Prediction::of_actions(item, context, &mut envoys.findings));
+                        hazards::review_actions(item, route, &mut envoys.findings);
+                        if is_filter_config {
+                            hazards::review_cost(item, route, &mut envoys.findings);
+                        }
+                    }
                 }
             }
         }
-        envoys.add_call(Call::new(self.settings, domain, descriptors));
+        envoys.add_call(Call {
+            normalises_paths: route.normalises_paths(),
+            ..Call::new(self.settings, domain, descriptors)
+        });
     }
 
     /// The most specific `RateLimitPerRoute` for this filter, and whether the filter is disabled on the route.
     fn settings_on(&self, route: Route<'a>) -> (Field<'a>, bool) {
-        let levels = route.weighted.into_iter().chain([route.route, route.host, route.table]);
-        let written = levels.map(|level| level.get("typed_per_filter_config").entry(self.name));
+        let written =
+            route.levels().into_iter().map(|level| level.get("typed_per_filter_config").entry(self.name));
         let mut is_disabled = None;
         for (type_name, settings) in written.filter(|field| field.is_set()).map(Field::unpack) {
             let is_wrapped = type_name == ROUTE_FILTER_CONFIG;
@@ -333,6 +413,7 @@ impl Call {
             timeout: Some(length).filter(|length| !length.is_zero()),
             timeout_location: timeout.location(),
             metadata_namespace: namespace.to_owned(),
+            normalises_paths: true,
         }
     }
 }

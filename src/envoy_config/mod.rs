@@ -1,11 +1,15 @@
 //! Holds rules and Envoy's configuration against each other, for `weir check --envoy`.
 //!
-//! `resources` finds the listeners, routes and clusters in a file. `filters` works out the calls that each route makes,
-//! and `actions` the descriptors in them. `review` then matches those against the rules.
+//! `documents` reads the files, and `resources` finds the listeners, routes, clusters and Istio's `patches` in them.
+//! `filters` works out the calls that each route makes, `actions` the descriptors in them, and `hazards` what keeps
+//! those from doing their job. `review` then matches the descriptors against the rules.
 
 mod actions;
+mod documents;
 mod field;
 mod filters;
+mod hazards;
+mod patches;
 mod resources;
 mod review;
 #[cfg(test)]

@@ -74,6 +74,7 @@ impl<'a> Reviewer<'a> {
         };
         let matched = |descriptor| Matched { descriptor, rules: self.rules_of(domain, descriptor) };
         let matched: Vec<Matched<'a>> = call.descriptors.iter().map(matched).collect();
+        matched.iter().for_each(|it| self.review_paths(call, domain, it));
         let (after, before): (Vec<_>, Vec<_>) = matched.iter().partition(|it| it.descriptor.on_stream_done);
         let variants =
             Vec::from_iter(before.iter().filter_map(|it| it.descriptor.variants().into_iter().next()));
@@ -124,6 +125,31 @@ impl<'a> Reviewer<'a> {
         self.review.descriptors.push(listing(domain, descriptor, &rules));
         self.matches.insert((&domain.name, descriptor), rules.clone());
         rules
+    }
+
+    /// Warns if a client can leave a path's bucket by spelling the path another way.
+    fn review_paths(&mut self, call: &Call, _domain: &Domain, matched: &Matched<'_>) {
+        for key in matched.descriptor.raw_path_keys() {
+            let limiting = matched.rules.iter().filter(|rule| !rule.limits.is_empty());
+            let levels =
+                Vec::from_iter(limiting.flat_map(|rule| &rule.levels).filter(|level| level.key == key));
+            let takes_any_query = |pattern: &String| pattern.ends_with('*') || pattern.contains(r"\?");
+            let cause = if !levels
+                .iter()
+                .all(|it| it.share_threshold && it.pattern.as_ref().is_some_and(takes_any_query))
+            {
+                "its query, so a client gets past the limit by adding `?n=1`"
+            } else if !levels.is_empty() && !call.normalises_paths {
+                "whatever spelling the client chose, so without `normalize_path` and `merge_slashes` a client gets past the limit by `//`"
+            } else {
+                continue;
+            };
+            let fix = format!("give the domain `normalize: {{ {key}: path }}`");
+            self.warn(
+                &matched.descriptor.location,
+                format!("the entry `{key}` has the path with {cause}; {fix}"),
+            );
+        }
     }
 
     /// Warns of what the rule needs from Envoy, beyond the descriptor `check`. `after` are the descriptors that meet
@@ -187,8 +213,9 @@ impl<'a> Reviewer<'a> {
                     format!("this report to {subject} never finds its ticket, which is at {source}");
                 self.warn(&report.location, message);
             } else if needs_cost && !report.has_cost {
-                let message =
-                    format!("this report to {subject} has no `hits_addend` that Envoy reads, so it says 1");
+                let message = format!(
+                    "this report to {subject} has no `hits_addend` that Envoy reads, so the real cost never arrives"
+                );
                 self.warn(&report.location, message);
             }
         }

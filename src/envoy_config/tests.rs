@@ -1,4 +1,4 @@
-//! What the check says of configurations. `tests/service/check_envoy.rs` holds its predictions to a real Envoy.
+//! What the check says of configurations. `tests/service/check_envoy/` holds its predictions to a real Envoy.
 
 use super::*;
 use crate::rules::{LoadOptions, Problems, RuleSet};
@@ -19,7 +19,7 @@ fn bootstrap(route: &str, filter: &str, cluster: &str) -> String {
   - filter_chains:
     - filters:
       - typed_config:
-          '@type': {MANAGER_TYPE}
+          <<: {{ '@type': {MANAGER_TYPE}, use_remote_address: true }}
           route_config:
             virtual_hosts: [{{ routes: [{{ {route} }}] }}]
           http_filters:
@@ -36,11 +36,14 @@ fn sending(rate_limits: &str) -> String {
 }
 
 fn reviewed(descriptors: &str, envoy: &str) -> Review {
+    reviewed_files(descriptors, &[envoy])
+}
+
+fn reviewed_files(descriptors: &str, files: &[&str]) -> Review {
     let rules = format!("domain: api\ndescriptors:\n{descriptors}");
     let rules = RuleSet::from_yaml("rules", &rules, &LoadOptions::default()).unwrap();
-    let mut envoys = Envoys::default();
-    envoys.add_file("envoy", envoy.as_bytes()).unwrap();
-    review(&rules, &envoys)
+    let files = Vec::from_iter(files.iter().map(|text| ("envoy".to_owned(), text.as_bytes().to_vec())));
+    review(&rules, &Envoys::of_files(&files).unwrap())
 }
 
 /// Each problem has its part of `expected`, in which `..` stands for any text.
@@ -271,8 +274,123 @@ fn a_domain_that_serves_forward_auth_needs_no_envoy_but_one_that_envoy_calls_is_
 
 #[test]
 fn a_file_that_is_not_envoy_s_is_an_error() {
-    let error = |text: &str| Envoys::default().add_file("file", text.as_bytes()).unwrap_err().to_string();
+    let error = |text: &str| Envoys::of_files(&[("file".into(), text.into())]).err().unwrap().to_string();
     assert!(error("domain: api").starts_with("file: this is neither an Envoy bootstrap"));
     assert!(error("").starts_with("file: this is neither"));
     assert!(error("a: 1\nstatic_resources: [}").starts_with("file:2: this is not valid YAML"));
+}
+
+/// The listener, the route configuration and the cluster of an Envoy that sends `client` by RDS.
+fn resources() -> [serde_json::Value; 3] {
+    [
+        format!(
+            "filterChains: [{{ filters: [{{ typedConfig: {{ '@type': {MANAGER_TYPE}, rds: {{ routeConfigName: main }},
+               httpFilters: [{{ name: limit, typedConfig: {{ '@type': {FILTER_TYPE}, domain: api, {SERVICE} }} }}] }} }}] }}]"
+        ),
+        format!("{{ name: main, virtualHosts: [{{ routes: [{{ route: {{}} }}], rateLimits: [{{ actions: [{CLIENT}] }}] }}] }}"),
+        "{ name: weir, connectTimeout: 1s }".to_owned(),
+    ]
+    .map(|text| serde_yaml::from_str(&text).unwrap())
+}
+
+#[test]
+fn each_form_in_which_a_tool_prints_an_envoy_is_followed_to_its_cluster() {
+    use serde_json::json;
+    let [listener, routes, cluster] = resources();
+    let sections = [
+        json!({ "dynamicListeners": [{ "activeState": { "listener": listener } }] }),
+        json!({ "dynamicRouteConfigs": [{ "routeConfig": routes }] }),
+        json!({ "dynamicActiveClusters": [{ "cluster": cluster }] }),
+    ];
+    let by_pod = |inner| json!({ "namespace": { "pod": inner } });
+    let delivered = |resource| json!({ "resources": [resource] }).to_string();
+    let bootstrap =
+        json!({ "dynamic_resources": { "lds_config": {} }, "static_resources": { "clusters": [cluster] } });
+    let data = json!({ "envoy.json": bootstrap.to_string(), "lds.json": delivered(&listener), "rds.json": delivered(&routes), "x": "{" });
+    let forms = [
+        vec![by_pod(json!({ "configs": sections }))],
+        vec![json!({ "xds": { "namespace/gateway": { "configs": sections } } })],
+        sections.iter().cloned().map(by_pod).collect(),
+        vec![json!([cluster]), json!([routes]), json!([listener])],
+        vec![
+            json!({ "kind": "List", "items": [{ "kind": "Service" }, { "kind": "ConfigMap", "data": data }] }),
+        ],
+    ];
+    for form in forms {
+        let files = Vec::from_iter(form.iter().map(|file| serde_yaml::to_string(file).unwrap()));
+        let review = reviewed_files(PER_CLIENT, &Vec::from_iter(files.iter().map(String::as_str)));
+        assert_problems(&review.warnings, &["the cluster \"weir\" lacks HTTP/2"]);
+        assert_problems(&review.notes, &[]);
+        assert_eq!(review.descriptors.len(), 1, "{files:#?}");
+    }
+}
+
+#[test]
+fn a_bootstrap_in_a_config_map_keeps_its_lines() {
+    let inner = bootstrap("route: {}", &format!("rate_limits: [{{ actions: [{CLIENT}] }}]"), "");
+    let indented: String = inner.lines().map(|line| format!("    {line}\n")).collect();
+    let manifest = format!("kind: Deployment\n---\nkind: ConfigMap\ndata:\n  envoy.yaml: |\n{indented}");
+    assert_warns(PER_CLIENT, &manifest, &["envoy:18: the cluster"]);
+    let backend = "  backend.yaml: 'static_resources: { listeners: [{ name: plain }] }'";
+    assert_warns(PER_CLIENT, &(manifest + backend), &["envoy:18: the cluster"]);
+}
+
+#[test]
+fn envoy_filters_are_joined_where_they_can_meet() {
+    let patching = |app: &str, target: &str, context: &str, value: &str| {
+        format!(
+            "kind: EnvoyFilter\nspec:\n  workloadSelector: {{ labels: {{ app: {app} }} }}\n  configPatches:
+  - {{ applyTo: {target}, match: {{ context: {context} }}, patch: {{ value: {{ {value} }} }} }}"
+        )
+    };
+    let filter = format!("name: limit, typed_config: {{ '@type': {FILTER_TYPE}, domain: api, {SERVICE} }}");
+    let filter = patching("edge", "HTTP_FILTER", "GATEWAY", &filter);
+    let cluster = patching("edge", "CLUSTER", "ANY", &format!("name: weir, {HTTP2}"));
+    let items = format!("rate_limits: [{{ actions: [{CLIENT}] }}]");
+    let apart = &["rules:3..would, but their `context` or `workloadSelector`"][..];
+    for (actions, warnings) in [
+        (patching("edge", "VIRTUAL_HOST", "GATEWAY", &items), &[][..]),
+        (patching("edge", "HTTP_ROUTE", "ANY", &format!("route: {{ {items} }}")), &[]),
+        (patching("edge", "VIRTUAL_HOST", "SIDECAR_INBOUND", &items), apart),
+        (patching("shop", "VIRTUAL_HOST", "GATEWAY", &items), apart),
+    ] {
+        let review = reviewed_files(PER_CLIENT, &[&actions, &filter, &cluster]);
+        assert_problems(&review.warnings, warnings);
+        assert_problems(&review.notes, &["envoy:5..istioctl proxy-config all"]);
+    }
+    let old =
+        reviewed(PER_CLIENT, &patching("edge", "HTTP_FILTER", "ANY", "name: envoy.rate_limit, config: {}"));
+    assert_problems(&old.notes, &["API v2", "as far as was followed"]);
+    assert_problems(&old.warnings, &["no rate limit filter"]);
+}
+
+#[test]
+fn an_alias_means_the_latest_anchor_of_its_name() {
+    let other = CLIENT.replace("client", "other");
+    let envoy = sending("{ actions: [*action] }");
+    let envoy = format!(
+        "!ignore one: [&action {other}, &action {CLIENT}] # &action\n!ignore two: &next {other}\n{envoy}"
+    );
+    assert_warns(PER_CLIENT, &envoy, &[]);
+}
+
+#[test]
+fn a_dump_s_version_decides_whether_a_cost_can_read_the_response() {
+    let item = format!(
+        "{{ actions: [{CLIENT}], apply_on_stream_done: true, hits_addend: {{ format: '%RESP(x)%' }} }}"
+    );
+    let [mut listener, routes, _] = resources();
+    let filter = "/filterChains/0/filters/0/typedConfig/httpFilters/0/typedConfig";
+    listener.pointer_mut(filter).unwrap()["rateLimits"] = serde_yaml::from_str(&item).unwrap();
+    let dump = |minor: u32| {
+        format!(
+            "configs:
+- bootstrap: {{ node: {{ user_agent_build_version: {{ version: {{ major_number: 1, minor_number: {minor} }} }} }} }}
+- static_clusters: [{{ cluster: {{ name: weir, {HTTP2} }} }}]
+- static_listeners: [{{ listener: {listener} }}]
+- dynamic_route_configs: [{{ route_config: {routes} }}]"
+        )
+    };
+    assert_warns(PER_CLIENT, &dump(39), &["this is Envoy 1.39..use Envoy 1.40"]);
+    assert_warns(PER_CLIENT, &dump(40), &[]);
 }

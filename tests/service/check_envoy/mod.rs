@@ -1,5 +1,7 @@
 //! `weir check --envoy` predicts exactly the descriptors that a real Envoy sends.
 
+mod warnings;
+
 use std::collections::BTreeSet;
 use std::fs;
 
@@ -138,7 +140,7 @@ fn hosts() -> Vec<(&'static str, Value, Value)> {
     let with = |name: &str, settings: Value| json!({ "route": own(name), "typed_per_filter_config": { FILTER: settings } });
     let wrapped = |wrapper: Value| typed("config.route.v3.FilterConfig", wrapper);
     let of_host = |name: &str| json!({ FILTER: per_route(json!({ "rate_limits": naming(&format!("{name}-host-config")) })) });
-    let staged = json!([{ "stage": 1, "actions": naming("stage-1")[0]["actions"] }, { "stage": 2, "actions": naming("stage-2")[0]["actions"] }]);
+    let staged = json!([{ "stage": { "value": 1 }, "actions": naming("stage-1")[0]["actions"] }, { "stage": 2, "actions": naming("stage-2")[0]["actions"] }]);
     let weighted = json!({ "name": "backend", "weight": 1, "typed_per_filter_config": { FILTER: per_route(json!({ "rate_limits": naming("weight") })) } });
     let mut deprecated = own("deprecated");
     deprecated["include_vh_rate_limits"] = json!(true);
@@ -153,6 +155,8 @@ fn hosts() -> Vec<(&'static str, Value, Value)> {
             json!({ "route": { "cluster": "backend" } }),
             json!({ FILTER: per_route(json!({ "vh_rate_limits": "IGNORE" })) }),
         ),
+        ("lower", with("lower", per_route(json!({ "vh_rate_limits": "include" }))), json!({})),
+        ("numbered", with("numbered", per_route(json!({ "vh_rate_limits": 1 }))), json!({})),
         ("config", with("config", per_route(json!({ "rate_limits": naming("config") }))), of_host("config")),
         ("inherit", json!({ "route": own("inherit") }), of_host("inherit")),
         ("domain", with("domain", per_route(json!({ "domain": "of-route" }))), of_host("domain")),
@@ -210,5 +214,5 @@ fn each_route_takes_its_descriptors_from_the_predicted_place() {
             }
         })
     });
-    assert_eq!(counts, [14, 9, 10]);
+    assert_eq!(counts, [18, 9, 14]);
 }
