@@ -9,7 +9,7 @@ use crate::algorithm::Algorithm;
 use crate::clock::micros;
 use crate::limiter::longest_hold;
 use crate::rules::{
-    Domain, Limit, Location, Problems, Rule, RuleSet, Side, TICKET_KEY, descriptor, did_you_mean,
+    Domain, Limit, Location, Problems, Rule, RuleSet, Side, Spelling, TICKET_KEY, descriptor, did_you_mean,
 };
 
 /// `--list` names at most this many of a descriptor's rules.
@@ -128,27 +128,26 @@ impl<'a> Reviewer<'a> {
     }
 
     /// Warns if a client can leave a path's bucket by spelling the path another way.
-    fn review_paths(&mut self, call: &Call, _domain: &Domain, matched: &Matched<'_>) {
-        for key in matched.descriptor.raw_path_keys() {
+    fn review_paths(&mut self, call: &Call, domain: &Domain, matched: &Matched<'_>) {
+        let is_raw = |key: &&str| domain.normalize.spelling_of(key.as_bytes()) != Some(Spelling::Path);
+        let takes_any_query = |pattern: &String| pattern.ends_with('*') || pattern.contains(r"\?");
+        for key in matched.descriptor.raw_path_keys().filter(is_raw) {
             let limiting = matched.rules.iter().filter(|rule| !rule.limits.is_empty());
             let levels =
                 Vec::from_iter(limiting.flat_map(|rule| &rule.levels).filter(|level| level.key == key));
-            let takes_any_query = |pattern: &String| pattern.ends_with('*') || pattern.contains(r"\?");
-            let cause = if !levels
+            let are_shared = levels
                 .iter()
-                .all(|it| it.share_threshold && it.pattern.as_ref().is_some_and(takes_any_query))
-            {
-                "its query, so a client gets past the limit by adding `?n=1`"
-            } else if !levels.is_empty() && !call.normalises_paths {
-                "whatever spelling the client chose, so without `normalize_path` and `merge_slashes` a client gets past the limit by `//`"
+                .all(|it| it.share_threshold && it.pattern.as_ref().is_some_and(takes_any_query));
+            let is_read = !levels.is_empty() || domain.limits.reads(key.as_bytes());
+            let cause = if !are_shared || domain.limits.reads_exactly(key.as_bytes()) {
+                "with its query, so a client gets past the limit by adding `?n=1`"
+            } else if is_read && !call.normalises_paths {
+                "as the client spelt it, so without `normalize_path` and `merge_slashes` a `//` gets past the limit"
             } else {
                 continue;
             };
             let fix = format!("give the domain `normalize: {{ {key}: path }}`");
-            self.warn(
-                &matched.descriptor.location,
-                format!("the entry `{key}` has the path with {cause}; {fix}"),
-            );
+            self.warn(&matched.descriptor.location, format!("the entry `{key}` has the path {cause}; {fix}"));
         }
     }
 

@@ -394,3 +394,19 @@ fn a_dump_s_version_decides_whether_a_cost_can_read_the_response() {
     assert_warns(PER_CLIENT, &dump(39), &["this is Envoy 1.39..use Envoy 1.40"]);
     assert_warns(PER_CLIENT, &dump(40), &[]);
 }
+
+#[test]
+fn limits_over_the_whole_request_are_met_by_facts_from_any_descriptor() {
+    let limit = "unit: day, requests_per_unit: 1";
+    let rules = format!(
+        "{PER_CLIENT}
+normalize: {{ path: path, client: lowercase }}
+limits:
+- {{ name: a, when: {{ path: /login }}, unless: {{ remote_address: {{ cidr: 10.0.0.0/8 }} }}, per: [client], {limit} }}
+- {{ name: b, per: [remote_address], distinct: client, {limit} }}"
+    );
+    let path = "{ request_headers: { header_name: ':path', descriptor_key: path } }";
+    let facts = format!("{{ actions: [{CLIENT}] }}, {{ actions: [{{ remote_address: {{}} }}] }}");
+    assert_warns(&rules, &sending(&format!("{facts}, {{ actions: [{path}] }}")), &[]);
+    assert_warns(&rules, &sending(&facts), &["rules:6: nothing that Envoy sends meets"]);
+}

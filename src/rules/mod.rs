@@ -39,6 +39,7 @@ pub use domain::Domain;
 pub use limit::{AmountSource, Charge, Defaults, FailurePolicy, Limit, SharedPool};
 pub use matching::parse_address;
 pub use mismatch::Mismatch;
+pub use normalize::Spelling;
 pub use period::{Period, Unit};
 pub use plan::{DEFAULT_PLAN, Plan, check_plan_name};
 pub use problem::{LoadError, Location, Problems};

@@ -140,6 +140,13 @@ impl RequestLimits {
         self.ids.contains_key(key)
     }
 
+    /// Whether some limit counts by this key's whole value, or applies only to a value that it spells out.
+    pub fn reads_exactly(&self, key: &[u8]) -> bool {
+        let Some(key) = self.ids.get(key) else { return false };
+        let is_exact = |test: &Test| test.key == *key && test.condition.has_exact_values();
+        self.all.iter().any(|limit| limit.needed.contains(key) || limit.when.iter().any(is_exact))
+    }
+
     fn facts<'a>(&self, descriptors: impl Iterator<Item = (usize, &'a [Entry])>) -> Facts<'a> {
         let mut facts = SmallVec::new();
         for (source, entries) in descriptors {

@@ -32,6 +32,10 @@ impl Condition {
         condition
     }
 
+    pub fn has_exact_values(&self) -> bool {
+        !self.exact.is_empty()
+    }
+
     pub fn matches(&self, value: &[u8]) -> bool {
         self.exact.contains(value)
             || self.wildcards.iter().any(|wildcard| wildcard.matches(value))

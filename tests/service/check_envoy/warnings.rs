@@ -155,7 +155,11 @@ fn an_address_that_the_client_names() {
         .sending("{ actions: [{ remote_address: {} }] }")
         .rule(&format!("key: remote_address, {TWO_A_DAY}"));
     setup.is_warned_of("without `use_remote_address: true`", "/", claimed, UNLIMITED);
-    setup.set("", "use_remote_address: true").gives("/", claimed, LIMITED);
+    let mended = setup.set("", "use_remote_address: true");
+    mended.gives("/", claimed, LIMITED);
+    let balanced = mended.set("", "xff_num_trusted_hops: 1");
+    balanced.gives("/", &[("x-forwarded-for", "203.0.113.{n}, 198.51.100.1")], LIMITED);
+    balanced.gives("/", &[("x-forwarded-for", "203.0.113.1, 198.51.100.{n}")], UNLIMITED);
 }
 
 #[test]
@@ -163,14 +167,28 @@ fn a_path_that_the_client_spells() {
     let sending = Setup::new().sending(&format!("{{ actions: [{PATH}] }}"));
     let rule = |selector: &str| sending.clone().rule(&format!("key: path, {selector} {TWO_A_DAY}"));
     let shared = rule("value: /login*, share_threshold: true,");
-    for (setup, path, warning) in [
+    let of_limits = |how: &str| Setup {
+        rules: format!(
+            "domain: test\nlimits: [{{ name: a, {how}, algorithm: sliding_log, unit: day, requests_per_unit: 2 }}]\n"
+        ),
+        ..sending.clone().sending(&format!("{{ actions: [{USER}] }}, {{ actions: [{PATH}] }}"))
+    };
+    let by_prefix = of_limits("when: { path: /login* }, per: [user]");
+    for (mut setup, path, warning) in [
+        (of_limits("when: { path: /login }, per: [user]"), "/login?n={n}", "with its query"),
+        (of_limits("per: [user, path]"), "/login?n={n}", "with its query"),
+        (by_prefix.clone(), "//login", "`merge_slashes`"),
         (rule("value: /login,"), "/login?n={n}", "with its query"),
         (rule(""), "/login?n={n}", "with its query"),
         (shared.clone(), "//login", "`merge_slashes`"),
     ] {
         setup.is_warned_of(warning, path, &[], UNLIMITED);
+        setup.rules += "normalize: { path: path }";
+        setup.gives(path, &[], LIMITED);
     }
-    shared.set("", "normalize_path: true, merge_slashes: true").gives("//login?n={n}", &[], LIMITED);
+    for setup in [shared, by_prefix] {
+        setup.set("", "normalize_path: true, merge_slashes: true").gives("//login?n={n}", &[], LIMITED);
+    }
 
     let matching = |how: &str| {
         let action =
