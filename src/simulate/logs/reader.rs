@@ -235,7 +235,7 @@ impl Log {
         if let Ok((arrival, _)) = &parsed {
             if shared.summary.samples.iter().all(|sample| sample.format != record.writer.format()) {
                 let place = format!("{}:{}", self.name, self.line_number);
-                shared.summary.samples.push(Sample::new(place, &logged, arrival));
+                shared.summary.samples.push(Sample::new(place, &logged, &arrival.request));
             }
             let service =
                 formats::compose_service(line).filter(|_| shared.services.len() < MAX_SERVICES_NAMED);

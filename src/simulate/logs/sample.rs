@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::record::{LoggedRequest, USUAL_FIELDS};
-use super::translate::Arrival;
+use crate::limiter::Request;
 use crate::rules::descriptor;
 
 const MAX_VALUE_CHARS: usize = 100;
@@ -28,17 +28,19 @@ struct Part {
 }
 
 impl Sample {
-    pub(super) fn new(first: String, logged: &LoggedRequest<'_>, arrival: &Arrival) -> Self {
+    pub(super) fn new(first: String, logged: &LoggedRequest<'_>, request: &Request) -> Self {
         let part = |name| {
             let (field, text) = logged.part(name)?;
             let value = match name {
-                "time" => jiff::Timestamp::from_microsecond(arrival.time.try_into().ok()?).ok()?.to_string(),
+                "time" => {
+                    jiff::Timestamp::from_microsecond(logged.time()?.try_into().ok()?).ok()?.to_string()
+                }
                 "duration" => format!("{:?}", Duration::from_micros(logged.duration()?)),
                 _ => shown(text),
             };
             Some(Part { name, field: field.to_owned(), value })
         };
-        let descriptors = arrival.request.descriptors.iter();
+        let descriptors = request.descriptors.iter();
         Self {
             format: logged.record.writer.format(),
             first,
