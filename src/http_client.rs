@@ -1,4 +1,4 @@
-//! The HTTP client of the webhook, of OTLP and of the commands.
+//! The HTTP client of the webhook, of OTLP, of the Kubernetes API and of the commands.
 //!
 //! It follows no redirect and ignores `HTTP_PROXY`, so what it sends goes to the address that it is given alone.
 
@@ -15,7 +15,7 @@ use http::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, RETRY_AFTER, USER_AGEN
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
-use hyper::body::Frame;
+use hyper::body::{Frame, Incoming};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
@@ -87,20 +87,24 @@ impl HttpClient {
         tokio::time::sleep_until(since + length.min(longest)).await;
     }
 
-    /// A user and a password in the request's URL are sent as basic authentication.
-    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Reply, HttpError> {
+    /// Gives the reply with its body unread, and has no bound on time or size. A user and a password in the request's
+    /// URL are sent as basic authentication.
+    pub async fn open(&self, mut request: Request<Bytes>) -> Result<Response<Incoming>, HttpError> {
         request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
         if let Some(credentials) = basic_authentication(request.uri()) {
             request.headers_mut().entry(AUTHORIZATION).or_insert(credentials);
         }
+        self.client.request(with_body(request)).await.map_err(|error| HttpError::of(&error))
+    }
+
+    /// One whole exchange, within the limits.
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Reply, HttpError> {
         let deadline = Instant::now() + self.limits.timeout;
         let too_late = |_| HttpError {
             cause: format!("no answer within {:?}", self.limits.timeout),
             has_hung_up: false,
         };
-        let response =
-            timeout_at(deadline, self.client.request(with_body(request))).await.map_err(too_late)?;
-        let (head, body) = response.map_err(|error| HttpError::of(&error))?.into_parts();
+        let (head, body) = timeout_at(deadline, self.open(request)).await.map_err(too_late)??.into_parts();
 
         let seconds =
             head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());

@@ -79,11 +79,11 @@ groups:
           summary: "The slowest 1% of calls take over {{ $value | humanizeDuration }}. Envoy waits 20 ms by default."
 
       - alert: WeirRulesRejected
-        expr: weir_rules_load_failing > 0
+        expr: weir_rules_held_back > 0 or on (job, instance) weir_rules_load_failing > 0
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} rejected new rules and keeps the old ones. Its log has the cause."
+          summary: "{{ $labels.instance }} rejected {{ or $labels.file `new rules` }} and keeps the last good rules. Its log has the cause."
 
       - alert: WeirRulesDiffer
         expr: count by (job) (count by (job, version) (weir_rules_info)) > 1 or max by (job) (weir_rules_differ) > 0

@@ -10,6 +10,7 @@ use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 
 use super::problem::Problem;
+use super::scope::DomainScope;
 use super::tokens::{Role, Token, Tokens};
 use crate::fleet::Author;
 use crate::telemetry::Metrics;
@@ -26,6 +27,7 @@ const QUIET: Duration = Duration::from_secs(60);
 pub struct Caller {
     pub author: Author,
     pub role: Role,
+    pub scope: DomainScope,
 }
 
 /// Whether `host` is spelled as a loopback address. No name is resolved, since its owner decides the answer.
@@ -64,10 +66,12 @@ impl Access {
                 let detail = format!("the token {name:?} has the role `read`, and a change needs `write`");
                 Err(Problem::new(StatusCode::FORBIDDEN, detail))
             }
-            Some(Token { name, role, .. }) => {
-                Ok(Caller { author: Author { name: Some(name), reason: None }, role })
+            Some(Token { name, role, scope, .. }) => {
+                Ok(Caller { author: Author { name: Some(name), reason: None }, role, scope })
             }
-            None => Ok(Caller { author: Author::default(), role: Role::Write }),
+            None => {
+                Ok(Caller { author: Author::default(), role: Role::Write, scope: DomainScope::default() })
+            }
         }
     }
 

@@ -126,7 +126,7 @@ pub async fn import(mut call: Call<RestoreQuery>) -> Answer<Imported> {
     .await??;
     let unknown_domain = match import.outcome.skipped {
         Some(_) => {
-            "some values are for a domain that the rules do not have, and are skipped; import them through a node that has it"
+            "some values are for a domain that the rules do not have or the token is not for, and are skipped; import them through a node that has it"
         }
         None => "some values are for a domain that the rules do not have, and wait until they do",
     };
@@ -165,7 +165,8 @@ fn restore<K: Resource>(restorer: &mut Restorer, list: &RawValue) -> Result<(), 
         if !import.is_for(target.domain()) {
             return Ok(false);
         }
-        *has_unknown_domain |= rules.domain(target.domain().as_bytes()).is_none();
+        *has_unknown_domain |=
+            !import.domains.has(target.domain()) || rules.domain(target.domain().as_bytes()).is_none();
         if !import.domains.has(target.domain()) {
             *import.outcome.skipped.get_or_insert(0) += 1;
             return Ok(false);

@@ -17,6 +17,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Header, HttpMethod, Ref, RefOr, Required, Response, Schema};
 use utoipa::{IntoParams, OpenApi, PartialSchema, ToSchema};
 
+use super::access::Caller;
 use super::call::{Answer, Call};
 use super::input::{self, PageSize, Reason};
 use super::problem::{PROBLEM_JSON, Problem};
@@ -36,7 +37,7 @@ const WARNING: &str = "Something that the change will not do, or that the answer
         title = "Weir admin API",
         version = "1",
         description = "Change a client's limits while Weir runs, and see who is being refused. A token is needed if \
-            WEIR_ADMIN_TOKEN or WEIR_ADMIN_TOKENS_FILE is set. One with the role `read` can only use GET. Every change \
+            WEIR_ADMIN_TOKEN or WEIR_ADMIN_TOKENS_FILE is set. One with the role `read` can only use GET, and one with domains finds no others. Every change \
             takes a `reason` for the audit log, as a parameter or as a field of its body."
     ),
     security(("token" = []), ()),
@@ -57,6 +58,8 @@ struct PathParameters {
     descriptor: String,
     /// The `id` of a running penalty.
     id: String,
+    /// A limit's name, or for all of a rule's limits the rule's, as in /v1/rules.
+    limit: String,
 }
 
 pub type Schemas = Vec<(String, RefOr<Schema>)>;
@@ -85,14 +88,16 @@ where
 {
     type PathValues = Result<Path<HashMap<String, String>>, PathRejection>;
     type Known = Extension<Arc<[String]>>;
-    let serve = move |State(admin),
-                      Extension(caller),
+    let serve = move |State(admin): State<Arc<Admin>>,
+                      Extension(caller): Extension<Caller>,
                       known: Known,
                       path: PathValues,
                       uri: Uri,
                       body: Bytes| async move {
         let message = "the path must be UTF-8; in a descriptor, `\\xFF` is a raw byte";
         let Path(path) = path.map_err(|_| InvalidField::new("path", message))?;
+        let admin = admin.confined_to(&caller.scope);
+        admin.check_named_in(&path, &uri)?;
         handler(Call { admin, caller, path, query: input::query(&uri, &known)?, body })
             .await
             .map(|reply| reply.0)

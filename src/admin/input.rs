@@ -50,7 +50,7 @@ fn read<'a, T: Deserialize<'a>>(fields: impl Deserializer<'a>) -> Result<T, Inva
 }
 
 /// The parameters of a URL. Of a repeated one the last value counts, but `where` is a list and gets them all.
-fn parameters(uri: &Uri) -> BTreeMap<String, String> {
+pub fn parameters(uri: &Uri) -> BTreeMap<String, String> {
     let mut all = BTreeMap::new();
     for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned() {
         let earlier = all.remove(&name).filter(|_| name == "where");

@@ -20,7 +20,9 @@ pub mod pools;
 mod problem;
 pub mod reports;
 mod routes;
+mod scope;
 mod settings;
+mod shadows;
 mod state;
 pub mod subject;
 #[cfg(test)]
@@ -34,6 +36,7 @@ pub use self::backup::RestoreQuery;
 pub use self::call::WARNING_HEADER;
 pub use self::client_import::read_assignments;
 pub use self::problem::Problem;
+pub use self::scope::DomainScope;
 pub use self::settings::AdminSettings;
 pub use self::state::Admin;
 pub use self::tokens::{LEAST_TOKEN_BYTES, Token, Tokens};

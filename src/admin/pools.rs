@@ -88,8 +88,11 @@ pub async fn list(Call { admin, .. }: Call<NoQuery>) -> Answer<Pools> {
     let stored = admin.pools.pools().await;
     let records = stored.as_deref().unwrap_or_default();
     let rules = admin.limiter.rules();
-    let of_rules =
-        rules.rules().iter().filter_map(|rule| Some((rule.domain.to_string(), spelled_out(rule)?)));
+    let of_rules = rules
+        .rules()
+        .iter()
+        .filter(|rule| admin.scope.has(&rule.domain))
+        .filter_map(|rule| Some((rule.domain.to_string(), spelled_out(rule)?)));
     let of_fleet = records.iter().map(|record| (record.pool.domain.clone(), record.pool.descriptor.clone()));
     let pinned = admin
         .collections

@@ -19,8 +19,8 @@ use super::reports::{audit, clients, history, nodes, rules, tail, unmatched};
 use super::state::Admin;
 use super::subject::{ByClient, ByDescriptor, ForPlan, Naming};
 use super::tokens::Tokens;
-use super::{backup, buckets, client_import, console, penalties, pools, usage, values};
-use crate::overrides::{Assignment, Block, Boost, Override, Pin};
+use super::{backup, buckets, client_import, console, penalties, pools, shadows, usage, values};
+use crate::overrides::{Assignment, Block, Boost, Override, Pin, Shadow};
 
 impl Admin {
     /// The routes read a request's body only after the access check, and wait `body_timeout` for it.
@@ -49,6 +49,7 @@ fn all() -> Vec<Route> {
         of_buckets::<ByDescriptor>("/v1/domains/{domain}/buckets/{*descriptor}", "Buckets"),
         imports(),
         pools_and_penalties(),
+        of_shadows(),
         reports(),
     ];
     groups.into_iter().flatten().collect()
@@ -135,6 +136,19 @@ fn pools_and_penalties() -> Vec<Route> {
     ]
 }
 
+fn of_shadows() -> Vec<Route> {
+    let path = "/v1/domains/{domain}/shadows/{*limit}";
+    vec![
+        route(Get, "/v1/shadows", "listShadows", values::list::<Shadow>)
+            .without("plan")
+            .about("List the shadows, by domain and limit"),
+        route(Put, path, "putShadow", shadows::put)
+            .takes::<<Shadow as Resource>::Fields>(Shadow::EXAMPLE)
+            .about("Stop a limit from refusing, for everyone and for a time. It still counts."),
+        route(Delete, path, "deleteShadow", shadows::delete).about("Enforce the limit again"),
+    ]
+}
+
 fn reports() -> Vec<Route> {
     vec![
         route(Get, "/v1/usage", "listUsage", usage::report)
@@ -161,6 +175,6 @@ fn reports() -> Vec<Route> {
         route(Get, "/v1/nodes", "listNodes", nodes::list).about("The live nodes"),
         route(Get, "/v1/status", "status", nodes::status).about("The health of the store, the rules and the values"),
         route(Get, "/v1/audit", "listChanges", audit::list).about("Who changed what, when and why, the newest first"),
-        route(Get, "/v1/whoami", "whoami", audit::whoami).about("The name and the role of the caller's token"),
+        route(Get, "/v1/whoami", "whoami", audit::whoami).about("The name, the role and the domains of the caller's token"),
     ]
 }

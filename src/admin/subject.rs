@@ -7,6 +7,7 @@ use utoipa::IntoParams;
 use super::call::Call;
 use super::input::{self, NoQuery};
 use super::problem::Problem;
+use super::state::OwnDomains;
 use crate::overrides::InvalidField;
 use crate::rules::{Domain, Entry, RuleSet};
 use crate::telemetry::secrets;
@@ -83,8 +84,8 @@ impl Naming for ForPlan {
 }
 
 fn client_subject<Q>(Call { admin, path, .. }: &Call<Q>, domain: Option<&str>) -> Result<Subject, Problem> {
-    let (rules, client) = (admin.limiter.rules(), path.get("client").cloned().unwrap_or_default());
-    let (domain, key) = client_domain(&rules, domain)?;
+    let (domains, client) = (admin.domains(), path.get("client").cloned().unwrap_or_default());
+    let (domain, key) = client_domain(&domains, domain)?;
     let entry = Entry { key: key.to_owned().into(), value: client.clone().into() };
     Ok(Subject { domain: domain.name.to_string(), entries: vec![entry], client: Some(client) })
 }
@@ -103,16 +104,19 @@ pub fn known_domain<'r>(rules: &'r RuleSet, name: &str) -> Result<&'r Domain, Pr
 }
 
 /// The domain that clients are named in, and its `client_key`. It need not be `named` if only one has such a key.
-pub fn client_domain<'r>(rules: &'r RuleSet, named: Option<&str>) -> Result<(&'r Domain, &'r str), Problem> {
-    let candidates = match named {
-        Some(name) => std::slice::from_ref(known_domain(rules, name)?),
-        None => rules.domains(),
-    };
-    Ok(only_client_key(candidates)?)
+pub fn client_domain<'r>(
+    domains: &'r OwnDomains,
+    named: Option<&str>,
+) -> Result<(&'r Domain, &'r str), Problem> {
+    let Some(name) = named else { return Ok(only_client_key(domains.iter())?) };
+    domains.check(name)?;
+    Ok(only_client_key([known_domain(&domains.rules, name)?])?)
 }
 
-pub fn only_client_key(domains: &[Domain]) -> Result<(&Domain, &str), InvalidField> {
-    let keyed = domains.iter().filter_map(|domain| Some((domain, domain.client_key.as_deref()?)));
+pub fn only_client_key<'r>(
+    domains: impl IntoIterator<Item = &'r Domain>,
+) -> Result<(&'r Domain, &'r str), InvalidField> {
+    let keyed = domains.into_iter().filter_map(|domain| Some((domain, domain.client_key.as_deref()?)));
     match keyed.take(MAX_DOMAINS_LISTED).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         [] => Err(InvalidField::new(

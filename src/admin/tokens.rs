@@ -1,4 +1,4 @@
-//! The tokens that the admin API accepts, each with a name and a role. The file of them is followed as it changes.
+//! The tokens that the admin API accepts, each with a name, a role and its domains. The file of them is followed as it changes.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use serde::Serialize;
 use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
+use super::scope::DomainScope;
 use crate::throttle::Throttle;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,6 +34,7 @@ pub enum Role {
 pub struct Token {
     pub name: String,
     pub role: Role,
+    pub scope: DomainScope,
     /// Only the secret's digest is kept, so the time of a comparison does not reveal even its length.
     digest: [u8; 32],
 }
@@ -40,7 +42,12 @@ pub struct Token {
 impl Token {
     /// The token of `WEIR_ADMIN_TOKEN`.
     pub fn admin(secret: &str) -> Self {
-        Self { name: ADMIN.to_owned(), role: Role::Write, digest: digest(secret) }
+        Self {
+            name: ADMIN.to_owned(),
+            role: Role::Write,
+            scope: DomainScope::default(),
+            digest: digest(secret),
+        }
     }
 }
 
@@ -67,7 +74,7 @@ pub enum TokenFileError {
 pub enum Mistake {
     #[error("this is not UTF-8 or UTF-16 text; save the file as UTF-8")]
     Encoding,
-    #[error("expected the three words `name role token`, and found {0}")]
+    #[error("expected the words `name role token`, and perhaps domains, and found only {0}")]
     Words(usize),
     #[error("the second word must be the role, `read` or `write`")]
     Role,
@@ -185,9 +192,9 @@ fn parse_line(line: &str, least_bytes: usize) -> Result<Option<Token>, Mistake> 
     if words.iter().any(|word| word.contains(['\0', char::REPLACEMENT_CHARACTER])) {
         return Err(Mistake::Encoding);
     }
-    let (name, role, secret) = match words[..] {
+    let (name, role, secret, scope) = match words[..] {
         [] => return Ok(None),
-        [name, role, secret] => (name, role, secret),
+        [name, role, secret, ref domains @ ..] => (name, role, secret, DomainScope::of(domains)),
         _ => return Err(Mistake::Words(words.len())),
     };
     let role = match &*role.to_ascii_lowercase() {
@@ -202,7 +209,7 @@ fn parse_line(line: &str, least_bytes: usize) -> Result<Option<Token>, Mistake> 
     } else if secret.len() < least_bytes {
         return Err(Mistake::Short);
     }
-    Ok(Some(Token { name: name.to_owned(), role, digest: digest(secret) }))
+    Ok(Some(Token { name: name.to_owned(), role, scope, digest: digest(secret) }))
 }
 
 #[cfg(test)]
@@ -213,8 +220,14 @@ mod tests {
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
-        let expected = [("zoë", Role::Write, "#s3cret-1"), ("grafana", Role::Read, "s3cret-2")]
-            .map(|(name, role, secret)| Token { name: name.to_owned(), role, digest: digest(secret) });
+        let expected = [("zoë", Role::Write, "#s3cret-1"), ("grafana", Role::Read, "s3cret-2")].map(
+            |(name, role, secret)| Token {
+                name: name.to_owned(),
+                role,
+                scope: DomainScope::default(),
+                digest: digest(secret),
+            },
+        );
         let utf16: Vec<u8> = format!("\u{feff}{FILE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let texts = [
             FILE.to_owned(),
@@ -231,7 +244,7 @@ mod tests {
     fn each_mistake_has_its_line() {
         for (line, mistake) in [
             (&b"s3cret"[..], Mistake::Words(1)),
-            (b"ann lee write s3cret", Mistake::Words(4)),
+            (b"ann lee write s3cret", Mistake::Role),
             (b"ann s3cret write", Mistake::Role),
             (b"a\x1bn write s3cret", Mistake::Name),
             ("ann write s3crét".as_bytes(), Mistake::Secret),

@@ -150,7 +150,8 @@ pub async fn report(Call { admin, query, .. }: Call<UsageQuery>) -> Answer<Usage
     let cursor = cursor.map_err(|error| InvalidField::new("after", error.to_string()))?;
 
     let rules = admin.limiter.rules();
-    let metered = metered_limits(&rules);
+    let mut metered = metered_limits(&rules);
+    metered.retain(|(domain, _)| admin.scope.has(domain));
     if metered.is_empty() && domain.is_none() && limit.is_none() && !is_csv {
         return Ok(reply(Usage::default()).warn([describe(&metered)]));
     }

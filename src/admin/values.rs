@@ -31,19 +31,22 @@ pub struct Place {
     pub descriptor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<String>,
+    /// For a shadow, the name of a limit or of a rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<String>,
 }
 
 impl Place {
     pub fn of<K: Kind>(target: &Target) -> Self {
         let (domain, name) = target.parts();
-        let [descriptor, client] =
-            ["descriptor", "client"].map(|field| (K::NAMED_BY == field).then(|| name.to_owned()));
-        Self { domain: Some(domain.to_owned()), descriptor, client }
+        let [descriptor, client, limit] =
+            ["descriptor", "client", "limit"].map(|field| (K::NAMED_BY == field).then(|| name.to_owned()));
+        Self { domain: Some(domain.to_owned()), descriptor, client, limit }
     }
 
-    /// The client or the descriptor.
+    /// The client, the descriptor or the limit.
     pub fn name(&self) -> &str {
-        self.client.as_deref().or(self.descriptor.as_deref()).unwrap_or_default()
+        self.client.as_deref().or(self.descriptor.as_deref()).or(self.limit.as_deref()).unwrap_or_default()
     }
 }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::limiter::Engine;
-use crate::rules::{Charge, LoadError, RuleSet};
-use crate::source::Sink;
-use crate::telemetry::Metrics;
+use crate::rules::{Charge, RuleSet};
+use crate::source::{Fault, Sink};
+use crate::telemetry::{Metrics, RuleFault};
 
 const MOST_DOMAINS_NAMED: usize = 10;
 
@@ -77,7 +77,12 @@ impl Sink for Installer {
         self.metrics.rules_loaded(&version);
     }
 
-    fn failed(&self, error: &LoadError) {
-        self.metrics.rules_failed(&error.to_string());
+    fn failed(&self, faults: &[Fault]) {
+        let fault = |fault: &Fault| RuleFault {
+            files: fault.parts.clone(),
+            domains: fault.domains.iter().cloned().collect(),
+            message: fault.to_string(),
+        };
+        self.metrics.rules_failed(faults.iter().map(fault));
     }
 }

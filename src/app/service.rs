@@ -16,7 +16,7 @@ use super::signals::{Signals, Stop};
 use super::stores::{Connected, Stores};
 use crate::adapt::Adapter;
 use crate::admin::kinds::Resource;
-use crate::admin::{Admin, Tokens};
+use crate::admin::{Admin, DomainScope, Tokens};
 use crate::events::Publisher;
 use crate::failure::Failure;
 use crate::fleet::{Change, Fleet, FleetInputs};
@@ -155,6 +155,7 @@ impl Service {
             start_collection(&collections.boosts, &fleet),
             start_collection(&collections.blocks, &fleet),
             start_collection(&collections.pins, &fleet),
+            start_collection(&collections.shadows, &fleet),
             collections.start_digest_key(state.is_in_redis()),
         );
         let (pins, audit) = (collections.pins.clone(), fleet.audit.clone());
@@ -192,6 +193,7 @@ impl Service {
                 fleet,
                 pools,
                 deployments,
+                scope: DomainScope::default(),
             }
             .routes(tokens, limits.timeout);
             tasks.spawn(http::serve_with_tls(listener, tls, routes, limits, draining.clone()));

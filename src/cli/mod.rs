@@ -15,6 +15,7 @@ mod nodes;
 mod penalties;
 mod pools;
 mod serve;
+mod shadows;
 mod simulate;
 mod streams;
 mod tail;
@@ -65,6 +66,7 @@ enum Command {
     Clients(clients::Args),
     Boosts(boosts::Args),
     Blocks(blocks::Args),
+    Shadows(shadows::Args),
     Pools(pools::Args),
     Penalties(penalties::Args),
     Top(top::TopArgs),
@@ -109,6 +111,7 @@ pub fn run() -> ExitCode {
         Command::Clients(args) => clients::run(args),
         Command::Boosts(args) => boosts::run(args),
         Command::Blocks(args) => blocks::run(args),
+        Command::Shadows(args) => shadows::run(args),
         Command::Penalties(args) => penalties::run(args),
         Command::Top(args) => top::top(args),
         Command::Busiest(args) => top::busiest(args),

@@ -55,6 +55,12 @@ impl Change {
         let change = Self::new(K::NAME, action);
         if K::NAMED_BY == "client" {
             Self { client: Some(target.name().to_owned()), ..change.of(target.domain(), &[]) }
+        } else if K::NAMED_BY == "limit" {
+            // An entry says what it is about in a descriptor, which lists and filters already know.
+            change.of(
+                target.domain(),
+                &[Entry { key: K::NAMED_BY.into(), value: target.name().to_owned().into() }],
+            )
         } else {
             change.of(target.domain(), &target.entries())
         }

@@ -128,7 +128,7 @@ impl Preparation<'_> {
             }
         }
 
-        if descriptors.iter().any(|resolved| self.is_passing_quota(resolved)) {
+        if descriptors.iter().any(|resolved| self.is_passing_quota(resolved, &limits)) {
             for applied in limits.iter_mut().filter(|applied| matches!(applied.mode, Mode::Quota { .. })) {
                 applied.mode = Mode::SpareQuota;
                 applied.check.role = applied.mode.role();
@@ -339,13 +339,23 @@ impl Preparation<'_> {
             Mode::MeterOnly
         } else if limit.trial {
             Mode::Trial
-        } else if resolution.is_shadow() {
+        } else if resolution.is_shadow()
+            || (!self.tables.shadows.is_empty() && self.has_shadow(limit, resolution))
+        {
             Mode::Shadow
         } else if self.is_quota(resolution) {
             Mode::Quota { rule: index as u16 }
         } else {
             Mode::Enforced
         }
+    }
+
+    /// Whether an operator has stopped the limit, or all of its rule's, from refusing.
+    #[cold]
+    fn has_shadow(&self, limit: &Limit, resolution: &Resolution) -> bool {
+        let rule_name = resolution.rule().map(|rule| self.rules.counters(rule).rule());
+        let mut names = limit.name.iter().chain(rule_name);
+        names.any(|name| self.tables.shadows.get(&self.domain.name, name.as_bytes()).is_some())
     }
 
     /// `QUOTA_MODE` makes a quota of every descriptor.
@@ -358,13 +368,17 @@ impl Preparation<'_> {
     fn is_passing_quota(
         &self,
         ResolvedDescriptor { resolution, limits, intent, part }: &ResolvedDescriptor,
+        applied: &[AppliedLimit],
     ) -> bool {
         if *intent == Intent::Report {
             false
         } else if limits.is_empty() {
             self.rules.set.all_quota() && !resolution.is_unlimited() && *part != Part::Facts
         } else {
-            self.is_quota(resolution) && resolution.is_shadow()
+            let own = || applied[limits.clone()].iter();
+            let is_shadowed =
+                || own().all(AppliedLimit::is_shadow) && own().any(|it| it.mode == Mode::Shadow);
+            self.is_quota(resolution) && (resolution.is_shadow() || is_shadowed())
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin};
+use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin, Shadow};
 use super::tables::{Listed, Tables};
 use crate::rules::counted;
 use crate::shared_state::{Collection, FileError, Keeping, SharedState, Target, WriteError};
@@ -28,6 +28,7 @@ pub struct Collections {
     pub boosts: Arc<Collection<Boost>>,
     pub blocks: Arc<Collection<Block>>,
     pub pins: Arc<Collection<Pin>>,
+    pub shadows: Arc<Collection<Shadow>>,
     digest_keys: Arc<Collection<DigestKey>>,
 }
 
@@ -44,6 +45,7 @@ impl Collections {
             boosts: open(state, settings.max_overrides, tables)?,
             blocks: open(state, settings.max_overrides, tables)?,
             pins: open(state, settings.max_overrides, tables)?,
+            shadows: open(state, settings.max_overrides, tables)?,
             digest_keys: open(state, DigestKey::MAX, tables)?,
         })
     }
@@ -83,14 +85,16 @@ impl Collections {
         self.assignments.catch_up().await?;
         self.boosts.catch_up().await?;
         self.blocks.catch_up().await?;
+        self.shadows.catch_up().await?;
         self.pins.catch_up().await
     }
 
     /// Stores what Redis has lost, before the node stops.
     pub async fn finish(&self) {
-        let Self { overrides, assignments, boosts, blocks, pins, digest_keys } = self;
+        let Self { overrides, assignments, boosts, blocks, pins, shadows, digest_keys } = self;
         tokio::join!(
             digest_keys.finish(),
+            shadows.finish(),
             overrides.finish(),
             assignments.finish(),
             boosts.finish(),
@@ -104,8 +108,11 @@ impl Collections {
         fn of<K: Listed>(collection: &Collection<K>) -> Option<String> {
             Some(collection.unstored_count()).filter(|count| *count > 0).map(|count| counted(count, K::NAME))
         }
-        let Self { overrides, assignments, boosts, blocks, pins, .. } = self;
-        [of(overrides), of(assignments), of(boosts), of(blocks), of(pins)].into_iter().flatten().collect()
+        let Self { overrides, assignments, boosts, blocks, pins, shadows, .. } = self;
+        [of(overrides), of(assignments), of(boosts), of(blocks), of(pins), of(shadows)]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 

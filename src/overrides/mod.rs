@@ -18,7 +18,7 @@ mod tables;
 mod tests;
 
 pub use self::collections::{Collections, OverrideSettings};
-pub use self::kinds::{Assignment, AssignmentCache, Block, Boost, Override, Pin};
+pub use self::kinds::{Assignment, AssignmentCache, Block, Boost, Override, Pin, Shadow};
 pub use self::limits::{Displaces, OverrideLimits, adopt_buckets};
 pub use self::spec::{OverrideSpec, SpecCache, ValidSpec};
 pub use self::tables::{Listed, OverrideMatch, Tables};

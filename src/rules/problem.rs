@@ -129,6 +129,20 @@ impl fmt::Display for LoadError {
 
 impl std::error::Error for LoadError {}
 
+/// Joins the problems of several loads.
+impl FromIterator<Self> for LoadError {
+    fn from_iter<I: IntoIterator<Item = Self>>(loads: I) -> Self {
+        let mut all = Self { errors: Problems::default(), warnings: Problems::default() };
+        for Self { errors, warnings } in loads {
+            for (all, more) in [(&mut all.errors, errors), (&mut all.warnings, warnings)] {
+                all.unlisted += more.unlisted;
+                more.listed.into_iter().for_each(|problem| all.push(problem));
+            }
+        }
+        all
+    }
+}
+
 /// Collects problems, so that one run shows them all.
 #[derive(Default)]
 pub struct Report {

@@ -6,6 +6,7 @@ mod answers;
 #[cfg(test)]
 mod drop_in_tests;
 mod fleet;
+mod kubernetes;
 mod limiter;
 mod listeners;
 mod reader;

@@ -8,6 +8,38 @@ use crate::rules::spec::{DefaultsSpec, MAX_SHARD_COUNT};
 use crate::rules::{LoadOptions, Word, default_algorithm, parse_response};
 use crate::source::{RuleFiles, SourceSettings};
 
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Files,
+    Xds,
+    Kubernetes,
+}
+
+impl Source {
+    /// The settings of `other` if it is this source. Otherwise they are reported as having no effect.
+    fn settings<T>(self, other: Self, reader: &mut Reader, read: fn(&mut Reader) -> T) -> Option<T> {
+        if self == other {
+            return Some(read(reader));
+        }
+        let why = match self {
+            Self::Files => "the rules come from files",
+            Self::Xds => "the rules come by xDS",
+            Self::Kubernetes => "the rules come from ConfigMaps",
+        };
+        let mut unused = Reader::default();
+        read(&mut unused);
+        for name in unused.known {
+            // The kubelet sets these in every pod.
+            if name.starts_with("KUBERNETES_") {
+                reader.known.insert(name);
+            } else {
+                reader.ignore(&name, why);
+            }
+        }
+        None
+    }
+}
+
 /// `config` is the `--config` flag, which overrides the `RUNTIME_*` variables.
 pub fn read(reader: &mut Reader, config: Option<PathBuf>) -> SourceSettings {
     let mut path = PathBuf::from(reader.text_or("RUNTIME_ROOT", "/srv/runtime_data/current"));
@@ -21,8 +53,15 @@ pub fn read(reader: &mut Reader, config: Option<PathBuf>) -> SourceSettings {
         ignore_dot_files: reader.flag("RUNTIME_IGNOREDOTFILES", false),
         must_have_files: false,
     };
+    let types = [("FILE", Source::Files), ("GRPC_XDS_SOTW", Source::Xds), ("KUBERNETES", Source::Kubernetes)];
+    let mut source = reader.choice("CONFIG_TYPE", &types).unwrap_or(Source::Files);
+    if source != Source::Files && config.is_some() {
+        reader.ignore("CONFIG_TYPE", "--config names the rules");
+        source = Source::Files;
+    }
     SourceSettings {
-        xds: super::xds::read(reader, config.is_some()),
+        xds: source.settings(Source::Xds, reader, super::xds::settings),
+        kubernetes: source.settings(Source::Kubernetes, reader, super::kubernetes::settings),
         files: config.map_or(runtime, |path| RuleFiles::at(&path)),
         options: load_options(reader),
         start_without_rules: reader.flag("FORCE_START_WITHOUT_INITIAL_CONFIG", false),

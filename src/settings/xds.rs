@@ -11,22 +11,7 @@ use crate::tls::{ClientTls, SettingNames};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-/// Returns `None` if the rules come from files.
-pub fn read(reader: &mut Reader, config_flag_given: bool) -> Option<XdsSettings> {
-    let chosen = reader.choice("CONFIG_TYPE", &[("FILE", false), ("GRPC_XDS_SOTW", true)]) == Some(true);
-    if chosen && !config_flag_given {
-        return Some(settings(reader));
-    }
-    if chosen {
-        reader.ignore("CONFIG_TYPE", "--config names the rules");
-    }
-    let mut unused = Reader::default();
-    settings(&mut unused);
-    unused.known.iter().for_each(|name| reader.ignore(name, "the rules come from files"));
-    None
-}
-
-fn settings(reader: &mut Reader) -> XdsSettings {
+pub fn settings(reader: &mut Reader) -> XdsSettings {
     let target = reader.parsed("CONFIG_GRPC_XDS_SERVER_URL", target);
     let size = reader.number("XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES", 0..=u32::MAX as usize);
     XdsSettings {
@@ -109,6 +94,10 @@ mod tests {
     use super::*;
 
     const XDS: (&str, &str) = ("CONFIG_TYPE", "grpc_xds_sotw");
+
+    fn read(reader: &mut Reader, config_flag_given: bool) -> Option<XdsSettings> {
+        crate::settings::rules::read(reader, config_flag_given.then(|| "rules".into())).xds
+    }
 
     #[test]
     fn takes_the_targets_that_go_does() {

@@ -21,8 +21,8 @@ impl Sink for Heard {
         self.0.lock().push(rules.domains().iter().map(|domain| &*domain.name).collect::<Vec<_>>().join(","));
     }
 
-    fn failed(&self, error: &LoadError) {
-        self.0.lock().push(format!("failed: {error}"));
+    fn failed(&self, faults: &[Fault]) {
+        self.0.lock().extend(faults.iter().map(|fault| format!("failed: {fault}")));
     }
 }
 
@@ -144,4 +144,55 @@ fn a_start_without_good_rules_fails_unless_it_is_forced() {
     let mut watcher = root.start(&[("FORCE_START_WITHOUT_INITIAL_CONFIG", "true")]).unwrap();
     root.write("config/a", "a");
     assert_eq!(root.heard(&mut watcher)[1..], ["a"]);
+}
+
+/// What is heard after each file is written or, with no text, removed. Errors are cut before their place.
+fn after_edits(root: &Root, watcher: &mut Watcher, edits: &[(&str, &str)]) -> Vec<String> {
+    for (name, text) in edits {
+        let path = root.path(&format!("config/{name}"));
+        if text.is_empty() { fs::remove_file(path) } else { fs::write(path, text) }.unwrap();
+    }
+    root.heard(watcher).iter().map(|line| line.split(": /").next().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_bad_file_holds_back_only_its_own_domains() {
+    for bad in [
+        "domain: a\nnonsense: 1",
+        "domain: a\ndescriptors: [",
+        "domian: a",
+        "\0",
+        "domain: a\ndescriptors: [{}]",
+    ] {
+        let root = Root::with(&[("config/1", "a\n---\ndomain: aa"), ("config/2", "b")]);
+        let watcher = &mut root.start(&[]).unwrap();
+        let held = r#"failed: "a", "aa" are held back"#;
+        assert_eq!(after_edits(&root, watcher, &[("1", bad)]), ["a,aa,b", held], "{bad}");
+        assert_eq!(after_edits(&root, watcher, &[("2", "domain: c")]), ["a,aa,c", held], "{bad}");
+        assert_eq!(after_edits(&root, watcher, &[("2", "")]), ["a,aa", held], "{bad}");
+        assert_eq!(after_edits(&root, watcher, &[("1", "domain: a")]), ["a"], "{bad}");
+    }
+}
+
+#[test]
+fn a_domain_that_moves_to_a_bad_file_or_is_defined_twice_keeps_its_rules() {
+    let root = Root::with(&[("config/1", "a"), ("config/2", "b")]);
+    let watcher = &mut root.start(&[]).unwrap();
+    let held = r#"failed: "a" is held back"#;
+    assert_eq!(after_edits(&root, watcher, &[("0", "domain: a"), ("2", "domain: c")]), ["a,b", "a,c", held]);
+    let moved = [("1", ""), ("0", "domain: 'a' # ours\ndescriptors: ["), ("2", "domain: d")];
+    assert_eq!(after_edits(&root, watcher, &moved), ["d,a", held]);
+}
+
+#[test]
+fn a_merged_domain_is_held_back_whole() {
+    let root = Root::with(&[("config/1", "a\nclient_key: user"), ("config/2", "a")]);
+    let watcher = &mut root.start(&[("MERGE_DOMAIN_CONFIG", "true")]).unwrap();
+    assert_eq!(after_edits(&root, watcher, &[("1", "[")]), ["a", r#"failed: "a" is held back"#]);
+}
+
+#[test]
+fn a_node_starts_with_the_good_files() {
+    let root = Root::with(&[("config/1", "a\nnonsense: 1"), ("config/2", "b")]);
+    assert_eq!(after_edits(&root, &mut root.start(&[]).unwrap(), &[]), ["b", r#"failed: "a" is held back"#]);
 }

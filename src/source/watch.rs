@@ -9,11 +9,12 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::files;
+use super::files::{self, File};
+use super::keeper::{Keeper, Load};
 use super::listing::ListedFile;
 use super::settings::SourceSettings;
-use super::sink::{Sink, deliver};
-use crate::rules::{LoadError, RuleSet};
+use super::sink::{Sink, announce};
+use crate::rules::LoadError;
 
 /// A change is loaded once two polls in a row have seen the same files.
 const POLL_INTERVAL: Duration = Duration::from_millis(150);
@@ -51,6 +52,7 @@ pub async fn start(settings: SourceSettings, sink: Arc<dyn Sink>) -> Result<(), 
 pub(super) struct Watcher {
     settings: SourceSettings,
     sink: Arc<dyn Sink>,
+    keeper: Keeper<File>,
     previous_poll: Option<Listing>,
     /// The listing that was last loaded, whether or not its rules were good.
     handled: Option<Listing>,
@@ -58,9 +60,16 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub fn new(settings: SourceSettings, sink: Arc<dyn Sink>) -> Self {
-        Self { settings, sink, previous_poll: None, handled: None }
+        Self {
+            keeper: Keeper::new(settings.options.clone()),
+            settings,
+            sink,
+            previous_poll: None,
+            handled: None,
+        }
     }
 
+    /// Fails if no domain loads. One bad file among good ones must not keep a node from limiting the others.
     pub fn first_load(&mut self) -> Result<(), LoadError> {
         let outcome = loop {
             match self.load(self.settings.files.list()) {
@@ -68,10 +77,10 @@ impl Watcher {
                 None => thread::sleep(POLL_INTERVAL),
             }
         };
-        match outcome {
-            Err(error) if !self.settings.start_without_rules => return Err(error),
-            outcome => self.announce(outcome),
+        if outcome.rules.is_none() && !self.settings.start_without_rules {
+            return Err(outcome.faults.into_iter().map(|fault| fault.error).collect());
         }
+        announce(outcome, &*self.sink);
         Ok(())
     }
 
@@ -97,27 +106,17 @@ impl Watcher {
         } else if self.handled.as_ref() != Some(&listing)
             && let Some(outcome) = self.load(listing)
         {
-            self.announce(outcome);
+            announce(outcome, &*self.sink);
         }
     }
 
     /// Returns `None` if the files changed while they were read, so that they may be half old and half new.
-    fn load(&mut self, listing: Listing) -> Option<Result<RuleSet, LoadError>> {
-        let contents = listing.clone().and_then(|listed| files::read(&listed));
+    fn load(&mut self, listing: Listing) -> Option<Load> {
+        let contents = listing.clone().map(|listed| files::read(&listed));
         if self.settings.files.list() != listing {
             return None;
         }
         self.handled = Some(listing);
-        Some(contents.and_then(|contents| files::load(contents, &self.settings.options)))
-    }
-
-    fn announce(&self, outcome: Result<RuleSet, LoadError>) {
-        match outcome {
-            Ok(rules) => deliver(rules, &*self.sink),
-            Err(error) => {
-                tracing::error!("the rules were not loaded, and those in force stay: {error}");
-                self.sink.failed(&error);
-            }
-        }
+        Some(contents.map_or_else(Load::from, |files| self.keeper.load(&files)))
     }
 }

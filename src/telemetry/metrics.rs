@@ -26,6 +26,8 @@ const MAX_LIMITS: usize = 1000;
 /// a node's life.
 const MAX_BREAKERS: usize = 1024;
 const MAX_ERROR_BYTES: usize = 16 * 1024;
+/// The most faults of the rules that are kept, and the most of their files that get a series.
+pub(super) const MAX_FAULTS: usize = 100;
 
 pub const RESPONSE_TIME: &str = "ratelimit_service_response_time_seconds";
 
@@ -155,6 +157,16 @@ pub struct Reloads {
     pub loaded: Option<(String, SystemTime)>,
     /// Why and when the last load failed. A load that succeeds clears it.
     pub error: Option<(String, SystemTime)>,
+    /// The parts of that error.
+    pub faults: Vec<RuleFault>,
+}
+
+/// Rule files that do not load, and the domains that they hold back.
+#[derive(Clone, Debug, Default)]
+pub struct RuleFault {
+    pub files: Vec<String>,
+    pub domains: Vec<String>,
+    pub message: String,
 }
 
 fn count_unknown(counters: &ByName<Counter, MAX_UNKNOWN_NAMES>, unknown: &[u8]) {
@@ -204,14 +216,23 @@ impl Metrics {
         self.rule_loads.inc();
         self.rules_load_failing.set(0);
         reloads.error = None;
+        reloads.faults.clear();
         if reloads.loaded.as_ref().is_none_or(|(current, _)| current != version) {
             reloads.loaded = Some((version.to_owned(), SystemTime::now()));
         }
     }
 
-    pub fn rules_failed(&self, error: &str) {
-        let error = String::from_utf8_lossy(text::head(error.as_bytes(), MAX_ERROR_BYTES)).into_owned();
+    pub fn rules_failed(&self, faults: impl IntoIterator<Item = RuleFault>) {
+        let cut =
+            |error: &str| String::from_utf8_lossy(text::head(error.as_bytes(), MAX_ERROR_BYTES)).into_owned();
+        let faults = faults
+            .into_iter()
+            .take(MAX_FAULTS)
+            .map(|fault| RuleFault { message: cut(&fault.message), ..fault });
+        let faults = Vec::from_iter(faults);
+        let error = cut(&Vec::from_iter(faults.iter().map(|fault| &*fault.message)).join("\n"));
         let mut reloads = self.reloads.lock();
+        reloads.faults = faults;
         self.failed_rule_loads.inc();
         self.rules_load_failing.set(1);
         reloads.error = Some((error, SystemTime::now()));
@@ -276,7 +297,8 @@ mod tests {
         let metrics = Metrics::default();
         metrics.rules_loaded("v1");
         let loaded = metrics.reloads().loaded;
-        metrics.rules_failed("line 3: unknown key");
+        metrics
+            .rules_failed([RuleFault { message: "line 3: unknown key".to_owned(), ..RuleFault::default() }]);
         assert_eq!(metrics.reloads().error.unwrap().0, "line 3: unknown key");
         metrics.rules_loaded("v1");
         let reloads = metrics.reloads();

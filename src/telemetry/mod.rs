@@ -20,7 +20,7 @@ mod worker_load;
 
 pub use self::features::{IgnoredReport, LocalCacheStats, PoolCause, PoolGauges};
 pub use export::prometheus::routes as prometheus_routes;
-pub use metrics::Metrics;
+pub use metrics::{Metrics, RuleFault};
 pub use refusals::Refusal;
 pub use series::RuleCounters;
 pub use settings::TelemetrySettings;

@@ -36,9 +36,13 @@ fn it_passes_the_linter_and_refuses_a_mistyped_value() {
 fn weir_takes_its_settings_and_answers_on_its_ports() {
     let redis = Redis::start();
     let ports = json!({ "grpc": free_port(), "http": free_port(), "metrics": free_port() });
-    let release =
-        Release::render(&[&format!("ports={ports}"), &format!("redis.url={}", json!(redis.address()))]);
-    let setup = Weir::setup().redis_at("").env("REDIS_SOCKET_TYPE", "").rules(release.rules());
+    let release = Release::render(&[
+        &format!("ports={ports}"),
+        &format!("redis.url={}", json!(redis.address())),
+        r#"rulesConfigMap="mine""#,
+        &format!("admin.port={}", free_port()),
+    ]);
+    let setup = Weir::setup().redis_at("").env("REDIS_SOCKET_TYPE", "").rules(Release::render(&[]).rules());
     let weir =
         release.variables().into_iter().fold(setup, |setup, (name, value)| setup.env(name, value)).start();
 
@@ -62,7 +66,7 @@ fn weir_takes_its_settings_and_answers_on_its_ports() {
 #[ignore = "needs helm"]
 fn its_objects_refer_to_each_other() {
     let release = Release::render(&["shutdownDelaySeconds=40", "redis.memoryMiB=1024"]);
-    assert_eq!(release.objects.len(), 9);
+    assert_eq!(release.objects.len(), 21);
     for name in ["weir", "weir-redis"] {
         let labels = &release.pod(name)["metadata"]["labels"];
         assert_eq!(release.object("Service", name)["spec"]["selector"], *labels);
@@ -76,9 +80,14 @@ fn its_objects_refer_to_each_other() {
         release.object("PodDisruptionBudget", "weir")["spec"]["selector"]["matchLabels"],
         pod["metadata"]["labels"]
     );
-    assert_eq!(pod["spec"]["volumes"][0]["configMap"]["name"], "weir-rules");
+    assert_eq!(release.object("Service", "weir-stable")["spec"]["selector"], pod["metadata"]["labels"]);
+    assert_eq!(release.object("ConfigMap", "weir-rules")["metadata"]["labels"]["weir/rules"], "true");
+    assert_eq!(
+        release.object("Role", "weir-last-good")["rules"][0]["resourceNames"],
+        json!(["weir-last-good"])
+    );
     assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], 60);
-    for variable in [("REDIS_URL", "weir-redis:6379"), ("WEIR_SHUTDOWN_DELAY", "40s")] {
+    for variable in [("WEIR_KUBERNETES_NAMESPACES", "default"), ("WEIR_SHUTDOWN_DELAY", "40s")] {
         assert!(release.variables().contains(&variable), "{variable:?}");
     }
     assert_eq!(release.container("weir-redis")["args"][4], "768mb");
@@ -87,7 +96,12 @@ fn its_objects_refer_to_each_other() {
 
     // A port without peers must have no rule, since one with an empty `from` lets everyone in.
     let rules = release.object("NetworkPolicy", "weir")["spec"]["ingress"].as_array().unwrap();
-    assert_eq!(Vec::from_iter(rules.iter().map(|rule| &rule["ports"][0]["port"])), ["grpc", "metrics"]);
+    assert_eq!(
+        Vec::from_iter(rules.iter().map(|rule| &rule["ports"][0]["port"])),
+        ["grpc", "metrics", "http"]
+    );
+    let test_pod = &release.object("Pod", "weir-test")["metadata"]["labels"];
+    assert_eq!(rules[2]["from"], json!([{ "podSelector": { "matchLabels": test_pod } }]));
 
     let alone = Release::render(&[
         r#"redis.url="mine:6379""#,
@@ -96,7 +110,16 @@ fn its_objects_refer_to_each_other() {
     ]);
     assert_eq!(
         Vec::from_iter(alone.objects.iter().map(|it| &it["kind"])),
-        ["PodDisruptionBudget", "Service", "Deployment"]
+        [
+            "PodDisruptionBudget",
+            "ServiceAccount",
+            "ConfigMap",
+            "Service",
+            "Service",
+            "Deployment",
+            "Pod",
+            "Job"
+        ]
     );
     assert_eq!(alone.pod("weir")["spec"]["volumes"][0]["configMap"]["name"], "mine");
 }
@@ -126,4 +149,56 @@ fn values_arrive_as_they_were_given() {
         let report = String::from_utf8(report).unwrap();
         assert!(report.ends_with("2 rules in 2 domains, no errors, no warnings\n"), "{report}");
     }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_usual_values_reach_their_objects() {
+    let affinity = json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": {} } });
+    let release = Release::render(&[
+        r#"image={"tag": 20270101, "digest": "sha256:0a1b", "pullPolicy": "Always"}"#,
+        r#"priorityClassName="edge""#,
+        r#"podLabels={"build": 20270101, "app.kubernetes.io/name": "other"}"#,
+        r#"commonLabels={"team": "edge"}"#,
+        r#"serviceAccount={"name": "mine", "annotations": {"role": "r"}}"#,
+        &format!("affinity={affinity}"),
+        r#"serviceMonitor={"enabled": true, "labels": {"release": "prometheus"}}"#,
+        r#"autoscaling={"enabled": true, "maxReplicas": 7}"#,
+        r#"rulesNamespaces=["*"]"#,
+    ]);
+    let pod = release.pod("weir");
+    assert_eq!(release.container("weir")["image"], "registry.example.com/weir:20270101@sha256:0a1b");
+    let labels = ["build", "team", "app.kubernetes.io/name"].map(|name| &pod["metadata"]["labels"][name]);
+    assert_eq!(labels, ["20270101", "edge", "weir"]);
+    assert_eq!(["priorityClassName", "serviceAccountName"].map(|name| &pod["spec"][name]), ["edge", "mine"]);
+    assert_eq!(pod["spec"]["affinity"], affinity);
+    assert_eq!(release.object("ServiceAccount", "mine")["metadata"]["annotations"]["role"], "r");
+    assert_eq!(release.object("ClusterRoleBinding", "default:weir")["subjects"][0]["name"], "mine");
+    assert!(!release.variables().iter().any(|(name, _)| *name == "WEIR_KUBERNETES_NAMESPACES"));
+    assert_eq!(release.object("HorizontalPodAutoscaler", "weir")["spec"]["maxReplicas"], 7);
+    assert!(release.object("Deployment", "weir")["spec"]["replicas"].is_null());
+    assert!(release.objects.iter().all(|object| object["metadata"]["labels"]["team"] == "edge"));
+
+    let wanted =
+        release.object("ServiceMonitor", "weir")["spec"]["selector"]["matchLabels"].as_object().unwrap();
+    let is_scraped = |service| {
+        wanted
+            .iter()
+            .all(|(name, value)| release.object("Service", service)["metadata"]["labels"][name] == *value)
+    };
+    assert_eq!(["weir", "weir-stable", "weir-redis"].map(is_scraped), [true, false, false]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_secret_of_the_users_beats_the_charts_redis() {
+    // Kubernetes gives a variable its value in `env`, or else in the last of `envFrom`.
+    let release = Release::render(&[r#"envFrom=[{"secretRef": {"name": "mine"}}]"#]);
+    let sources = release.container("weir")["envFrom"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(sources[1..].iter().map(|it| &it["secretRef"]["name"])),
+        ["weir-redis", "mine"]
+    );
+    assert!(!release.variables().iter().any(|(name, _)| *name == "REDIS_URL"));
+    assert!(!Release::render(&["redis.enabled=false"]).manifest.contains("weir-redis"));
 }

@@ -34,6 +34,7 @@ mod hot_swap;
 mod http_listeners;
 mod imports;
 mod in_flight;
+mod kubernetes;
 mod logins;
 mod looks;
 mod manual;

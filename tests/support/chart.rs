@@ -1,5 +1,6 @@
 //! The Helm chart, as the real `helm` renders it.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 
 use serde::Deserialize;
@@ -50,11 +51,15 @@ impl Release {
         &self.pod(deployment)["spec"]["containers"][0]
     }
 
-    /// Weir's environment.
+    /// Weir's environment, without what comes from Secrets.
     pub fn variables(&self) -> Vec<(&str, &str)> {
-        let all = self.container("weir")["env"].as_array().unwrap().iter();
-        all.map(|variable| (variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap()))
-            .collect()
+        let settings = self.object("ConfigMap", "weir-settings")["data"].as_object().unwrap();
+        let mut all =
+            BTreeMap::from_iter(settings.iter().map(|(name, value)| (&**name, value.as_str().unwrap())));
+        for variable in self.container("weir")["env"].as_array().unwrap() {
+            all.insert(variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap());
+        }
+        Vec::from_iter(all)
     }
 
     /// Weir's port with this name.

@@ -1,22 +1,26 @@
-{{- $env := dict
-  "REDIS_URL" (.Values.redis.url | default (printf "%s-redis:6379" (include "weir.name" .)))
-  "GRPC_PORT" .Values.ports.grpc
-  "PORT" .Values.ports.http
-  "USE_PROMETHEUS" true
-  "PROMETHEUS_ADDR" (printf ":%d" (int .Values.ports.metrics))
-  "WEIR_SHUTDOWN_DELAY" (printf "%ds" (int .Values.shutdownDelaySeconds))
-  "WEIR_DRAIN_TIMEOUT" (printf "%ds" (int .Values.drainSeconds))
-}}
-{{- range $name, $value := .Values.env }}
-{{- $_ := set $env $name $value }}
+{{- $name := include "weir.name" . -}}
+{{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" .Values.ports.metrics -}}
+{{- $settings := include "weir.settings" . -}}
+{{- $envFrom := list (dict "configMapRef" (dict "name" (printf "%s-settings" $name))) -}}
+{{- if include "weir.hasRedis" . }}
+{{- $envFrom = append $envFrom (dict "secretRef" (dict "name" (printf "%s-redis" $name))) }}
+{{- $settings = print $settings (include "weir.redisPassword" .) }}
 {{- end -}}
+{{- $_ := set $annotations "checksum/settings" (sha256sum $settings) -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{ include "weir.metadata" (list . "-settings") }}
+data: {{ include "weir.settings" . }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "weir.name" . }}
-  namespace: {{ .Release.Namespace }}
+  {{ include "weir.metadata" (list . "") }}
 spec:
+  {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
+  {{- end }}
   selector:
     matchLabels: {{ include "weir.labels" . }}
   strategy:
@@ -24,47 +28,41 @@ spec:
   minReadySeconds: {{ .Values.minReadySeconds }}
   template:
     metadata:
-      labels: {{ include "weir.labels" . }}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: {{ quote .Values.ports.metrics }}
-        {{- with .Values.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      labels: {{ include "weir.texts" (merge (include "weir.labels" . | fromYaml) .Values.podLabels .Values.commonLabels) }}
+      annotations: {{ include "weir.texts" (mergeOverwrite $annotations .Values.podAnnotations) }}
     spec:
-      automountServiceAccountToken: false
-      # A Service named weir-admin or statsd would otherwise set variables that Weir reads.
-      enableServiceLinks: false
+      {{- include "weir.pod" . | nindent 6 }}
+      serviceAccountName: {{ include "weir.serviceAccount" . | quote }}
+      automountServiceAccountToken: {{ not .Values.rulesConfigMap }}
       terminationGracePeriodSeconds: {{ add .Values.shutdownDelaySeconds .Values.drainSeconds 10 }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: { type: RuntimeDefault }
+      {{- if .Values.affinity }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- else }}
+      # As a spread constraint beside the one for zones, this would be ignored where the nodes have no zone.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{ include "weir.labels" . }}
+      {{- end }}
       topologySpreadConstraints:
-        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{ include "weir.labels" $ }}
+        {{- range .Values.topologySpreadConstraints }}
+        - {{ merge dict . (dict "labelSelector" (dict "matchLabels" (include "weir.labels" $ | fromYaml))) | toJson }}
         {{- end }}
       containers:
         - name: weir
-          image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
-          args: [serve, --config, /rules]
-          env:
-            {{- range $name, $value := $env }}
-            {{- if not (kindIs "invalid" $value) }}
-            - { name: {{ quote $name }}, value: {{ include "weir.text" $value }} }
-            {{- end }}
-            {{- end }}
-          envFrom: {{ toJson .Values.envFrom }}
+          {{- include "weir.container" . | nindent 10 }}
+          args: [serve{{ if .Values.rulesConfigMap }}, --config, /rules{{ end }}]
+          env: {{ include "weir.env" . }}
+          envFrom: {{ concat $envFrom .Values.envFrom | toJson }}
           ports:
             {{- range $name, $number := .Values.ports }}
             - { name: {{ $name }}, containerPort: {{ $number }} }
             {{- end }}
+            - { name: admin, containerPort: {{ .Values.admin.port }} }
           # A new pod is ready once Redis has answered it, so a rollout with bad Redis settings halts. After that
           # all three pass while Redis is away: on_store_failure answers then, and a restart would not help.
           startupProbe:
@@ -80,18 +78,23 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: { drop: [ALL] }
           volumeMounts:
+            {{- if .Values.rulesConfigMap }}
             - { name: rules, mountPath: /rules, readOnly: true }
+            {{- end }}
+            {{- if .Values.admin.tokensSecret }}
+            - { name: admin, mountPath: /admin, readOnly: true }
+            {{- end }}
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
-        - name: rules
-          configMap: { name: {{ .Values.rulesConfigMap | default (printf "%s-rules" (include "weir.name" .)) }} }
+        {{- with .Values.rulesConfigMap }}
+        - { name: rules, configMap: { name: {{ quote . }} } }
+        {{- end }}
+        {{- with .Values.admin.tokensSecret }}
+        - { name: admin, secret: { secretName: {{ quote . }} } }
+        {{- end }}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}

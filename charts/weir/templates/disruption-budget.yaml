@@ -1,10 +1,11 @@
+{{- if .Values.podDisruptionBudget.enabled }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: {{ include "weir.name" . }}
-  namespace: {{ .Release.Namespace }}
+  {{ include "weir.metadata" (list . "") }}
 spec:
-  maxUnavailable: 1
+  maxUnavailable: {{ .Values.podDisruptionBudget.maxUnavailable }}
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{ include "weir.labels" . }}
+{{- end }}

@@ -63,7 +63,7 @@ pub async fn import(mut call: Call<ImportQuery>) -> Answer<Imported> {
     let ImportQuery { domain, dry_run, replace, client_column, plan_column, conditions, force, yes } =
         std::mem::take(&mut call.query);
     let (current, domains) = (call.admin.collections.assignments.clone(), call.admin.domains());
-    let name = client_domain(&domains.rules, domain.as_deref())?.0.name.to_string();
+    let name = client_domain(&domains, domain.as_deref())?.0.name.to_string();
     let body = std::mem::take(&mut call.body);
     require_loaded(&current)?;
     current.catch_up().await?;

@@ -5,6 +5,7 @@ pub mod blocks;
 pub mod boosts;
 pub mod overrides;
 pub mod pins;
+pub mod shadows;
 
 use std::sync::Arc;
 

@@ -82,7 +82,7 @@ pub struct Recorded {
     pub limits: Vec<LimitChange>,
 }
 
-pub async fn list(Call { admin, query, .. }: Call<AuditQuery>) -> Answer<Report<Audit>> {
+pub async fn list(Call { admin, caller, query, .. }: Call<AuditQuery>) -> Answer<Report<Audit>> {
     let AuditQuery { client, domain, descriptor, rule, by, kind, since, until, limit, after } = query;
     if after.as_ref().is_some_and(|id| !id.bytes().all(|byte| byte.is_ascii_hexdigit())) {
         return Err(invalid("after").into());
@@ -106,7 +106,10 @@ pub async fn list(Call { admin, query, .. }: Call<AuditQuery>) -> Answer<Report<
     };
     let domains = admin.domains();
     let is_own = |entry: &AuditEntry| {
-        entry.domain.as_deref().is_none_or(|domain| domains.has(domain))
+        // A backup's import has no domain, and may be anyone's.
+        let is_for_caller =
+            || admin.scope.is_whole() || !entry.limits.is_empty() || entry.by == caller.author.name;
+        entry.domain.as_deref().map_or_else(is_for_caller, |domain| domains.has(domain))
             && (entry.limits.is_empty() || entry.limits.iter().any(|limit| domains.has_rule(&limit.rule)))
     };
     let (coverage, mut entries) =
@@ -161,8 +164,15 @@ pub struct Identity {
     /// Null where there are no tokens.
     name: Option<String>,
     role: Role,
+    /// The domains to which the token is confined, where `*` is any text. Absent if it has all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    domains: Option<Vec<String>>,
 }
 
 pub async fn whoami(Call { caller, .. }: Call<NoQuery>) -> Answer<Identity> {
-    Ok(reply(Identity { name: caller.author.name, role: caller.role }))
+    Ok(reply(Identity {
+        name: caller.author.name,
+        role: caller.role,
+        domains: caller.scope.patterns().map(Vec::from),
+    }))
 }

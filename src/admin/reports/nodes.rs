@@ -9,13 +9,18 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{Report, report, truncated};
 use crate::admin::call::{Answer, Call};
+use crate::admin::kinds::Resource;
+use crate::admin::kinds::shadows::ShadowFields;
 use crate::admin::state::Admin;
+use crate::admin::values::{Place, View};
 use crate::algorithm::SECOND;
 use crate::clock::micros;
 use crate::fleet::{Counts, NodeRecord, Scope, rules_versions};
-use crate::overrides::Summary;
+use crate::overrides::{Shadow, Summary};
 use crate::rules::Plan;
 use crate::store::redis::ShardHealth;
+
+const MAX_SHADOWS: usize = 20;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -70,14 +75,14 @@ pub struct NodeLoad {
 
 pub async fn list(Call { admin, query, .. }: Call<NodesQuery>) -> Answer<Report<Nodes>> {
     let (coverage, found) = admin.fleet.nodes(query.scope.unwrap_or(Scope::Fleet)).await;
-    let nodes = found.records.into_iter().map(|node| show(node, admin.fleet.node_id())).collect();
+    let nodes = found.records.into_iter().map(|node| show(node, &admin)).collect();
     Ok(report(coverage, Nodes { nodes, rules_differ: found.rules_differ }))
 }
 
-fn show(node: NodeRecord, own_id: &str) -> Node {
+fn show(node: NodeRecord, admin: &Admin) -> Node {
     let loaded_at = node.rules_loaded_at.map(|at| truncated(at, SECOND));
     Node {
-        is_self: node.id == own_id,
+        is_self: node.id == admin.fleet.node_id(),
         id: node.id,
         name: node.name,
         version: node.version,
@@ -87,7 +92,7 @@ fn show(node: NodeRecord, own_id: &str) -> Node {
             version: node.rules_version,
             count: node.rules_count,
             loaded_at,
-            error: node.rules_error,
+            error: admin.visible_rules_error(node.rules_error),
         },
         store: NodeStore { healthy: node.store_problem.is_none(), problem: node.store_problem },
         load: NodeLoad { calls_per_second: node.calls, busy_percent: node.busy_percent },
@@ -108,6 +113,8 @@ pub struct Status {
     clients: Summary,
     boosts: Summary,
     blocks: Summary,
+    /// The first 20 limits that an operator has stopped from refusing.
+    shadows: Vec<View<ShadowFields>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -161,7 +168,10 @@ pub async fn status(Call { admin, query, .. }: Call<NodesQuery>) -> Answer<Repor
         nodes: records.len(),
         rules_versions: rules_versions(records).into_iter().map(str::to_owned).collect(),
         rules_differ: found.rules_differ,
-        rules_failing: records.iter().filter(|node| node.rules_error.is_some()).count(),
+        rules_failing: records
+            .iter()
+            .filter(|node| admin.visible_rules_error(node.rules_error.clone()).is_some())
+            .count(),
         store_unhealthy: records.iter().filter(|node| node.store_problem.is_some()).count(),
         calls_per_second: records.iter().fold(Counts::default(), |sum, node| sum.plus(node.calls)),
     });
@@ -179,24 +189,36 @@ pub async fn status(Call { admin, query, .. }: Call<NodesQuery>) -> Answer<Repor
         clients: admin.collections.assignments.summary(),
         boosts: admin.collections.boosts.summary(),
         blocks: admin.collections.blocks.summary(),
+        shadows: shadows(&admin),
     };
     Ok(report(coverage, status))
+}
+
+fn shadows(admin: &Admin) -> Vec<View<ShadowFields>> {
+    let domains = admin.domains();
+    let own = admin.collections.shadows.values(None, None).filter(|(target, _)| domains.has(target.domain()));
+    own.take(MAX_SHADOWS)
+        .map(|(target, it)| View { place: Place::of::<Shadow>(&target), fields: it.fields() })
+        .collect()
 }
 
 fn rules_status(admin: &Admin) -> RulesStatus {
     let (rules, reloads) = (admin.limiter.rules(), admin.metrics.reloads());
     let instant =
         |at: SystemTime| truncated(at.duration_since(SystemTime::UNIX_EPOCH).map_or(0, micros), SECOND);
-    let domains = rules.domains().iter().map(|domain| DomainStatus {
+    let own = admin.domains();
+    let domains = own.iter().map(|domain| DomainStatus {
         name: domain.name.to_string(),
         client_key: domain.client_key.clone(),
         plans: domain.plans().map(|(name, plan)| (name.to_owned(), plan.clone())).collect(),
     });
     RulesStatus {
         version: rules.version().to_owned(),
-        count: rules.rules().len(),
+        count: rules.rules().iter().filter(|rule| admin.scope.has(&rule.domain)).count(),
         domains: domains.collect(),
         loaded_at: reloads.loaded.map(|(_, at)| instant(at)),
-        error: reloads.error.map(|(message, at)| ReloadError { message, at: instant(at) }),
+        error: reloads.error.and_then(|(message, at)| {
+            Some(ReloadError { message: admin.visible_rules_error(Some(message))?, at: instant(at) })
+        }),
     }
 }

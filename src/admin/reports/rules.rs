@@ -73,6 +73,8 @@ pub async fn list(Call { admin, query, .. }: Call<RulesQuery>) -> Answer<Report<
     let (coverage, summary) = admin.fleet.figures(scope.unwrap_or(Scope::Node)).await;
     in_background(move || {
         let mut rows = rows(&admin, &summary, coverage.scope);
+        rows.retain(|row| admin.scope.has(&row.rule.domain));
+        let hits = if admin.scope.is_whole() { summary.hits.into() } else { total_hits(&rows) };
         rows.retain(|row| name.as_ref().is_none_or(|name| **name == *row.name));
         if let Some(text) = contains {
             rows.retain(|Row { rule, .. }| {
@@ -87,10 +89,7 @@ pub async fn list(Call { admin, query, .. }: Call<RulesQuery>) -> Answer<Report<
         if coverage.scope == Scope::Node {
             rows.sort_by_key(|row| row.rule.index);
         }
-        report(
-            coverage,
-            Rules { hits: summary.hits.into(), matching, rules: rows.iter().map(show).collect() },
-        )
+        report(coverage, Rules { hits, matching, rules: rows.iter().map(show).collect() })
     })
     .await
 }
@@ -105,6 +104,16 @@ fn rows(admin: &Admin, summary: &Summary, scope: Scope) -> Vec<Row> {
         rows.push(Row { rule: Arc::clone(rule), name: Arc::clone(name), hits, rates: figures.rates });
     });
     rows
+}
+
+fn total_hits(rows: &[Row]) -> RuleHits {
+    let sum =
+        |count: fn(&RuleHits) -> u64| rows.iter().map(|row| count(&row.hits)).fold(0, u64::saturating_add);
+    RuleHits {
+        admitted: sum(|it| it.admitted),
+        refused: sum(|it| it.refused),
+        shadow_refused: sum(|it| it.shadow_refused),
+    }
 }
 
 fn show(Row { rule, name, hits, rates }: &Row) -> RuleInForce {
@@ -143,10 +152,10 @@ struct NamedLimit {
 
 /// The console makes a boost's form from this, and its choice of usage.
 pub async fn domains(Call { admin, query, .. }: Call<OnlyDomain>) -> Answer<Domains> {
-    let rules = admin.limiter.rules();
+    let own = admin.domains();
     in_background(move || {
         let is_wanted = |domain: &&Domain| query.domain.as_deref().is_none_or(|name| *name == *domain.name);
-        let domains = rules.domains().iter().filter(is_wanted).map(|domain| named_limits(&rules, domain));
+        let domains = own.iter().filter(is_wanted).map(|domain| named_limits(&own.rules, domain));
         reply(Domains { domains: domains.collect() })
     })
     .await

@@ -61,15 +61,24 @@ pub async fn page(Call { admin, query, .. }: Call<TailQuery>) -> Answer<Report<T
         }
     }
     let after = after.map(|text| text.parse()).transpose().map_err(|_| invalid("after"))?;
+    let domains = admin.domains();
+    // Other domains' calls would crowd a confined caller's out of the sample, and count in `seen`.
+    let only = Vec::from_iter(domains.iter().take(2));
+    let domain = match only[..] {
+        [only] if !admin.scope.is_whole() => domain.or(Some(only.name.to_string())),
+        _ => domain,
+    };
+    let is_all_visible = admin.scope.is_whole() || domain.is_some();
     let tail = admin.fleet.tail(TapFilter { domain, rule, client }, after).await;
     let (coverage, page) = tail.map_err(|error| Problem::new(StatusCode::TOO_MANY_REQUESTS, error))?;
 
-    let (mut calls, domains) = (Vec::new(), admin.domains());
+    let mut calls = Vec::new();
     for batch in &page.batches {
         let own = batch
             .sample
             .calls
             .iter()
+            .filter(|call| admin.scope.has(&call.domain))
             .filter(|call| batch.node_id == admin.fleet.node_id() || domains.has(&call.domain));
         calls.extend(own.map(|call| (batch.node.clone(), call.clone())));
     }
@@ -84,5 +93,6 @@ pub async fn page(Call { admin, query, .. }: Call<TailQuery>) -> Answer<Report<T
         descriptors: call.descriptors,
     });
     let seen = page.batches.iter().fold(0, |sum: u64, batch| sum.saturating_add(batch.sample.seen));
+    let seen = if is_all_visible { seen } else { calls.len() as u64 };
     Ok(report(coverage, Tail { calls: calls.collect(), seen, next: page.next.to_string() }))
 }

@@ -64,6 +64,7 @@ pub async fn list(Call { admin, query, .. }: Call<UnmatchedQuery>) -> Answer<Rep
     let (coverage, summary) = admin.fleet.figures(query.scope.unwrap_or(Scope::Fleet)).await;
     in_background(move || {
         let (mut rows, domains) = (summary.unmatched, admin.domains());
+        rows.retain(|row| admin.scope.has(&row.domain));
         rows.retain(|row| row.kind() == MissKind::Domain || domains.has(&row.domain));
         // Values that match nothing are often meant, so they come after the sure mistakes.
         rows.sort_by_key(|row| (row.kind() == MissKind::Values, Reverse(row.count)));
@@ -96,7 +97,14 @@ fn show(admin: &Admin, candidates: &Candidates, row: Unmatched) -> MissedKeys {
 }
 
 fn nearest_domain(admin: &Admin, domain: &str) -> Option<Nearest> {
-    let nearest = admin.limiter.rules().explain_unknown_domain(domain).miss?.nearest.into_iter().next()?;
+    let nearest = admin
+        .limiter
+        .rules()
+        .explain_unknown_domain(domain)
+        .miss?
+        .nearest
+        .into_iter()
+        .find(|it| admin.scope.has(&it.name))?;
     Some(Nearest { domain: nearest.name, rule: None, path: None, location: None })
 }
 

@@ -18,11 +18,12 @@ use crate::admin::kinds::assignments::AssignmentFields;
 use crate::admin::kinds::blocks::BlockFields;
 use crate::admin::kinds::boosts::BoostFields;
 use crate::admin::kinds::overrides::OverrideFields;
+use crate::admin::kinds::shadows::ShadowFields;
 use crate::admin::subject::ByClient;
 use crate::admin::values::{ListQuery, Page, View};
 use crate::failure::Failure;
 use crate::input;
-use crate::overrides::{Assignment, Block, Boost, Kind, Override, json_text};
+use crate::overrides::{Assignment, Block, Boost, Kind, Override, Shadow, json_text};
 
 #[derive(clap::Args)]
 pub struct ClientName {
@@ -132,6 +133,7 @@ pub fn in_words(kind: &str, value: &Value) -> String {
         Assignment::NAME => read::<Assignment>(value),
         Boost::NAME => read::<Boost>(value),
         Block::NAME => read::<Block>(value),
+        Shadow::NAME => read::<Shadow>(value),
         _ => Imported::deserialize(value).ok().as_ref().map(imported),
     };
     words.unwrap_or_else(|| keys(value))
@@ -250,6 +252,19 @@ impl InWords for Block {
             row![place.domain, place.descriptor, fields.expires_at, fields.reason]
         });
         table(["DOMAIN", "DESCRIPTOR", "UNTIL", "REASON"], rows, "There are no blocks.")
+    }
+}
+
+impl InWords for Shadow {
+    fn in_words(fields: &ShadowFields) -> String {
+        with_end("refuses nobody".to_owned(), &fields.expires_at, &fields.reason)
+    }
+
+    fn table(values: &[View<ShadowFields>]) -> String {
+        let rows = values
+            .iter()
+            .map(|View { place, fields }| row![place.domain, place.limit, fields.expires_at, fields.reason]);
+        table(["DOMAIN", "LIMIT", "UNTIL", "REASON"], rows, "There are no shadows.")
     }
 }
 

@@ -55,6 +55,7 @@ fn start() -> (Node, Collections, Router) {
     let state = SharedState::in_memory(node.clock.clone());
     let collections = Collections::open(&settings, &state, &node.inputs.tables).unwrap();
     let admin = Admin {
+        scope: Default::default(),
         limiter: node.limiter.clone(),
         metrics: Arc::clone(&node.inputs.metrics),
         collections: collections.clone(),

@@ -7,6 +7,7 @@ mod boosts;
 mod digest_keys;
 mod overrides;
 mod pins;
+mod shadows;
 
 pub use self::assignments::{Assignment, AssignmentCache};
 pub use self::blocks::{Block, Pattern};
@@ -14,3 +15,4 @@ pub use self::boosts::Boost;
 pub use self::digest_keys::DigestKey;
 pub use self::overrides::Override;
 pub use self::pins::Pin;
+pub use self::shadows::Shadow;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 pub use self::blocks::BlockTable;
 pub use self::clients::ClientTable;
 pub use self::overrides::{OverrideMatch, OverrideTable};
-use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin};
+use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin, Shadow};
 use crate::rules::{BillingDay, Plan};
 use crate::shared_state::{Kind, Target};
 use crate::telemetry::secrets;
@@ -25,6 +25,8 @@ pub struct Tables {
     pub blocks: BlockTable,
     /// The pinned amounts, by the pool's descriptor.
     pub pins: ClientTable<u64>,
+    /// The limits that refuse nobody, by their name or their rule's.
+    pub shadows: ClientTable<()>,
     /// A bit for each billing day that an assignment has had.
     billing_days: AtomicU32,
     /// The number of collections that have yet to be read whole from Redis.
@@ -96,6 +98,12 @@ impl Listed for Block {
 impl Listed for Pin {
     fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
         tables.pins.set(target, value.map(|pin| pin.amount));
+    }
+}
+
+impl Listed for Shadow {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.shadows.set(target, value.map(drop));
     }
 }
 

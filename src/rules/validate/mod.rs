@@ -58,10 +58,28 @@ impl<'a> Loader<'a> {
     }
 
     pub fn add_file(&mut self, source: &str, bytes: &[u8]) {
+        self.add_domains_of(source, bytes, &mut |_| true);
+    }
+
+    /// Adds those of a file's domains that are wanted.
+    pub fn add_domains_of(&mut self, source: &str, bytes: &[u8], is_wanted: &mut dyn FnMut(&str) -> bool) {
         self.output.report.source = source.into();
         for Document { source, spec } in read::file(bytes, &mut self.output.report) {
-            self.add_spec(source, spec);
+            if is_wanted(spec.domain()) {
+                self.add_spec(source, spec);
+            }
         }
+    }
+
+    /// Reports an error about a whole file.
+    pub fn reject(&mut self, source: &str, cause: &str) {
+        self.output.report.source = source.into();
+        self.output.report.error_at(None, cause);
+    }
+
+    /// Whether something that was added could not be read. `finish` can find more errors.
+    pub fn has_errors(&self) -> bool {
+        self.output.report.failures > 0
     }
 
     pub fn add_spec(&mut self, source: Arc<str>, spec: DomainSpec) {

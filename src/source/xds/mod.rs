@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 pub use self::settings::{Backoff, XdsSettings};
 use self::stream::{Client, Progress};
+use super::keeper::Keeper;
 use super::sink::Sink;
 use crate::dialer::GrpcTarget;
 use crate::failure::root_cause;
@@ -37,8 +38,8 @@ pub async fn start(
     let hangups = signal(SignalKind::hangup()).map_err(|error| unusable(error.to_string()))?;
 
     let (progress, mut seen) = watch::channel(Progress::Starting);
-    let options = Arc::new(options);
-    tokio::spawn(follow(Client { settings, options, sink, progress }, target, hangups));
+    let keeper = Arc::new(Keeper::new(options).into());
+    tokio::spawn(follow(Client { settings, keeper, sink, progress }, target, hangups));
 
     let _ = timeout(FIRST_RULES_TIMEOUT, seen.wait_for(|progress| *progress != Progress::Starting)).await;
     if *seen.borrow() == Progress::Loaded {

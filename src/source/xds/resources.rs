@@ -8,24 +8,55 @@ use prost_types::Any;
 use crate::proto::from_struct;
 use crate::proto::ratelimit::config::ratelimit::v3::{RateLimitConfig, RateLimitDescriptor, RateLimitPolicy};
 use crate::rules::spec::{DescriptorSpec, DomainSpec, LimitSpec, ReplacedSpec};
-use crate::rules::{LoadError, LoadOptions, Loader, RuleSet, Unit};
+use crate::rules::{LoadError, LoadOptions, Loader, Unit};
+use crate::source::keeper::{Keeper, Load, Part};
 
 pub const TYPE_URL: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
 
-pub fn load(resources: &[Any], options: &LoadOptions) -> Result<RuleSet, LoadError> {
-    let mut configs = resources.iter().zip(1..).map(decode).collect::<Result<Vec<_>, _>>()?;
+pub struct Resource {
+    name: String,
+    config: RateLimitConfig,
+}
+
+impl Part for Resource {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn add_to(&self, loader: &mut Loader, is_wanted: &mut dyn FnMut(&str) -> bool) {
+        if is_wanted(&self.config.domain) {
+            loader.add_spec(self.name.as_str().into(), domain(&self.config, &self.config.descriptors));
+        }
+    }
+}
+
+/// A resource that cannot be decoded could be any domain's, so it holds back all of them.
+pub fn load(resources: &[Any], keeper: &mut Keeper<Resource>) -> Load {
+    let mut configs = match resources.iter().zip(1..).map(decode).collect::<Result<Vec<_>, _>>() {
+        Ok(configs) => configs,
+        Err(error) => return error.into(),
+    };
     // Servers send resources in any order, and every node should come to the same rules and version.
     configs.sort_by(|one, other| (&one.name, &one.domain).cmp(&(&other.name, &other.domain)));
-    let mut loader = Loader::new(options);
-    for config in &configs {
-        loader.add_spec(source(config).into(), domain(config, &config.descriptors));
+    let parts = Vec::from_iter(
+        configs.into_iter().map(|config| Arc::new(Resource { name: source(&config), config })),
+    );
+    let mut load = keeper.load(&parts);
+    for fault in &mut load.faults {
+        let own = parts.iter().filter(|part| fault.parts.contains(&part.name));
+        if let Some(error) = locate(own.map(|part| &part.config), &keeper.options) {
+            fault.error = error;
+        }
     }
-    loader.finish().map_err(|error| locate(&configs, options).unwrap_or(error))
+    load
 }
 
 /// A resource has no line numbers, so this loads each top descriptor as a source of its own, whose
 /// name its errors then carry. Under Envoy Gateway that is the route.
-fn locate(configs: &[RateLimitConfig], options: &LoadOptions) -> Option<LoadError> {
+fn locate<'a>(
+    configs: impl Iterator<Item = &'a RateLimitConfig>,
+    options: &LoadOptions,
+) -> Option<LoadError> {
     let options = LoadOptions { merge_domains: true, ..options.clone() };
     let mut loader = Loader::new(&options);
     for config in configs {

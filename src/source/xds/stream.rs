@@ -5,6 +5,7 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prost_types::Any;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
@@ -13,15 +14,15 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
-use super::resources;
+use super::resources::{self, Resource};
 use super::settings::XdsSettings;
 use crate::failure::root_cause;
 use crate::proto::envoy::config::core::v3::Node;
 use crate::proto::envoy::service::discovery::v3::DiscoveryRequest;
 use crate::proto::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
 use crate::proto::{google, to_struct};
-use crate::rules::LoadOptions;
-use crate::source::sink::{Sink, deliver};
+use crate::source::keeper::Keeper;
+use crate::source::sink::{Sink, announce};
 
 /// go-control-plane answers a NACK with the same rules at once, so NACKs after the first are paced.
 const REPEATED_NACK_PAUSE: Duration = Duration::from_secs(1);
@@ -37,7 +38,7 @@ pub enum Progress {
 
 pub struct Client {
     pub settings: XdsSettings,
-    pub options: Arc<LoadOptions>,
+    pub keeper: Arc<Mutex<Keeper<Resource>>>,
     pub sink: Arc<dyn Sink>,
     pub progress: watch::Sender<Progress>,
 }
@@ -89,8 +90,7 @@ impl Client {
             *answered = true;
             let version = response.version_info;
             let repeated = rejected_version.as_ref() == Some(&version);
-            let rejection = self.load(response.resources, &version, repeated).await?;
-            self.reach(if rejection.is_none() { Progress::Loaded } else { Progress::Waiting });
+            let rejection = self.load(response.resources, repeated).await?;
             if rejection.is_none() {
                 request.version_info = version;
                 rejected_version = None;
@@ -114,30 +114,23 @@ impl Client {
         DiscoveryRequest { node: Some(node), type_url: resources::TYPE_URL.to_owned(), ..Default::default() }
     }
 
-    /// Puts the rules in force, or returns why not. A `repeated` rejection is not logged or counted again.
-    async fn load(
-        &self,
-        resources: Vec<Any>,
-        version: &str,
-        repeated: bool,
-    ) -> Result<Option<String>, Status> {
-        let options = self.options.clone();
-        let sink = self.sink.clone();
-        let version = version.to_owned();
+    /// Puts the good resources in force, and returns what is wrong with the others. A `repeated` rejection is not
+    /// logged or counted again.
+    async fn load(&self, resources: Vec<Any>, repeated: bool) -> Result<Option<String>, Status> {
+        let (keeper, sink) = (self.keeper.clone(), self.sink.clone());
         // The load runs off this thread, which also answers the health check.
-        let load = spawn_blocking(move || match resources::load(&resources, &options) {
-            Ok(rules) => {
-                deliver(rules, &*sink);
-                None
+        let load = spawn_blocking(move || {
+            let mut keeper = keeper.lock();
+            let load = resources::load(&resources, &mut keeper);
+            let errors = Vec::from_iter(load.faults.iter().map(|fault| fault.error.to_string()));
+            let has_rules = load.rules.is_some();
+            if has_rules || !repeated {
+                announce(load, &*sink);
             }
-            Err(error) => {
-                if !repeated {
-                    tracing::error!(version, "the xDS rules were refused, and those in force stay: {error}");
-                    sink.failed(&error);
-                }
-                Some(error.to_string())
-            }
+            (has_rules, (!errors.is_empty()).then(|| errors.join("\n")))
         });
-        load.await.map_err(|error| Status::internal(error.to_string()))
+        let (has_rules, rejection) = load.await.map_err(|error| Status::internal(error.to_string()))?;
+        self.reach(if has_rules { Progress::Loaded } else { Progress::Waiting });
+        Ok(rejection)
     }
 }

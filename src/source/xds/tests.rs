@@ -5,12 +5,20 @@ use prost_types::Any;
 use serde_json::json;
 
 use super::Backoff;
-use super::resources::{TYPE_URL, load};
+use super::resources::{self, TYPE_URL};
 use crate::proto::ratelimit::config::ratelimit::v3::{
     RateLimitConfig, RateLimitDescriptor, RateLimitPolicy, RateLimitReplace, RateLimitUnit,
 };
 use crate::proto::to_struct;
-use crate::rules::{LoadOptions, RuleSet};
+use crate::rules::{LoadError, LoadOptions, RuleSet};
+use crate::source::keeper::{Keeper, Load};
+
+fn load(resources: &[Any], options: &LoadOptions) -> Result<RuleSet, LoadError> {
+    match resources::load(resources, &mut Keeper::new(options.clone())) {
+        Load { rules: Some(rules), faults } if faults.is_empty() => Ok(rules),
+        Load { faults, .. } => Err(faults.into_iter().map(|fault| fault.error).collect()),
+    }
+}
 
 fn resource(name: &str, domain: &str, descriptors: Vec<RateLimitDescriptor>) -> Any {
     let config = RateLimitConfig { name: name.into(), domain: domain.into(), descriptors };

@@ -1,14 +1,17 @@
 //! Gathers every metric: the declared ones, and those that are worked out when they are read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::telemetry::family::{Family, Value};
 use crate::telemetry::instruments::Counter;
+use crate::telemetry::metrics::MAX_FAULTS;
 use crate::telemetry::series::{Counts, STATS};
 use crate::telemetry::{LocalCacheStats, Metrics, PoolGauges};
 
 /// What goes before a rule's path in StatsD.
 pub const RULE_PREFIX: &str = "ratelimit.service.rate_limit";
+
+const MAX_FILE_NAME_BYTES: usize = 256;
 
 /// Every metric but the rules' own counters.
 pub fn families(metrics: &Metrics) -> Vec<Family> {
@@ -61,7 +64,21 @@ fn local_cache(stats: &LocalCacheStats) -> Vec<Family> {
 fn rules(metrics: &Metrics) -> Vec<Family> {
     let reloads = metrics.reloads();
     let age = reloads.loaded.as_ref().map(|(_, since)| since.elapsed().unwrap_or_default().as_secs());
+    let bad_files = BTreeSet::from_iter(
+        reloads
+            .faults
+            .into_iter()
+            .flat_map(|fault| fault.files)
+            .take(MAX_FAULTS)
+            .map(|file| crate::telemetry::printable(file.as_bytes(), MAX_FILE_NAME_BYTES)),
+    );
     vec![
+        Family::new(
+            "weir_rules_held_back",
+            "weir.rules.held_back.{}",
+            "1 for each rule file that does not load.",
+        )
+        .by("file", bad_files.into_iter().map(|file| (file, Value::Gauge(1)))),
         Family::new("weir_rules_info", "weir.rules.version.{}", "The version of the rules in force.")
             .by("version", reloads.loaded.map(|(version, _)| (version, Value::Gauge(1)))),
         Family::new(

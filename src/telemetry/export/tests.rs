@@ -100,6 +100,7 @@ fn the_manual_lists_every_metric() {
     let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/metrics.md")).unwrap();
     let metrics = Metrics::default();
     metrics.rules_loaded("v");
+    metrics.rules_failed([crate::telemetry::RuleFault { files: vec!["f".to_owned()], ..Default::default() }]);
     metrics.breaker("s", false);
     metrics.domain_not_found(b"d");
     metrics.local_cache.get_or_init(Default::default);

@@ -32,8 +32,11 @@ fn operations(weir: &Weir) -> Vec<(String, String, String, Value)> {
     for (path, item) in description["paths"].as_object().unwrap() {
         // The override that Bob gets replaces his limits, so it leaves him no pool to pin.
         let descriptor = if path.starts_with("/v1/pools") { "user=cat" } else { "user=bob" };
-        let path =
-            path.replace("{client}", "ann").replace("{domain}", "test").replace("{descriptor}", descriptor);
+        let path = path
+            .replace("{limit}", "steady")
+            .replace("{client}", "ann")
+            .replace("{domain}", "test")
+            .replace("{descriptor}", descriptor);
         for method in ["put", "post", "get", "delete"] {
             let Some(operation) = item.get(method) else { continue };
             let (url, body) = (weir.url("WEIR_ADMIN_PORT", &path), example(operation).unwrap_or_default());

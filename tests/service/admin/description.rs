@@ -225,6 +225,10 @@ fn set_values(checker: &mut Checker, weir: &Weir) {
         checker.call(weir, id, &[], "limit=1", "");
     }
     checker.call(weir, "pinPool", &["test", "backend=shop"], "", r#"{"amount": 5, "expires_in": "1h"}"#);
+    checker.call(weir, "putShadow", &["test", "tokens"], "", r#"{"reason": "an incident"}"#);
+    checker.call(weir, "putShadow", &["test", "test.export"], "", "{}");
+    checker.call(weir, "listShadows", &[], "limit=1", "");
+    checker.call(weir, "status", &[], "", "");
     let backup = checker.call(weir, "exportOverrides", &[], "", "").to_string();
     checker.call(weir, "importOverrides", &[], "", &backup);
     checker.call(weir, "importOverrides", &[], "dry_run=true", &backup.replace("abuse", "spam"));
@@ -282,6 +286,7 @@ fn undo_everything(checker: &mut Checker, weir: &Weir) {
     for (id, values) in [
         ("liftPenalty", &[penalty.as_str().unwrap()][..]),
         ("unpinPool", &["test", "backend=shop"]),
+        ("deleteShadow", &["test", "tokens"]),
         ("resetClientBuckets", &["ann"]),
         ("resetBuckets", &["test", "login=ann"]),
         ("deleteClientOverride", &["bob"]),
@@ -330,7 +335,14 @@ fn every_operation_answers_as_described() {
     checker.call(&weir, "listNodes", &[], "", "");
 
     // These need a token, a second page of usage, and a backend's reports. Each is one text or number.
-    let out_of_reach = ["Identity.name", "Recorded.by", "Usage.next", "Adaptation.signal", "Move.signal"];
+    let out_of_reach = [
+        "Identity.name",
+        "Identity.domains",
+        "Recorded.by",
+        "Usage.next",
+        "Adaptation.signal",
+        "Move.signal",
+    ];
     let mut unseen = checker.unseen();
     unseen.retain(|it| !out_of_reach.contains(&it.as_str()));
     assert_eq!(unseen, [""; 0]);

@@ -11,6 +11,8 @@ mod figures;
 mod fleet;
 mod keeping;
 mod random;
+mod scopes;
+mod shadows;
 mod sizes;
 mod tokens;
 

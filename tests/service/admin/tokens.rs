@@ -32,7 +32,7 @@ impl TokenFile {
         file
     }
 
-    fn write(&self, text: &str) {
+    pub fn write(&self, text: &str) {
         fs::write(self.0.path().join("draft"), text).unwrap();
         fs::rename(self.0.path().join("draft"), self.0.path().join("tokens")).unwrap();
     }
@@ -54,7 +54,10 @@ impl Weir {
 fn described_paths(weir: &Weir) -> Vec<(String, Value)> {
     let description = weir.report("/openapi.json");
     let filled = |path: &str| {
-        path.replace("{client}", "bob").replace("{domain}", "test").replace("{descriptor}", "user=bob")
+        path.replace("{limit}", "daily")
+            .replace("{client}", "bob")
+            .replace("{domain}", "test")
+            .replace("{descriptor}", "user=bob")
     };
     description["paths"]
         .as_object()

@@ -81,13 +81,13 @@ fn works_in_envoy_gateways_environment() {
 #[test]
 #[ignore = "needs Docker and helm: scripts/test-docker"]
 fn works_as_the_chart_runs_it() {
-    let release = Release::render(&[r#"redis.url="redis:6379""#]);
+    let release = Release::render(&[r#"redis.url="redis:6379""#, r#"rulesConfigMap="mine""#]);
     let spec = release.container("weir");
     let text = |value: &Value| value.as_str().unwrap().to_owned();
 
     let (network, config_map) = (Network::create(), TempDir::new().unwrap());
     let _redis = network.redis();
-    write_config_map(config_map.path(), 1, release.rules());
+    write_config_map(config_map.path(), 1, Release::render(&[]).rules());
     let mut arguments = Vec::from(RESTRICTED.map(str::to_owned));
     arguments.extend(release.variables().iter().map(|(name, value)| format!("--env={name}={value}")));
     arguments.extend([

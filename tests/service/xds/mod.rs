@@ -120,7 +120,7 @@ fn a_server_that_repeats_bad_rules_makes_no_busy_loop_and_one_log_line() {
         server.seen.requests.lock().iter().filter(|request| request.error_detail.is_some()).count() >= 3
     });
     assert!(started.elapsed() >= Duration::from_secs(2));
-    assert_eq!(weir.process.log().matches("the xDS rules were refused").count(), 1);
+    assert_eq!(weir.process.log().matches("these rules were not loaded").count(), 1);
     assert_eq!(weir.stat("ratelimit.service.config_load_error"), 1);
 }
 
@@ -184,4 +184,19 @@ fn tls_checks_both_sides_and_takes_up_a_rotated_certificate() {
     std::fs::rename(trusted.certificate, &identity.certificate).unwrap();
     weir.wait_until_listening();
     assert_eq!(weir.client().remaining(DOMAIN, USER), 3);
+}
+
+#[test]
+fn a_bad_resource_holds_back_only_its_own_domain() {
+    let other =
+        |requests| RateLimitConfig { name: "other".into(), domain: "other".into(), ..daily(requests) };
+    let (server, setup) = serving(daily(1));
+    let weir = setup.start();
+    for requests in [5, 6] {
+        assert!(server.exchange(&[without_unit(), other(requests)]).error_detail.is_some());
+        wait_until("the other domain changes", || {
+            weir.debug_page("/rlconfig").contains(&format!("={requests},"))
+        });
+        assert_eq!(weir.client().remaining(DOMAIN, USER), 1);
+    }
 }

@@ -17,7 +17,7 @@ export function notices({ answer, error }) {
 }
 
 function noticesOf(status) {
-  const { store, rules, fleet, scope, warnings, shadow_mode } = status;
+  const { store, rules, fleet, scope, warnings, shadow_mode, shadows } = status;
   const down = store.shards.filter(shard => !shard.connected || shard.problem);
   const collections = COLLECTIONS.map(name => status[name]);
   const outOfDate = collections.find(collection => collection.problem);
@@ -30,10 +30,12 @@ function noticesOf(status) {
     store.healthy && fleet?.store_unhealthy > 0
       && notice('bad', `${counted(fleet.store_unhealthy, 'node')} cannot use all of Redis.`, seeNodes),
     store.healthy && outOfDate && notice('bad', 'This node may lack the latest changes.', outOfDate.problem),
-    rules.error && notice('bad', 'The last reload failed.', 'The last good rules stay in force.', rules.error.message),
+    rules.error && notice('bad', 'The last reload failed.', 'The domains of a bad file keep their last good rules.', rules.error.message),
     !rules.error && fleet?.rules_failing > 0
       && notice('bad', `The last reload failed on ${counted(fleet.rules_failing, 'node')}.`, seeNodes),
     store.healthy && watchedWarnings().map(warning => notice('warn', warning, warnings.includes(warning) && seeNodes)),
+    shadows.length > 0 && notice('warn', 'Some limits refuse nobody.', 'End that with `weir shadows delete`.',
+      shadows.map(({ domain, limit, expires_at }) => `${domain}: ${limit}, until ${expires_at}`).join('\n')),
     shadow_mode && notice('warn', 'SHADOW_MODE is on.', 'Refusals are counted, but every request is admitted.'),
     collections.some(({ kept_in, count }) => kept_in === 'memory' && count > 0)
       && notice('warn', 'Changes made here will not survive a restart.', 'Give WEIR_STATE_FILE a path to keep them.'),
