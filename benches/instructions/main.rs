@@ -6,6 +6,7 @@
 mod callgrind;
 #[path = "../common/mod.rs"]
 pub mod common;
+mod features;
 mod rows;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
@@ -15,12 +16,22 @@ use std::path::PathBuf;
 use clap::{Parser, ValueEnum};
 
 use self::common::programs::Programs;
-use self::rows::{Count, Row};
+use self::features::Feature;
+use self::rows::{Count, Row, Variant};
 
 #[derive(Parser)]
 struct Arguments {
     /// What to count [default: all]
     rows: Vec<Row>,
+    /// Count each row with this feature, or with a list of them
+    #[arg(long, value_delimiter = ',')]
+    feature: Vec<Feature>,
+    /// Count each row with every feature in turn
+    #[arg(long, conflicts_with = "feature")]
+    each_feature: bool,
+    /// How many clients the requests come from [default: the row's own]
+    #[arg(long)]
+    clients: Option<u64>,
     #[command(flatten)]
     programs: Programs,
     /// Keep each profile here as ROW.NAME, for callgrind_annotate
@@ -29,21 +40,35 @@ struct Arguments {
 }
 
 fn main() {
-    let Arguments { rows, programs, profiles } = Arguments::parse();
+    let Arguments { rows, feature, each_feature, clients, programs, profiles } = Arguments::parse();
     if let Some(folder) = &profiles {
         std::fs::create_dir_all(folder).unwrap();
     }
     let contenders = programs.all();
     let names: Vec<&str> = contenders.iter().map(|contender| contender.name.as_str()).collect();
     println!("| Instructions a request | {} |\n|---{}|", names.join(" | "), "|---".repeat(names.len()));
+    let features = if each_feature { Feature::value_variants() } else { &feature };
+    let features =
+        Vec::from_iter(features.iter().copied().map(Some).chain(features.is_empty().then_some(None)));
     for row in if rows.is_empty() { Row::value_variants() } else { &rows } {
-        let value = row.to_possible_value().unwrap();
-        let cells = contenders.iter().map(|contender| {
-            let file = format!("{}.{}", value.get_name(), contender.name);
-            cell(row.count(contender, profiles.as_ref().map(|folder| folder.join(file)).as_deref()))
-        });
-        let cells: Vec<String> = cells.collect();
-        println!("| {} | {} |", value.get_help().unwrap(), cells.join(" | "));
+        for &feature in &features {
+            let value = row.to_possible_value().unwrap();
+            let with = feature
+                .map(|it| format!(",{}", it.to_possible_value().unwrap().get_name()))
+                .unwrap_or_default();
+            let cells = contenders.iter().map(|contender| {
+                let file = format!("{}{with}.{}", value.get_name(), contender.name);
+                let profile = profiles.as_ref().map(|folder| folder.join(file));
+                cell(row.count(Variant { feature, clients }, contender, profile.as_deref()))
+            });
+            let cells: Vec<String> = cells.collect();
+            println!(
+                "| {}{} | {} |",
+                value.get_help().unwrap(),
+                with.replace(',', ", with "),
+                cells.join(" | ")
+            );
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::common::load::{Generator, Load, Pace};
 use crate::common::rules::{avoid_end_of_day, daily_rules};
 use crate::common::tally::{Call, Outcome};
 use crate::common::workload::Shape;
+use crate::features::Feature;
 use crate::support::process::free_port;
 use crate::support::redis::{Redis, server_program};
 
@@ -46,6 +47,13 @@ pub enum Row {
     RedisFlood,
 }
 
+/// What takes the place of a row's own rules, and of its number of clients.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    pub feature: Option<Feature>,
+    pub clients: Option<u64>,
+}
+
 pub struct Count {
     /// For one request.
     pub instructions: f64,
@@ -55,7 +63,7 @@ pub struct Count {
 
 impl Row {
     /// `None` if the row means nothing for this contender. Callgrind's profile is copied to `profile`.
-    pub fn count(self, contender: &Contender, profile: Option<&Path>) -> Option<Count> {
+    pub fn count(self, variant: Variant, contender: &Contender, profile: Option<&Path>) -> Option<Count> {
         let needs_weir = matches!(
             self,
             Self::RedisTokenBuckets
@@ -63,13 +71,14 @@ impl Row {
                 | Self::ServiceRefusal
                 | Self::ServiceForwardAuth
         );
-        if needs_weir && !contender.is_weir() {
+        if (needs_weir || variant.feature.is_some_and(|it| it != Feature::Plain)) && !contender.is_weir() {
             return None;
         }
         avoid_end_of_day();
         let callgrind = Callgrind::new();
+        let load = Load { clients: variant.clients.unwrap_or(self.load().clients), ..self.load() };
         let contender = contender
-            .with_rules(self.rules())
+            .with_rules(variant.feature.map_or_else(|| self.rules(), |feature| feature.rules(load.clients)))
             .weir_env("WEIR_THREADS", 1)
             .weir_env("WEIR_AUTH_TIMEOUT", format!("{}s", TIMEOUT.as_secs()))
             .weir_env("WEIR_HTTP_TIMEOUT", format!("{}s", TIMEOUT.as_secs()))
@@ -99,7 +108,7 @@ impl Row {
             counted = redis.id();
         }
 
-        let load = self.load();
+        variant.feature.inspect(|feature| feature.prepare(&service, load.clients));
         let calls = if load.in_flight == 1 { 512 } else { 4096 };
         let mut generator = Generator::new(load, &service);
         let mut callers = match self {

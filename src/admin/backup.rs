@@ -18,7 +18,8 @@ use super::state::OwnDomains;
 use super::values::{Place, View};
 use crate::algorithm::Micros;
 use crate::overrides::{
-    Assignment, Block, Boost, Collections, InvalidField, Kind, Mutation, Override, Pin, Target, json_text,
+    Assignment, Block, Boost, Collections, Grant, InvalidField, Kind, Mutation, Override, Pin, Spending,
+    Target, json_text,
 };
 use crate::rules::{RuleSet, descriptor};
 
@@ -27,12 +28,14 @@ const FORMAT: u64 = 1;
 const MASKS: &str = "some blocks name a credential by its mask, and match only under the key of the digests that they were set with";
 
 /// The lists, in the order in which they are restored.
-const LISTS: [List; 5] = [
+const LISTS: &[List] = &[
     List::of::<Block>(),
     List::of::<Override>(),
     List::of::<Pin>(),
     List::of::<Boost>(),
     List::of::<Assignment>(),
+    List::of::<Spending>(),
+    List::of::<Grant>(),
 ];
 
 type Parts = Box<dyn Iterator<Item = String> + Send>;
@@ -40,13 +43,20 @@ type Parts = Box<dyn Iterator<Item = String> + Send>;
 pub struct List {
     name: &'static str,
     item: Describe,
+    fields: Describe,
     write: fn(&Collections, OwnDomains, Option<&str>) -> Result<Parts, Problem>,
     restore: fn(&mut Restorer, &RawValue) -> Result<(), Problem>,
 }
 
 impl List {
     const fn of<K: Resource>() -> Self {
-        Self { name: K::PLURAL, item: describe::<View<K::Fields>>, write: write::<K>, restore: restore::<K> }
+        Self {
+            name: K::PLURAL,
+            item: describe::<View<K::Fields>>,
+            fields: describe::<K::Fields>,
+            write: write::<K>,
+            restore: restore::<K>,
+        }
     }
 }
 
@@ -55,7 +65,7 @@ pub struct Backup;
 
 impl ToSchema for Backup {
     fn schemas(schemas: &mut Schemas) {
-        LISTS.iter().for_each(|list| drop((list.item)(schemas)));
+        LISTS.iter().flat_map(|list| [list.item, list.fields]).for_each(|describe| drop(describe(schemas)));
     }
 }
 
@@ -71,12 +81,15 @@ impl PartialSchema for Backup {
 pub async fn export(Call { admin, query, .. }: Call<OnlyDomain>) -> Answer<Backup> {
     let domains = admin.domains();
     domains.require_known()?;
+    let stale = admin.ledger.copy_all_wallets().await.err().map(|error| {
+        format!("what clients have spent of their credits is that of the last copy, and may be too little: {error}")
+    });
     // Every backup begins with the overrides, so that those of different times can be compared.
     let (overrides, others): (Vec<_>, Vec<_>) = LISTS.iter().partition(|list| list.name == Override::PLURAL);
     let write = |list: &List| (list.write)(&admin.collections, domains.clone(), query.domain.as_deref());
     let lists = overrides.into_iter().chain(others).map(write).collect::<Result<Vec<_>, _>>()?;
     let parts = once(format!("{{\"format\":{FORMAT}")).chain(lists.into_iter().flatten());
-    Ok(Reply::stream("application/json", parts.chain(once("}\n".to_owned()))))
+    Ok(Reply::stream("application/json", parts.chain(once("}\n".to_owned()))).warn(stale))
 }
 
 /// The text of one list. Each value has a line of its own.

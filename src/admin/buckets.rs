@@ -18,6 +18,7 @@ use crate::limiter::InspectedBucket;
 use crate::overrides::{Override, Target};
 use crate::rules::descriptor;
 use crate::rules::explain::{Explanation, LimitSummary};
+use crate::store::usage::Funds;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Buckets {
@@ -44,6 +45,9 @@ pub struct Bucket {
     /// Present while a penalty runs or is remembered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub penalty: Option<BucketPenalty>,
+    /// Present under `credits` or `overage`. `size`, `used` and `remaining` then cover those too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub funds: Option<Funds>,
 }
 
 /// While the store is down, a bucket has an `error` in place of its numbers.
@@ -114,7 +118,13 @@ fn show(InspectedBucket { limit, shadow, status, penalty, .. }: &InspectedBucket
         until: status.as_ref().ok().and_then(|it| it.running_penalty()).map(|it| timestamp(it.until)),
         breach: penalty.breaches,
     });
-    Bucket { limit: limit.into(), shadow_mode: *shadow, state, penalty }
+    Bucket {
+        limit: limit.into(),
+        shadow_mode: *shadow,
+        state,
+        penalty,
+        funds: status.as_ref().ok().and_then(|it| it.funds),
+    }
 }
 
 pub async fn reset<N: Naming>(call: Call<N>) -> Answer<Reset> {

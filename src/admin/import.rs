@@ -79,7 +79,9 @@ impl Import {
     /// Adds the mutations of one list, which are in the order of their targets. Deletions come first, to make room.
     pub fn add<K: Resource>(&mut self, collection: &Arc<Collection<K>>, mut listed: Vec<Mutation<K>>) {
         let mut deletions = Vec::new();
-        if self.replace {
+        if K::IS_PERMANENT {
+            listed.iter_mut().for_each(|mutation| mutation.merge = K::MERGE);
+        } else if self.replace {
             let existing = collection.values(self.domain.as_deref(), None).map(|(target, _)| target);
             let own = existing.filter(|target| self.domains.has(target.domain()));
             let dropped = own.filter(|target| listed.binary_search_by(|it| it.target.cmp(target)).is_err());

@@ -19,8 +19,8 @@ use super::reports::{audit, clients, history, nodes, rules, tail, unmatched};
 use super::state::Admin;
 use super::subject::{ByClient, ByDescriptor, ForPlan, Naming};
 use super::tokens::Tokens;
-use super::{backup, buckets, client_import, console, penalties, pools, shadows, usage, values};
-use crate::overrides::{Assignment, Block, Boost, Override, Pin, Shadow};
+use super::{backup, buckets, client_import, console, credits, penalties, pools, shadows, usage, values};
+use crate::overrides::{Assignment, Block, Boost, Grant, Override, Pin, Shadow};
 
 impl Admin {
     /// The routes read a request's body only after the access check, and wait `body_timeout` for it.
@@ -47,6 +47,7 @@ fn all() -> Vec<Route> {
         of_kind::<Block>("Block", "listBlocks"),
         of_buckets::<ByClient>("/v1/buckets/{client}", "ClientBuckets"),
         of_buckets::<ByDescriptor>("/v1/domains/{domain}/buckets/{*descriptor}", "Buckets"),
+        of_credits(),
         imports(),
         pools_and_penalties(),
         of_shadows(),
@@ -95,6 +96,15 @@ fn of_buckets<N: Naming>(path: &str, id: &str) -> Vec<Route> {
         route(Get, path, &format!("inspect{id}"), buckets::inspect::<N>)
             .about("Show which limits apply and what is left, without charging"),
         route(Delete, path, &format!("reset{id}"), buckets::reset::<N>).about("Make the buckets fresh"),
+    ]
+}
+
+fn of_credits() -> Vec<Route> {
+    vec![
+        route(Get, credits::PATH, "getCredits", credits::get).about("Show a client's balance and its grants"),
+        route(Post, credits::PATH, "addCredits", credits::add)
+            .takes::<credits::TopUp>(Grant::EXAMPLE)
+            .about("Add credits, once for each `id`. An `id` that has granted another amount gets a 409."),
     ]
 }
 

@@ -83,7 +83,10 @@ impl Naming for ForPlan {
     }
 }
 
-fn client_subject<Q>(Call { admin, path, .. }: &Call<Q>, domain: Option<&str>) -> Result<Subject, Problem> {
+pub fn client_subject<Q>(
+    Call { admin, path, .. }: &Call<Q>,
+    domain: Option<&str>,
+) -> Result<Subject, Problem> {
     let (domains, client) = (admin.domains(), path.get("client").cloned().unwrap_or_default());
     let (domain, key) = client_domain(&domains, domain)?;
     let entry = Entry { key: key.to_owned().into(), value: client.clone().into() };

@@ -22,7 +22,7 @@ use crate::rules::RuleSet;
 use crate::store::usage::{Cause, Loss};
 use crate::telemetry::escaped;
 
-pub const CSV_HEADER: &str = "descriptor,used,from,to,held\n";
+pub const CSV_HEADER: &str = "descriptor,used,from,to,held,plan,included,credits,overage\n";
 /// About this many rows make a page.
 const ROWS_IN_PAGE: usize = 1000;
 /// The most metered limits that an error names.
@@ -93,6 +93,12 @@ pub struct Used {
     pub to: Timestamp,
     /// The part of `used` that is still an estimate.
     pub held: u64,
+    /// The plan under which the latest request was served, in a domain that has plans.
+    pub plan: Option<String>,
+    /// The parts of `used` that the allowance covered, that credits paid for, and that are still to be paid.
+    pub included: u64,
+    pub credits: u64,
+    pub overage: u64,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -106,9 +112,19 @@ pub struct Gap {
 
 impl From<UsagePage> for Usage {
     fn from(UsagePage { rows, gaps, since, next }: UsagePage) -> Self {
-        let row = |UsageRow { descriptor, used, held, window }| {
+        let row = |UsageRow { descriptor, used, held, window, plan, credits, overage }| {
             let [from, to] = [window.from, window.to].map(|second| timestamp(second.saturating_mul(SECOND)));
-            Used { descriptor, used, from, to, held }
+            Used {
+                descriptor,
+                used,
+                from,
+                to,
+                held,
+                plan,
+                included: used - credits - overage,
+                credits,
+                overage,
+            }
         };
         let gap = |Loss { cause, from, to, .. }| {
             let [from, to] = [from / SECOND, to.div_ceil(SECOND)].map(|second| timestamp(second * SECOND));
@@ -204,7 +220,11 @@ pub fn csv_rows(rows: Vec<Used>) -> Result<String, Failure> {
         .has_headers(false)
         .from_writer(Vec::new());
     for row in rows {
-        writer.serialize(Used { descriptor: as_text(escaped(&row.descriptor).into_owned()), ..row })?;
+        writer.serialize(Used {
+            descriptor: as_text(escaped(&row.descriptor).into_owned()),
+            plan: row.plan.map(as_text),
+            ..row
+        })?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
 }

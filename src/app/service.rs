@@ -137,7 +137,7 @@ impl Service {
         if let Some(state_file) = overrides.keeping.path() {
             convert_audit_file(state_file, &state)?;
         }
-        let ledger = limiter.open_ledger(&state)?;
+        let ledger = limiter.open_ledger(&state, &collections.spending)?;
         let events = limiter.publish_events(webhook, &state)?;
         let deployments: Vec<_> = stores.deployments().cloned().collect();
         let fleet_inputs = FleetInputs {
@@ -156,6 +156,8 @@ impl Service {
             start_collection(&collections.blocks, &fleet),
             start_collection(&collections.pins, &fleet),
             start_collection(&collections.shadows, &fleet),
+            start_collection(&collections.grants, &fleet),
+            start_collection(&collections.spending, &fleet),
             collections.start_digest_key(state.is_in_redis()),
         );
         let (pins, audit) = (collections.pins.clone(), fleet.audit.clone());

@@ -181,7 +181,7 @@ fn describe_status(status: &DescriptorStatus, never_fits: bool) -> String {
     let left = if refused { "over the limit".to_owned() } else { format!("{} left", status.limit_remaining) };
     let name = if limit.name.is_empty() { String::new() } else { format!(" ({})", limit.name) };
     if never_fits {
-        return format!("{left}; {} {window}{name}, so this cost can never fit", limit.requests_per_unit);
+        return format!("{left}; {} {window}{name}, so no wait makes this cost fit", limit.requests_per_unit);
     }
     let reset = status.duration_until_reset.filter(|reset| reset.seconds > 0).map(|reset| {
         let wait = jiff::SignedDuration::from_secs(reset.seconds);

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{check, descriptor};
+use crate::algorithm::MAX_AMOUNT;
 use crate::cli::streams::complain;
 use crate::limiter;
 use crate::overrides::{Assignment, Tables, Target, json_text};
@@ -200,13 +201,18 @@ fn limit_line(limit: &LimitSummary) -> String {
         limit.time_zone.as_ref().map(|zone| format!("by the calendar of {zone}")),
         limit.hold_timeout_seconds.map(|seconds| format!("hold_timeout {seconds}s")),
         limit.lease.map(|lease| format!("lease {lease}")),
-        limit.warn_at.map(|share| format!("warn_at {share}")),
+        limit.warn_at.as_ref().map(|shares| format!("warn_at {}", crate::overrides::json_text(shares))),
         limit.cost.map(|cost| format!("cost {cost}")),
         limit.reserve.map(|reserve| format!("reserve {reserve}")),
         limit.penalty.as_ref().map(|it| {
             format!("penalty for {}s, times {} up to {}s", it.for_seconds, it.factor, it.max_seconds)
         }),
         limit.metered.then(|| "metered".to_owned()),
+        limit.credits.then(|| "then credits".to_owned()),
+        limit.overage.map(|most| match most {
+            MAX_AMOUNT => "unlimited overage".to_owned(),
+            most => format!("overage {most}"),
+        }),
         limit.trial.then(|| "on trial".to_owned()),
         Some(format!("charge {}", limit.charge)),
         Some(format!("on_store_failure {}", limit.on_store_failure)),

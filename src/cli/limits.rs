@@ -15,9 +15,11 @@ use crate::admin::buckets::{Bucket, BucketState, Buckets, Reset};
 use crate::admin::import::{MAX_IMPORT_BYTES, too_large};
 use crate::admin::input::{Lifetime, OnlyDomain};
 use crate::admin::kinds::overrides::OverrideFields;
+use crate::algorithm::MAX_AMOUNT;
 use crate::cli::streams::complain;
 use crate::overrides::{Block, Boost, Override};
 use crate::rules::explain::PlanSummary;
+use crate::store::usage::Funds;
 
 /// Change a client's limits on a running service, and see who is being refused
 ///
@@ -161,8 +163,19 @@ fn plan(plan: &PlanSummary) -> String {
     format!("Plan: {}, {named_by}{unknown}", plan.name.cell())
 }
 
-fn bucket_row(Bucket { limit, state, .. }: &Bucket) -> [String; 7] {
+fn bucket_row(Bucket { limit, state, funds, .. }: &Bucket) -> [String; 7] {
     let (left, used, fresh_in) = match state {
+        BucketState::Read { fresh_in_seconds, .. } if let Some(funds) = funds => {
+            let Funds { allowance, max_overage, included, credits, overage, balance } = *funds;
+            let most =
+                if max_overage == MAX_AMOUNT { "unlimited".to_owned() } else { max_overage.to_string() };
+            let left = [
+                Some(format!("{} of {allowance}", allowance.saturating_sub(included))),
+                limit.credits.then(|| format!("{balance} credits")),
+                (max_overage + overage > 0).then(|| format!("overage at {overage} of {most}")),
+            ];
+            (joined(left, ", "), Some(included + credits + overage), Some(span(*fresh_in_seconds)))
+        }
         BucketState::Read { size, used, remaining, fresh_in_seconds, .. } => {
             let left =
                 if limit.unlimited { "unlimited".to_owned() } else { format!("{remaining} of {size}") };

@@ -7,6 +7,7 @@ mod boosts;
 mod call;
 mod check;
 mod clients;
+mod credits;
 mod explain;
 mod health;
 mod init;
@@ -65,6 +66,7 @@ enum Command {
     Limits(limits::Args),
     Clients(clients::Args),
     Boosts(boosts::Args),
+    Credits(credits::Args),
     Blocks(blocks::Args),
     Shadows(shadows::Args),
     Pools(pools::Args),
@@ -110,6 +112,7 @@ pub fn run() -> ExitCode {
         Command::Limits(args) => limits::run(args),
         Command::Clients(args) => clients::run(args),
         Command::Boosts(args) => boosts::run(args),
+        Command::Credits(args) => credits::run(args),
         Command::Blocks(args) => blocks::run(args),
         Command::Shadows(args) => shadows::run(args),
         Command::Penalties(args) => penalties::run(args),

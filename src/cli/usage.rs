@@ -116,10 +116,16 @@ impl Export {
             }
             Format::Table => {
                 self.for_table.sort_by_cached_key(|it| (Reverse(it.used), it.descriptor.cell()));
-                let rows =
-                    self.for_table.iter().map(|it| row![it.descriptor, it.used, it.from, it.to, it.held]);
-                table(["DESCRIPTOR", "USED", "FROM", "TO", "HELD"], rows, "Nothing was used in this period.")
-                    + "\n"
+                // A column that no row needs is left out.
+                let is_split = self.for_table.iter().any(|it| it.included < it.used);
+                let rows = self.for_table.iter().map(|it| {
+                    let [included, credits, overage] =
+                        [it.included, it.credits, it.overage].map(|it| is_split.then_some(it));
+                    row![it.descriptor, it.used, it.from, it.to, it.held, it.plan, included, credits, overage]
+                });
+                let titles =
+                    ["DESCRIPTOR", "USED", "FROM", "TO", "HELD", "PLAN", "INCLUDED", "CREDITS", "OVERAGE"];
+                table(titles, rows, "Nothing was used in this period.") + "\n"
             }
         }
     }

@@ -16,6 +16,8 @@ pub enum Threshold {
     /// `warn_at`, as the bits of its share.
     Warning(u64),
     Spent,
+    CreditsSpent,
+    Overage,
 }
 
 /// What gets one event: a bucket being past one threshold. The bucket's size is part of it, so a client whose plan
@@ -106,6 +108,8 @@ impl Occasion {
         let threshold = match self.threshold {
             Threshold::Warning(share) => share,
             Threshold::Spent => u64::MAX,
+            Threshold::CreditsSpent => u64::MAX - 1,
+            Threshold::Overage => u64::MAX - 2,
         };
         let span = match self.span {
             Span::Window { end, .. } => [0, end],

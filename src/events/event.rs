@@ -30,6 +30,10 @@ pub enum Kind {
     Warning { warn_at: f64, level: Level },
     /// A metered limit has no room for another request.
     Spent(Level),
+    /// The client's credits do not cover another request.
+    CreditsSpent { balance: i64 },
+    /// The window has its first overage. The level is that of the allowance.
+    OverageBegan(Level),
     /// The descriptor is refused until `until`. `breach` counts from one.
     Penalty { until: Micros, breach: u64 },
 }
@@ -48,6 +52,8 @@ impl Kind {
         match self {
             Self::Warning { .. } => "limit.warning",
             Self::Spent(_) => "limit.spent",
+            Self::CreditsSpent { .. } => "credits.spent",
+            Self::OverageBegan(_) => "overage.began",
             Self::Penalty { .. } => "penalty.earned",
         }
     }
@@ -77,7 +83,8 @@ impl Event {
     pub fn payload(&self) -> Value {
         let of_level = |Level { used, size, resets_at }| json!({ "used": used, "size": size, "resets_at": rfc3339(resets_at) });
         let mut data = match self.kind {
-            Kind::Warning { level, .. } | Kind::Spent(level) => of_level(level),
+            Kind::Warning { level, .. } | Kind::Spent(level) | Kind::OverageBegan(level) => of_level(level),
+            Kind::CreditsSpent { balance } => json!({ "balance": balance }),
             Kind::Penalty { until, breach } => json!({ "until": rfc3339(until), "breach": breach }),
         };
         if let Kind::Warning { warn_at, .. } = self.kind {
@@ -123,6 +130,20 @@ impl Event {
                     size,
                     "a client has spent a metered limit"
                 );
+            }
+            Kind::CreditsSpent { balance } => {
+                tracing::warn!(
+                    event,
+                    id,
+                    domain,
+                    limit,
+                    descriptor,
+                    balance,
+                    "a client has spent its credits"
+                );
+            }
+            Kind::OverageBegan(Level { size, .. }) => {
+                tracing::warn!(event, id, domain, limit, descriptor, size, "a client has gone into overage");
             }
             Kind::Penalty { until, breach } => {
                 let until = rfc3339(until);

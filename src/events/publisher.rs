@@ -138,6 +138,8 @@ impl Publisher {
         match event.kind {
             Kind::Warning { .. } => counters.warnings.inc(),
             Kind::Spent(_) => counters.spent.inc(),
+            Kind::CreditsSpent { .. } => counters.credits_spent.inc(),
+            Kind::OverageBegan(_) => counters.overage_began.inc(),
             Kind::Penalty { .. } => counters.penalties.inc(),
         }
         if self.log_lines.allows() {

@@ -55,6 +55,10 @@ pub struct UsageRow {
     /// The part of `used` that is still an estimate.
     pub held: u64,
     pub window: Window,
+    pub plan: Option<String>,
+    /// The parts of `used` that the allowance did not cover.
+    pub credits: u64,
+    pub overage: u64,
 }
 
 #[derive(Debug, Default)]
@@ -171,9 +175,12 @@ impl Ledger {
             from: it.start * SECOND,
             to: it.end * SECOND,
         }));
-        let row = |Row { descriptor, window, used, estimates, .. }| {
-            let used = used.unsigned_abs();
-            UsageRow { descriptor, used, held: estimates.held(now).min(used), window }
+        let row = |Row { descriptor, window, used, estimates, split, plan, .. }| {
+            let (used, plan) =
+                (used.unsigned_abs(), Some(plan.into_string()).filter(|plan| !plan.is_empty()));
+            let credits = split.credits.unsigned_abs().min(used);
+            let overage = split.overage.unsigned_abs().min(used - credits);
+            UsageRow { descriptor, used, held: estimates.held(now).min(used), window, plan, credits, overage }
         };
         Ok(UsagePage {
             rows: found.into_iter().map(row).collect(),

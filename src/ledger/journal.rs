@@ -1,6 +1,6 @@
 //! What this node has served and the store has not recorded, summed by row until the store takes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,13 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::accounts::metered_in;
+use super::notes::Account;
 use crate::algorithm::{BucketParams, Estimates, MAX_COST, Micros, SECOND};
 use crate::overrides::Tables;
-use crate::rules::Calendar;
-use crate::store::usage::{Cause, Loss, Losses, Meter, Part, Posting, Row, RowId};
+use crate::rules::{Calendar, RuleSet};
+use crate::shared_state::Target;
+use crate::store::usage::{Cause, Loss, Losses, Meter, Part, Posting, Row, RowId, Wallet};
 use crate::store::{BucketId, CALLS_AT_ONCE, Check, Store, StoreError, Transaction};
 use crate::telemetry::Metrics;
 use crate::throttle::Throttle;
@@ -88,6 +91,10 @@ struct Contents {
 
 pub struct Journal {
     contents: Mutex<Contents>,
+    /// The wallets that have changed since they were last copied. Only clients with grants have any.
+    used_wallets: Mutex<BTreeSet<Wallet>>,
+    /// The accounts of rules that have been replaced. What was served under those may not have an account yet.
+    former_accounts: Mutex<BTreeMap<Target, Account>>,
     capacity: usize,
     pub losses: Arc<Losses>,
     pub metrics: Arc<Metrics>,
@@ -127,9 +134,23 @@ impl Line {
         let sum = |one: i64, other: i64| one.saturating_add(other).clamp(-Row::MAX_USED, Row::MAX_USED);
         self.posting.amount = sum(self.posting.amount, other.posting.amount);
         self.posting.held = sum(self.posting.held, other.posting.held);
+        // The latest check has the client's present terms.
+        if !other.posting.meter.plan.is_empty() || self.posting.meter.plan.is_empty() {
+            self.posting.meter = other.posting.meter;
+        }
         let charged = self.charge.map_or(0, |charge| charge.amount);
         self.charge =
             other.charge.map(|it| BucketCharge { amount: sum(charged, it.amount), ..it }).or(self.charge);
+    }
+
+    /// The client may have topped up since it was served.
+    fn with_present_credit(mut self, tables: &Tables) -> Self {
+        let place = self.posting.meter.place();
+        if let Some(id) = self.posting.meter.funding.and_then(|funding| funding.wallet) {
+            let funding = Arc::make_mut(&mut self.posting.meter).funding.iter_mut();
+            funding.for_each(|funding| funding.credit = tables.wallets.credit(id, place));
+        }
+        self
     }
 
     fn with_billing_day(mut self, tables: &Tables) -> Self {
@@ -159,7 +180,15 @@ impl Line {
 impl Journal {
     /// `capacity` is the most lines that it holds.
     pub fn new(capacity: usize, losses: Arc<Losses>, metrics: Arc<Metrics>) -> Self {
-        Self { contents: Mutex::default(), capacity, losses, metrics, warnings: Throttle::default() }
+        Self {
+            contents: Mutex::default(),
+            used_wallets: Mutex::default(),
+            former_accounts: Mutex::default(),
+            capacity,
+            losses,
+            metrics,
+            warnings: Throttle::default(),
+        }
     }
 
     pub fn add(&self, line: Line) {
@@ -192,6 +221,30 @@ impl Journal {
         self.metrics.usage.store_failed.add(posting.amount.unsigned_abs());
     }
 
+    /// Takes note of rules that are no longer in force, whose rows an export must find all the same.
+    pub fn retire(&self, rules: &RuleSet, retention: Duration) {
+        let accounts = metered_in(rules, retention).into_iter().map(|it| (it.account.target(), it.account));
+        let mut former = self.former_accounts.lock();
+        let room = self.capacity.saturating_sub(former.len());
+        former.extend(accounts.take(room));
+    }
+
+    pub(super) fn former_accounts(&self) -> Vec<Account> {
+        self.former_accounts.lock().values().cloned().collect()
+    }
+
+    pub(super) fn confirm_account(&self, account: &Account) {
+        self.former_accounts.lock().remove(&account.target());
+    }
+
+    pub fn note_use(&self, wallet: Wallet) {
+        self.used_wallets.lock().insert(wallet);
+    }
+
+    pub(super) fn take_used_wallets(&self) -> BTreeSet<Wallet> {
+        std::mem::take(&mut self.used_wallets.lock())
+    }
+
     pub fn await_reply(self: &Arc<Self>, at: Micros) -> Awaited {
         *self.contents.lock().awaited.entry(at).or_default() += 1;
         Awaited(Arc::clone(self), at)
@@ -218,6 +271,7 @@ impl Journal {
                     .post(part, number, &Vec::from_iter(lines.iter().map(|line| line.posting.clone())))
                     .await?;
                 self.confirm(part);
+                lines.iter().filter_map(|line| line.posting.meter.wallet()).for_each(|it| self.note_use(it));
                 charge_buckets(store, &lines).await;
             }
             Ok(())
@@ -232,8 +286,10 @@ impl Journal {
         let Queue { lines, since, batch } = queues.get_mut(&part)?;
         if batch.is_none() {
             *batches += 1;
-            let taken =
-                lines.extract_if(|_, _| true).take(BATCH).map(|(_, line)| line.with_billing_day(tables));
+            let taken = lines
+                .extract_if(|_, _| true)
+                .take(BATCH)
+                .map(|(_, line)| line.with_billing_day(tables).with_present_credit(tables));
             *batch = Some(Batch { number: *batches, since: (*since)?, lines: taken.collect() });
             since.take_if(|_| lines.is_empty());
         }

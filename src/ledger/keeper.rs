@@ -13,9 +13,9 @@ use super::notes::{Account, Notes};
 use super::sessions::Sessions;
 use crate::algorithm::Micros;
 use crate::clock::{Clock, rfc3339};
-use crate::overrides::Tables;
+use crate::overrides::{Spending, Tables};
 use crate::rules::RuleSet;
-use crate::shared_state::{FileError, SharedState, WriteError};
+use crate::shared_state::{Collection, FileError, SharedState, WriteError};
 use crate::store::redis::Witness;
 use crate::store::usage::{Cause, Loss};
 use crate::store::{NotSent, Store, StoreError};
@@ -24,6 +24,8 @@ use crate::throttle::Throttle;
 /// How often the journal is handed in and a heartbeat sent. An export waits for the next heartbeat of each node.
 const INTERVAL: Duration = Duration::from_millis(250);
 const SILENCE_INTERVAL: Duration = Duration::from_millis(500);
+/// A store that loses its data gives back the credits that were spent in about this long.
+const WALLET_INTERVAL: Duration = Duration::from_secs(2);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// Format 1 is looked at again after this many sweeps.
 const SWEEPS_BETWEEN_CARRIES: u32 = 6;
@@ -37,12 +39,15 @@ pub struct LedgerInputs {
     pub journal: Arc<Journal>,
     pub witness: Arc<Witness>,
     pub tables: Arc<Tables>,
+    pub spending: Arc<Collection<Spending>>,
     /// The node's own clock, by which its journal goes.
     pub clock: Clock,
     /// Gives the rules in force.
     pub rules: Box<dyn Fn() -> Arc<RuleSet> + Send + Sync>,
     pub retention: Duration,
 }
+
+type MeteredIn = (Arc<RuleSet>, Arc<[Metered]>);
 
 pub struct Ledger {
     pub(super) inputs: LedgerInputs,
@@ -51,7 +56,7 @@ pub struct Ledger {
     pub(super) accounts: Accounts,
     pub(super) sessions: Sessions,
     /// The metered limits of the rules that were last looked at.
-    metered: Mutex<Option<(Arc<RuleSet>, Arc<[Metered]>)>>,
+    metered: Mutex<Option<MeteredIn>>,
     /// Held by `hand_in`, and true once that has looked at the accounts that were on record at the start.
     turn: tokio::sync::Mutex<bool>,
     stopping: CancellationToken,
@@ -105,7 +110,8 @@ impl Ledger {
             let beat = this.every(INTERVAL, |_| this.beat());
             let end_silent = this.every(SILENCE_INTERVAL, |_| this.end_silent());
             let sweep = this.every(SWEEP_INTERVAL, |round| this.sweep(round % SWEEPS_BETWEEN_CARRIES == 0));
-            tokio::join!(hand_in, beat, end_silent, sweep)
+            let wallets = this.every(WALLET_INTERVAL, |_| this.copy_used_wallets());
+            tokio::join!(hand_in, beat, end_silent, sweep, wallets)
         }));
     }
 
@@ -126,7 +132,8 @@ impl Ledger {
         let LedgerInputs { store, journal, tables, .. } = &self.inputs;
         let mut has_begun = self.turn.lock().await;
         let metered = self.metered();
-        if metered.is_empty() && self.oldest_unrecorded().is_none() {
+        let former = journal.former_accounts();
+        if metered.is_empty() && former.is_empty() && self.oldest_unrecorded().is_none() {
             return Ok(());
         }
         if !*has_begun {
@@ -139,6 +146,10 @@ impl Ledger {
             self.sessions.keep_open(metered.iter().map(|it| it.account.series), self.complete_until()).await;
         for Metered { account, .. } in metered.iter() {
             result = result.and(self.accounts.keep_open(account, self.state.now()).await);
+        }
+        for account in &former {
+            let opened = self.accounts.keep_open(account, self.state.now()).await;
+            result = result.and(opened.inspect(|()| journal.confirm_account(account)));
         }
         if tables.are_known() {
             result = result.and(journal.flush(store, tables).await.map_err(WriteError::from));
@@ -196,6 +207,7 @@ impl Ledger {
                 sleep(INTERVAL).await;
             }
         }
+        let _ = timeout(LAST_STEP_WITHIN, self.copy_used_wallets()).await;
         let oldest = self.oldest_unrecorded();
         oldest
             .inspect(|oldest| {

@@ -9,6 +9,7 @@
 //! | `accounts` | Opens an account for each metered limit, and sweeps rows that are past their retention. |
 //! | `sessions` | Tells how far each node has handed in its usage, and finds those that never will. |
 //! | `keeper` | Runs all of that in the background, and at a node's start and stop. |
+//! | `wallets` | Copies what is spent of credits to where a loss of the store cannot give it back. |
 //! | `export` | Merges the rows of a period, and lists the gaps that touch it. |
 //!
 //! # Example
@@ -26,6 +27,7 @@ mod journal;
 mod keeper;
 mod notes;
 mod sessions;
+mod wallets;
 
 pub use self::export::{Period, UsageCursor, UsagePage, UsageRequest, UsageRow};
 pub use self::journal::{Awaited, BucketCharge, ClientMonths, Journal, Line};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::request::Intent;
 use super::resolve::EffectiveLimit;
-use crate::algorithm::{Algorithm, BucketParams, Micros, SECOND};
+use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, Micros, SECOND};
 use crate::ledger::ClientMonths;
 use crate::store::usage::Posting;
 use crate::store::{self, BucketStatus, Check, Cost, PenaltyStatus, Reporting, Role, StoreError, admits};
@@ -212,8 +212,12 @@ impl AppliedLimit {
     }
 
     /// What is left of the limit. It is zero without room, because Envoy takes its headers from the smallest.
+    /// Overage without a bound is no number worth showing, so it is left out.
     pub fn remaining(&self) -> u64 {
-        self.outcome.status().filter(|status| status.fits).map_or(0, BucketStatus::remaining)
+        self.outcome.status().filter(|status| status.fits).map_or(0, |status| match status.funds {
+            Some(funds) if funds.max_overage == MAX_AMOUNT => funds.paid_for(),
+            _ => status.remaining(),
+        })
     }
 
     /// For a limit without room, the time until it has some. `None` if the cost can never fit.

@@ -87,7 +87,13 @@ impl Engine {
                 node_count,
                 journal,
             )),
-            reservations: Reservations::new(memory.clone(), pools.clone(), metrics.clone(), clock.clone()),
+            reservations: Reservations::new(
+                memory.clone(),
+                pools.clone(),
+                tables.clone(),
+                metrics.clone(),
+                clock.clone(),
+            ),
             held_calls: Semaphore::new(settings.max_held_calls),
             second_looks: SecondLooks::default(),
             accounting: Accounting::new(metrics.clone(), settings.near_limit_ratio),
@@ -113,6 +119,7 @@ impl Engine {
         self.pools.set_wanted(pools.any(|pool| pool.adapt.is_some()));
         let replaced = self.rules.swap(Arc::new(ActiveRules::new(rules, &self.metrics)));
         if !replaced.is_placeholder {
+            self.stages.books.journal.retire(&replaced.set, self.settings.usage_retention);
             retire(replaced);
         }
     }
@@ -146,11 +153,17 @@ impl Engine {
 
     /// Prepares a look at one descriptor, and at the `limits` that are `per` its entries.
     pub(super) fn prepare_look(&self, domain: &str, entries: &[Entry]) -> PreparedRequest {
+        self.prepare_alone(domain, entries, true)
+    }
+
+    /// Prepares a request of one descriptor: a look that costs nothing, or else a plain check.
+    pub(super) fn prepare_alone(&self, domain: &str, entries: &[Entry], is_look: bool) -> PreparedRequest {
         let rules = self.rules.load();
         let Some(domain) = rules.set.domain(domain.as_bytes()) else { return PreparedRequest::default() };
-        let descriptor = |entries| Descriptor { entries, cost: Some(0), ..Descriptor::default() };
+        let descriptor =
+            |entries| Descriptor { entries, cost: is_look.then_some(0), ..Descriptor::default() };
         let descriptors = expand::of_subject(domain, entries).into_iter().map(descriptor).collect();
-        self.prepare(&rules, domain, &Request { descriptors, is_look: true, ..Request::default() })
+        self.prepare(&rules, domain, &Request { descriptors, is_look, ..Request::default() })
             .unwrap_or_default()
     }
 }

@@ -1,6 +1,6 @@
 //! The events that an outcome gives.
 
-use super::applied::{AppliedLimit, CheckOutcome};
+use super::applied::{AppliedLimit, CheckOutcome, Metering};
 use super::outcome::Outcome;
 use super::penalty_notes::{PenaltyId, PenaltyNote, PenaltyNotes};
 use super::prepare::ResolvedDescriptor;
@@ -9,7 +9,7 @@ use crate::algorithm::Micros;
 use crate::events::{Event, Kind, Level, Occasion, Outbox, Threshold};
 use crate::rules::descriptor::{self, write_bounded};
 use crate::rules::{Domain, Entry, limit_named_by};
-use crate::store::PenaltyStatus;
+use crate::store::{BucketStatus, PenaltyStatus};
 use crate::telemetry::Metrics;
 use crate::telemetry::refusals::SpelledOut;
 
@@ -66,23 +66,36 @@ impl Subject<'_> {
         let AppliedLimit { limit, check, outcome, mode, .. } = self.applied;
         // A share under `on_store_failure: local` says nothing of the fleet's bucket.
         let (CheckOutcome::Stored(status) | CheckOutcome::Leased(status)) = outcome else { return };
-        if mode.is_shadow() || status.size == 0 || status.settled() == 0 {
+        // A report that comes after its window has ended says nothing of the present one.
+        let is_past = |it: &Metering| it.posting.at.is_some() && it.window_end() <= status.time;
+        let is_past = status.funds.is_some() && self.applied.metering.as_deref().is_some_and(is_past);
+        if mode.is_shadow() || status.size == 0 || is_past {
             return;
         }
-        let level =
-            Level { used: status.settled(), size: status.size, resets_at: status.time + status.fresh_in };
-        let raise = |threshold, kind| {
-            let event = || Some(self.event(kind, status.time));
-            self.outbox.raise(Occasion::new(check, status, threshold), status.time, event);
+        let resets_at = status.time + status.fresh_in;
+        let raise = |threshold, level: Level, kind| {
+            let occasion = Occasion::new(check, &BucketStatus { size: level.size, ..*status }, threshold);
+            self.outbox.raise(occasion, status.time, || Some(self.event(kind, status.time)));
         };
-        if let Some(warn_at) = limit.warn_at.filter(|share| level.used as f64 / status.size as f64 > *share) {
-            raise(Threshold::Warning(warn_at.to_bits()), Kind::Warning { warn_at, level });
+        let whole = Level { used: status.settled(), size: status.size, resets_at };
+        let funds = status.funds.map(|funds| funds.without(status.held));
+        let level =
+            funds.map_or(whole, |funds| Level { used: funds.included, size: funds.allowance, resets_at });
+        for warn_at in limit.warn_at.iter().flat_map(|shares| shares.passed(level.used, level.size)) {
+            raise(Threshold::Warning(warn_at.to_bits()), level, Kind::Warning { warn_at, level });
         }
         // One costly request that is refused does not make a limit spent, so this goes by the least that one needs.
-        if limit.metered
-            && level.size.saturating_sub(level.used) < limit.reserve.or(limit.cost).unwrap_or(1).max(1)
-        {
-            raise(Threshold::Spent, Kind::Spent(level));
+        let least = limit.reserve.or(limit.cost).unwrap_or(1).max(1);
+        let has_used = funds.map_or(whole.used, |it| it.included + it.credits + it.overage) > 0;
+        if limit.metered && has_used && whole.size.saturating_sub(whole.used) < least {
+            raise(Threshold::Spent, whole, Kind::Spent(whole));
+        }
+        let Some(funds) = funds else { return };
+        if funds.credits > 0 && funds.balance < least.cast_signed() {
+            raise(Threshold::CreditsSpent, whole, Kind::CreditsSpent { balance: funds.balance });
+        }
+        if funds.overage > 0 {
+            raise(Threshold::Overage, level, Kind::OverageBegan(level));
         }
     }
 

@@ -21,7 +21,8 @@ use crate::adapt::AdaptivePool;
 use crate::algorithm::{BucketParams, Micros};
 use crate::rules::explain::Explanation;
 use crate::rules::{Entry, Limit, Rule, RuleSet, descriptor};
-use crate::store::{BucketStatus, Check, PenaltyStatus, Sibling, StoreError, Transaction};
+use crate::store::usage::{Posting, When};
+use crate::store::{BucketStatus, Check, NotSent, PenaltyStatus, Sibling, StoreError, Transaction};
 use crate::telemetry::secrets;
 
 /// One limit in force for a descriptor, and how much of it is used.
@@ -137,7 +138,8 @@ impl Limiter {
             let params = applied.whole_pool.as_deref().copied().unwrap_or(applied.check.params);
             let smaller = BucketParams { size: params.size - adoption::count(applied), ..params };
             let check = Check { params: smaller, cost: 0, share: None, ..applied.check };
-            let mut status = self.read(&check, deadlines.store).await;
+            let posting = applied.metering.as_ref().map(|metering| metering.posting.clone());
+            let mut status = self.read(&check, posting.as_slice(), deadlines.store).await;
             status.iter_mut().for_each(|status| adoption::add_count(applied, status));
             let penalty =
                 status.as_ref().ok().and_then(|it| it.penalty).filter(|penalty| penalty.breaches > 0);
@@ -153,7 +155,25 @@ impl Limiter {
         for applied in &limits {
             self.forget(&applied.check, deadline).await?;
         }
+        for applied in self.engine.prepare_alone(domain, entries, false).limits {
+            self.forgive_allowance(applied, deadline).await?;
+        }
         Ok(limits.len())
+    }
+
+    /// Under `credits` or `overage` the ledger counts the allowance, and a plan or a boost can add overage to any
+    /// metered limit. The usage stays on the bill.
+    async fn forgive_allowance(&self, applied: AppliedLimit, deadline: Instant) -> Result<(), StoreError> {
+        let Some(mut posting) = applied.metering.map(|metering| metering.posting) else { return Ok(()) };
+        Arc::make_mut(&mut posting.meter).funding.get_or_insert_default().resets = true;
+        let check =
+            Check { cost: 0, ..Check::new(applied.check.bucket, applied.check.tag, applied.check.params) };
+        let posting = Posting { when: When::Always, amount: 0, held: 0, ..posting };
+        let is_full = self.read(&check, &[posting], deadline).await?.is_read_only;
+        if is_full && applied.limit.is_funded() {
+            return Err(NotSent::Unavailable("it is out of memory".into()).into());
+        }
+        Ok(())
     }
 
     /// How many penalties in a row there have been, if the one that ends at `until` is still running. While the store
@@ -162,7 +182,7 @@ impl Limiter {
         let (guarded, outage) = (id.guarded(), &self.engine.stages.outage);
         // The guarded bucket's algorithm is not known, so the penalty is read beside a key that no store has.
         let check = Check { bucket: guarded.bucket.sibling(Sibling::Unused), cost: 0, ..guarded };
-        let penalty = match self.read(&check, self.deadline()).await {
+        let penalty = match self.read(&check, &[], self.deadline()).await {
             Ok(status) => status.running_penalty(),
             Err(_) => outage.running_penalty(&check),
         };
@@ -174,9 +194,18 @@ impl Limiter {
         self.forget(&id.guarded(), self.deadline()).await
     }
 
-    /// The status of one check, which changes nothing.
-    async fn read(&self, check: &Check, deadline: Instant) -> Result<BucketStatus, StoreError> {
-        let read = Transaction { max_wait: Micros::MAX, ..Transaction::unattended(slice::from_ref(check)) };
+    /// The status of one check, which changes no bucket.
+    async fn read(
+        &self,
+        check: &Check,
+        postings: &[Posting],
+        deadline: Instant,
+    ) -> Result<BucketStatus, StoreError> {
+        let read = Transaction {
+            max_wait: Micros::MAX,
+            postings,
+            ..Transaction::unattended(slice::from_ref(check))
+        };
         let statuses = self.store.apply(self.store.route(check), &read, deadline).await;
         statuses.map(|statuses| statuses[0]).map_err(|failure| failure.error)
     }

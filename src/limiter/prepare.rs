@@ -12,14 +12,14 @@ use super::request::{Descriptor, Intent, Part, Request};
 use super::resolve::{EffectiveLimit, Resolution, resolve};
 use super::settings::LimiterSettings;
 use super::stages::Adoption;
-use super::terms::TermsFinder;
+use super::terms::{Terms, TermsFinder};
 use crate::adapt::PoolTable;
 use crate::algorithm::{Algorithm, BucketParams, HolderId, MAX_COST, Micros, SECOND};
 use crate::clock::Clock;
 use crate::ledger::ClientMonths;
 use crate::overrides::Tables;
-use crate::rules::{Charge, Domain, Limit, Rule, Side, descriptor};
-use crate::store::usage::{Meter, Posting, Series, When};
+use crate::rules::{Charge, DEFAULT_PLAN, Domain, Limit, Rule, Side, descriptor};
+use crate::store::usage::{Funding, Meter, Place, Posting, Series, WalletId, When};
 use crate::store::{
     BucketId, Check, Derivation, Effect, Estimate, Guard, Identity, MAX_CHECKS, NotSent, Reporting, Share,
     Tag, Tenant, holder_id,
@@ -232,13 +232,16 @@ impl Preparation<'_> {
                 factor: sizes::share_factor(pool, limit.weight),
             });
         }
-        if self.adoption.is_on() && limit.counts.is_none() {
+        if self.adoption.is_on() && limit.counts.is_none() && !limit.is_funded() {
             applied.adopted = self.adoption.counter_of(&self.domain.name, entries.clone(), &check.params);
         }
         // A stored window keeps its end, so one that is opened on the wrong day would stay wrong for a month.
         let client_key = self.domain.client_key.as_deref().map(str::as_bytes);
-        let client = entries.clone().find(|(key, _)| !are_terms_known && Some(*key) == client_key);
-        let months = client.zip(limit.calendar.clone()).filter(|_| limit.has_calendar_months());
+        let client = entries.clone().find(|(key, _)| Some(*key) == client_key);
+        let months = client
+            .filter(|_| !are_terms_known)
+            .zip(limit.calendar.clone())
+            .filter(|_| limit.has_calendar_months());
         let months = months.map(|((_, client), calendar)| ClientMonths {
             calendar,
             domain: self.domain.name.clone(),
@@ -248,9 +251,20 @@ impl Preparation<'_> {
             let cause = "the clients' billing days have not been read from it yet";
             applied.outcome = CheckOutcome::Failed(NotSent::Unavailable(cause.into()).into());
         }
-        if limit.metered && check.cost > 0 && *intent != Intent::Look {
-            let mut metering =
-                Metering::new(self.posting(limit, check, *intent, resolution.billed_as(&descriptor.entries)));
+        let funding = (limit.is_funded() && are_terms_known)
+            .then(|| self.funding(limit, check, client.map(|(_, client)| client), *mode));
+        if let Some(funding) = &funding {
+            check.params.size = funding.size();
+        }
+        if limit.metered && (funding.is_some() || (check.cost > 0 && *intent != Intent::Look)) {
+            let plan = resolution.terms().and_then(Terms::known_plan).unwrap_or(DEFAULT_PLAN);
+            let plan = if self.domain.has_plans() && are_terms_known { plan.into() } else { Box::default() };
+            let meter = Meter {
+                plan,
+                funding,
+                ..self.meter(limit, check, resolution.billed_as(&descriptor.entries))
+            };
+            let mut metering = Metering::new(self.posting(limit, check, *intent, meter));
             let state = resolution.rule().map(|rule| self.rules.state(rule));
             metering.presumes_report =
                 state.is_some_and(|it| it.gets_zero_costs.load(Relaxed) || it.gets_reports.load(Relaxed));
@@ -288,8 +302,22 @@ impl Preparation<'_> {
         }
     }
 
-    /// What the ledger gets of a request that is served, and of a cost that has been incurred already.
-    fn posting(&self, limit: &Limit, check: &Check, intent: Intent, descriptor: String) -> Posting {
+    fn funding(&self, limit: &Limit, check: &Check, client: Option<&[u8]>, mode: Mode) -> Funding {
+        let name = limit.name.as_deref().unwrap_or_default();
+        let wallet =
+            client.filter(|_| limit.credits).map(|client| WalletId::new(&self.domain.name, name, client));
+        let place = Place { tag: check.tag, is_per_second: check.is_per_second() };
+        Funding {
+            allowance: limit.params.size,
+            overage: limit.overage.unwrap_or(0),
+            wallet,
+            credit: wallet.and_then(|id| self.tables.wallets.credit(id, place)),
+            is_shadow: mode.is_shadow() || self.settings.shadow_mode,
+            resets: false,
+        }
+    }
+
+    fn meter(&self, limit: &Limit, check: &Check, descriptor: String) -> Meter {
         let edges = check.params.boundaries.map_or_else(Vec::new, |edges @ [_, _, end, next_end]| {
             let is_near_end = self.clock.now() + CLOCK_MARGIN >= end;
             let later = is_near_end.then(|| limit.params_at(end).boundaries).flatten();
@@ -297,7 +325,13 @@ impl Preparation<'_> {
             edges.into_iter().chain([last]).map(|edge| edge / SECOND).collect()
         });
         let series = Series::new(&self.domain.name, limit.name.as_deref().unwrap_or_default());
+        Meter::new(series, check.tag, descriptor, check.params.window, edges)
+    }
+
+    /// What the ledger gets of a request that is served, and of a cost that has been incurred already.
+    fn posting(&self, limit: &Limit, check: &Check, intent: Intent, meter: Meter) -> Posting {
         let when = match check.effect {
+            _ if check.cost == 0 || intent == Intent::Look => When::Never,
             _ if self.settings.shadow_mode => When::Always,
             Effect::Debt | Effect::Refund => When::Always,
             Effect::Always if intent == Intent::CheckOrReport && limit.cost.is_none() => When::Always,
@@ -306,7 +340,7 @@ impl Preparation<'_> {
         };
         let (cost, is_refund) = (check.cost.cast_signed(), check.effect == Effect::Refund);
         Posting {
-            meter: Arc::new(Meter::new(series, check.tag, descriptor, check.params.window, edges)),
+            meter: Arc::new(meter),
             bucket: check.bucket,
             when,
             amount: if is_refund { -cost } else { cost },

@@ -13,12 +13,13 @@ use super::prepare::{PreparedRequest, ResolvedDescriptor};
 use super::request::{Descriptor, Intent, Request};
 use super::resolve::EffectiveLimit;
 use super::stages::Outage;
-use super::ticket::{Billed, Bucket, Item, Reservation, Signal, Ticket, fingerprint};
+use super::ticket::{Billed, Bucket, Funded, Item, Reservation, Signal, Ticket, fingerprint};
 use crate::adapt::{AdaptivePool, Goal, PoolTable};
 use crate::algorithm::{Algorithm, MAX_COST, Micros};
 use crate::clock::Clock;
-use crate::rules::{Charge, Domain, FailurePolicy, Limit, Period, Side, descriptor};
-use crate::store::usage::{Meter, Posting, Series, When};
+use crate::overrides::Tables;
+use crate::rules::{Charge, Domain, FailurePolicy, Limit, Period, Side, Thresholds, descriptor};
+use crate::store::usage::{Funding, Meter, Posting, Series, WalletId, When};
 use crate::store::{Check, Estimate, MAX_CHECKS, MemoryStore, Store};
 use crate::telemetry::{IgnoredReport, Metrics};
 use crate::throttle::OncePerSubject;
@@ -27,14 +28,21 @@ pub struct Reservations {
     /// This node's embedded table, whose id tells its tickets from those for another's.
     memory: Arc<MemoryStore>,
     pools: Arc<PoolTable>,
+    tables: Arc<Tables>,
     metrics: Arc<Metrics>,
     clock: Clock,
     ignored: OncePerSubject,
 }
 
 impl Reservations {
-    pub fn new(memory: Arc<MemoryStore>, pools: Arc<PoolTable>, metrics: Arc<Metrics>, clock: Clock) -> Self {
-        Self { memory, pools, metrics, clock, ignored: OncePerSubject::default() }
+    pub fn new(
+        memory: Arc<MemoryStore>,
+        pools: Arc<PoolTable>,
+        tables: Arc<Tables>,
+        metrics: Arc<Metrics>,
+        clock: Clock,
+    ) -> Self {
+        Self { memory, pools, tables, metrics, clock, ignored: OncePerSubject::default() }
     }
 
     /// The ticket of an admitted request, if one of its limits expects a report or a release.
@@ -115,9 +123,14 @@ impl Reservations {
             is_shadow: applied.is_shadow(),
             reserve: limit.reserve.unwrap_or_default(),
             counts: limit.counts.as_deref().unwrap_or_default().to_owned(),
-            warn_at: limit.warn_at,
+            warn_at: limit.warn_at.iter().flat_map(Thresholds::shares).collect(),
             label: if limit.name.is_some() { String::new() } else { label },
             billed: metering.as_deref().and_then(billed),
+            funded: metering.as_ref().and_then(|it| it.posting.meter.funding).map(|funding| Funded {
+                allowance: funding.allowance,
+                overage: funding.overage,
+                wallet: funding.wallet.iter().flat_map(|id| id.0.to_be_bytes()).collect(),
+            }),
         }
     }
 
@@ -191,10 +204,12 @@ struct Reader<'a> {
     request: &'a Request,
     /// How many more limits one transaction has room for.
     room: usize,
-    /// Each different ticket of the call, by its text, less the items that have been settled. The flag says that it had a
-    /// place.
-    tickets: Vec<(&'a [u8], Option<(Ticket, bool)>)>,
+    /// Each different ticket of the call, by its text, if it can be read.
+    tickets: Vec<(&'a [u8], Option<OpenTicket>)>,
 }
+
+/// A ticket less the items that have been settled, and whether it had a place.
+type OpenTicket = (Ticket, bool);
 
 impl<'a> Reader<'a> {
     /// Adds what one report settles and releases to `limits`.
@@ -267,7 +282,7 @@ impl<'a> Reader<'a> {
         (taken, result)
     }
 
-    fn ticket(&mut self, text: &'a [u8]) -> Option<&mut (Ticket, bool)> {
+    fn ticket(&mut self, text: &'a [u8]) -> Option<&mut OpenTicket> {
         let index = self.tickets.iter().position(|(known, _)| *known == text).unwrap_or_else(|| {
             let ticket = Ticket::parse(text, &self.domain.name).map(|ticket| {
                 let had_place = ticket.items.iter().any(|item| !item.holder.is_empty());
@@ -337,7 +352,7 @@ impl<'a> Reader<'a> {
         };
         let applied = applied(item, Check { estimate, ..check }, |limit| {
             limit.reserve = Some(reservation.reserve);
-            limit.warn_at = reservation.warn_at;
+            limit.warn_at = Thresholds::new(reservation.warn_at.clone());
             limit.metered = metering.is_some();
         });
         AppliedLimit {
@@ -359,13 +374,20 @@ impl<'a> Reader<'a> {
         let estimate =
             if is_from_the_store || self.store.is_remote() { billed.amount.cast_signed() } else { 0 };
         let series = Series::new(&self.domain.name, &item.name);
-        let meter = Meter::new(
+        let mut meter = Meter::new(
             series,
             bucket.tag,
             item.subject.clone(),
             bucket.params.window,
             item.bucket.edges.clone(),
         );
+        meter.funding = item.reservation.as_ref().and_then(|reservation| {
+            let Funded { allowance, overage, ref wallet } = *reservation.funded.as_ref()?;
+            let wallet = wallet[..].try_into().ok().map(|id| WalletId(u128::from_be_bytes(id)));
+            let credit = wallet.and_then(|id| self.reservations.tables.wallets.credit(id, meter.place()));
+            let is_shadow = reservation.is_shadow || reservation.is_declined;
+            Some(Funding { allowance, overage, wallet, credit, is_shadow, resets: false })
+        });
         Metering::new(Posting {
             meter: Arc::new(meter),
             bucket: bucket.bucket,

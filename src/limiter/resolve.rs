@@ -219,8 +219,12 @@ impl Resolution {
         let mut unserved = Vec::from_iter(displaced.iter().filter(|limit| limit.metered));
         for mut limit in limits {
             if let Some(index) = unserved.iter().position(|metered| metered.shares_bucket_with(&limit)) {
-                limit.name.clone_from(&unserved.remove(index).name);
+                let metered = unserved.remove(index);
+                limit.name.clone_from(&metered.name);
                 limit.metered = true;
+                limit.credits = metered.credits;
+                limit.overage =
+                    self.terms().and_then(|it| it.adjusted(metered)).map_or(metered.overage, |it| it.overage);
             }
             each(EffectiveLimit::Derived(in_force(limit)));
         }
@@ -229,6 +233,8 @@ impl Resolution {
                 params: BucketParams { rate: MAX_AMOUNT, size: MAX_AMOUNT, ..metered.params },
                 on_store_failure: Some(FailurePolicy::Allow),
                 warn_at: None,
+                credits: false,
+                overage: None,
                 penalty: None,
                 pool: None,
                 source,

@@ -94,6 +94,11 @@ impl Terms {
         self.assigned_plan().map(str::as_bytes).or(self.sent_plan.as_deref())
     }
 
+    /// The name of the client's plan, if the rules have it and it is not the default.
+    pub(super) fn known_plan(&self) -> Option<&str> {
+        str::from_utf8(self.plan_name().filter(|_| self.plan.is_some())?).ok()
+    }
+
     /// The name of the client's plan, if the rules have no such plan and so apply as they stand.
     pub fn unknown_plan(&self) -> Option<&[u8]> {
         self.plan_name().filter(|name| self.plan.is_none() && *name != DEFAULT_PLAN.as_bytes())

@@ -100,12 +100,26 @@ pub struct Reservation {
     pub reserve: u64,
     #[prost(string, tag = "9")]
     pub counts: String,
-    #[prost(double, optional, tag = "10")]
-    pub warn_at: Option<f64>,
+    #[prost(double, repeated, tag = "10")]
+    pub warn_at: Vec<f64>,
     #[prost(string, tag = "11")]
     pub label: String,
     #[prost(message, optional, tag = "12")]
     pub billed: Option<Billed>,
+    #[prost(message, optional, tag = "13")]
+    pub funded: Option<Funded>,
+}
+
+/// The terms under which the estimate was taken, for a limit with `credits` or `overage`.
+#[derive(Clone, PartialEq, Message)]
+pub struct Funded {
+    #[prost(uint64, tag = "1")]
+    pub allowance: u64,
+    #[prost(uint64, tag = "2")]
+    pub overage: u64,
+    /// The wallet's id, if the limit has `credits`.
+    #[prost(bytes = "vec", tag = "3")]
+    pub wallet: Vec<u8>,
 }
 
 /// The estimate as it was posted to the ledger.
@@ -145,7 +159,7 @@ pub fn fingerprint<'a>(entries: impl Iterator<Item = &'a Entry>) -> u32 {
 impl Bucket {
     /// The bucket of a check that ran at `time`.
     pub fn of(check: &Check, time: Micros) -> Self {
-        let Check { bucket, tag: Tag { shared, code: [first, second, third] }, params, share, .. } = *check;
+        let Check { bucket, tag, params, share, .. } = *check;
         let around = |[previous, start, end, next_end]: [Micros; 4]| match time {
             _ if time < start => [previous, start, end],
             _ if time < end => [start, end, next_end],
@@ -153,7 +167,7 @@ impl Bucket {
         };
         Self {
             id: bucket.0.into(),
-            tag: u32::from_be_bytes([shared.into(), first, second, third]),
+            tag: tag.to_bits(),
             algorithm: params.algorithm as u32,
             rate: params.rate,
             size: params.size,
@@ -178,9 +192,7 @@ impl Bucket {
             _ => return None,
         };
         let params = BucketParams { size, boundaries, ..BucketParams::new(algorithm, rate, window) };
-        let [shared, code @ ..] = self.tag.to_be_bytes();
-        let check =
-            Check::new(BucketId(self.id[..].try_into().ok()?), Tag { shared: shared > 0, code }, params);
+        let check = Check::new(BucketId(self.id[..].try_into().ok()?), Tag::from_bits(self.tag), params);
         let share = self.share[..].try_into().ok().map(|id| Share { bucket: BucketId(id), factor: 1 });
         (rate.max(size) <= MAX_AMOUNT && (1000..=MAX_WINDOW).contains(&window))
             .then_some(Check { share, ..check })
@@ -199,6 +211,7 @@ impl Item {
                 && is_span(it.time, it.lasts.max(it.held_for))
                 && is_text(&it.counts)
                 && it.billed.is_none_or(is_billed)
+                && it.funded.as_ref().is_none_or(|it| it.allowance.max(it.overage) <= MAX_AMOUNT)
         };
         let is_signal = |it: Signal| it.target > 0 && it.min <= it.max && it.max.max(it.target) <= MAX_AMOUNT;
         let is_place = self.bucket.algorithm == Algorithm::Concurrency as u32;

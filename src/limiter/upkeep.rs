@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::check::Limiter;
 use crate::events::{Backlog, Publisher, WebhookSettings};
 use crate::ledger::{Ledger, LedgerInputs};
-use crate::shared_state::{FileError, SharedState};
+use crate::overrides::Spending;
+use crate::shared_state::{Collection, FileError, SharedState};
 use crate::telemetry::Metrics;
 
 const LEASE_RETURN_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,10 +36,15 @@ impl Limiter {
     }
 
     /// Opens the ledger of all threads, which works through this one's store.
-    pub fn open_ledger(&self, state: &SharedState) -> Result<Arc<Ledger>, FileError> {
+    pub fn open_ledger(
+        &self,
+        state: &SharedState,
+        spending: &Arc<Collection<Spending>>,
+    ) -> Result<Arc<Ledger>, FileError> {
         let engine = Arc::clone(&self.engine);
         let inputs = LedgerInputs {
             store: self.store.clone(),
+            spending: Arc::clone(spending),
             journal: engine.stages.books.journal.clone(),
             witness: engine.witness.clone(),
             tables: engine.tables.clone(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin, Shadow};
+use super::kinds::{Assignment, Block, Boost, DigestKey, Grant, Override, Pin, Shadow, Spending};
 use super::tables::{Listed, Tables};
 use crate::rules::counted;
 use crate::shared_state::{Collection, FileError, Keeping, SharedState, Target, WriteError};
@@ -17,7 +17,7 @@ pub struct OverrideSettings {
     pub keeping: Keeping,
     /// At most this many overrides, and as many boosts, blocks and pins. Each kind also keeps as many tombstones.
     pub max_overrides: usize,
-    /// At most this many assignments, and as many tombstones.
+    /// At most this many assignments, and as many tombstones. The same bound holds for grants of credits.
     pub max_clients: usize,
 }
 
@@ -29,6 +29,8 @@ pub struct Collections {
     pub blocks: Arc<Collection<Block>>,
     pub pins: Arc<Collection<Pin>>,
     pub shadows: Arc<Collection<Shadow>>,
+    pub grants: Arc<Collection<Grant>>,
+    pub spending: Arc<Collection<Spending>>,
     digest_keys: Arc<Collection<DigestKey>>,
 }
 
@@ -46,6 +48,8 @@ impl Collections {
             blocks: open(state, settings.max_overrides, tables)?,
             pins: open(state, settings.max_overrides, tables)?,
             shadows: open(state, settings.max_overrides, tables)?,
+            grants: open(state, settings.max_clients, tables)?,
+            spending: open(state, settings.max_clients, tables)?,
             digest_keys: open(state, DigestKey::MAX, tables)?,
         })
     }
@@ -86,14 +90,19 @@ impl Collections {
         self.boosts.catch_up().await?;
         self.blocks.catch_up().await?;
         self.shadows.catch_up().await?;
+        self.spending.catch_up().await?;
+        self.grants.catch_up().await?;
         self.pins.catch_up().await
     }
 
     /// Stores what Redis has lost, before the node stops.
     pub async fn finish(&self) {
-        let Self { overrides, assignments, boosts, blocks, pins, shadows, digest_keys } = self;
+        let Self { overrides, assignments, boosts, blocks, pins, shadows, grants, spending, digest_keys } =
+            self;
         tokio::join!(
             digest_keys.finish(),
+            grants.finish(),
+            spending.finish(),
             shadows.finish(),
             overrides.finish(),
             assignments.finish(),
@@ -108,11 +117,20 @@ impl Collections {
         fn of<K: Listed>(collection: &Collection<K>) -> Option<String> {
             Some(collection.unstored_count()).filter(|count| *count > 0).map(|count| counted(count, K::NAME))
         }
-        let Self { overrides, assignments, boosts, blocks, pins, shadows, .. } = self;
-        [of(overrides), of(assignments), of(boosts), of(blocks), of(pins), of(shadows)]
-            .into_iter()
-            .flatten()
-            .collect()
+        let Self { overrides, assignments, boosts, blocks, pins, shadows, grants, spending, .. } = self;
+        [
+            of(overrides),
+            of(assignments),
+            of(boosts),
+            of(blocks),
+            of(pins),
+            of(shadows),
+            of(grants),
+            of(spending),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 }
 

@@ -192,7 +192,7 @@ impl OverrideLimit {
             limit.lease =
                 displaced.lease.map(|lease| lease.min(limit.params.size)).filter(|lease| *lease >= 2);
         }
-        limit.warn_at = limit.warn_at.or(displaced.warn_at);
+        limit.warn_at = limit.warn_at.take().or_else(|| displaced.warn_at.clone());
         limit.weight = displaced.weight;
     }
 }

@@ -1,4 +1,4 @@
-//! All that operators set on a running fleet: overrides, assignments of plans, boosts, blocks and pins. Each of these
+//! All that operators set on a running fleet: overrides, assignments of plans, boosts, blocks, pins and credits. Each of these
 //! *kinds* is a collection of `shared_state`. A request must not wait for storage to learn what applies to it, so each
 //! collection also keeps a table in memory current.
 //!
@@ -18,7 +18,9 @@ mod tables;
 mod tests;
 
 pub use self::collections::{Collections, OverrideSettings};
-pub use self::kinds::{Assignment, AssignmentCache, Block, Boost, Override, Pin, Shadow};
+pub use self::kinds::{
+    Assignment, AssignmentCache, Block, Boost, Grant, Override, Owner, Pin, Shadow, Spending,
+};
 pub use self::limits::{Displaces, OverrideLimits, adopt_buckets};
 pub use self::spec::{OverrideSpec, SpecCache, ValidSpec};
 pub use self::tables::{Listed, OverrideMatch, Tables};

@@ -51,14 +51,21 @@ pub fn retry_after(wait: Option<Micros>, jitter: Micros) -> Option<Header<'stati
 /// A warning about the fullest of the limits that are past their `warn_at`.
 pub fn warning(outcome: &Outcome) -> Option<Header<'static>> {
     let past_threshold = outcome.limits.iter().filter(|applied| !applied.is_shadow()).filter_map(|applied| {
-        let threshold = applied.limit.warn_at?;
+        let thresholds = applied.limit.warn_at.as_ref()?;
         let status = applied.outcome.status().filter(|status| status.fits)?;
-        let share_used = status.used as f64 / status.size as f64;
-        (share_used > threshold).then_some((status.used * 100 / status.size.max(1), applied))
+        let (used, size) = status.funds.map_or((status.used, status.size), |it| (it.included, it.allowance));
+        thresholds.passed(used, size).next().map(|_| (used * 100 / size, applied))
     });
     let (percent, applied) = past_threshold.max_by_key(|(percent, _)| *percent)?;
     let text = format!("{percent}% of the limit of {} is used", applied.limit.describe());
     Some(Header::new("RateLimit-Warning", text))
+}
+
+/// What is left of the client's credits. Of several balances, the lowest.
+pub fn balance(outcome: &Outcome) -> Option<Header<'static>> {
+    let with_credits = outcome.limits.iter().filter(|applied| applied.limit.credits && !applied.is_shadow());
+    let balance = with_credits.filter_map(|applied| Some(applied.outcome.status()?.funds?.balance)).min()?;
+    Some(Header::new("RateLimit-Balance", balance.to_string()))
 }
 
 /// The limit that will refuse first. Callers are not told of shadow rules, nor of a spent quota while another serves them.

@@ -14,7 +14,7 @@ use std::borrow::Cow;
 pub use self::headers::Header;
 use self::metadata::Metadata;
 pub use self::settings::{HeaderNames, ResponseSettings};
-use crate::limiter::{AppliedLimit, Outcome, Request};
+use crate::limiter::{AppliedLimit, Outcome, Request, ResolvedDescriptor};
 use crate::rules::{HeaderStyle, ResponseOptions};
 
 #[derive(Default)]
@@ -66,6 +66,7 @@ impl<'a> Response<'a> {
             (Some(style), _) => {
                 let binding = if outcome.within_limits { headers::tightest_shown(outcome) } else { refusing };
                 response.headers = binding.map_or_else(Vec::new, |it| headers::in_style(style, outcome, it));
+                response.headers.extend(headers::balance(outcome));
             }
             (None, Some(names)) => response.headers = headers::compatible(names, request, outcome),
             (None, None) => {}
@@ -77,7 +78,7 @@ impl<'a> Response<'a> {
         if outcome.admitted {
             response.headers.extend(headers::warning(outcome));
         } else if options.retry_after || options.problem_body {
-            response.explain_refusal(options, outcome, refusing);
+            response.explain_refusal(options, outcome, refused_by);
         }
         response
     }
@@ -86,11 +87,18 @@ impl<'a> Response<'a> {
         &mut self,
         options: ResponseOptions,
         outcome: &Outcome,
-        refusing: Option<&'a AppliedLimit>,
+        refused_by: Option<(&ResolvedDescriptor, &'a AppliedLimit)>,
     ) {
-        let (wait, body) = match (&outcome.blocked, refusing) {
+        let (wait, body) = match (&outcome.blocked, refused_by) {
             (Some(blocked), _) => (blocked.retry_in, options.problem_body.then_some(problem::BLOCKED.into())),
-            (None, Some(limit)) => (limit.retry_in(), options.problem_body.then(|| problem::body(limit))),
+            (None, Some((descriptor, limit))) if let Some(spent) = problem::Spent::of(descriptor, limit) => {
+                self.headers
+                    .extend(options.headers.map(|_| Header::new("RateLimit-Scope", spent.scope.clone())));
+                (limit.retry_in(), options.problem_body.then(|| spent.body().into()))
+            }
+            (None, Some((_, limit))) => {
+                (limit.retry_in(), options.problem_body.then(|| problem::body(limit)))
+            }
             (None, None) => return,
         };
         if options.retry_after {

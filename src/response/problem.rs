@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::limiter::{AppliedLimit, CheckOutcome};
+use crate::limiter::{AppliedLimit, CheckOutcome, ResolvedDescriptor};
+use crate::store::usage::Funds;
 use crate::telemetry::PoolCause;
 
 pub const CONTENT_TYPE: &str = "application/problem+json";
@@ -41,6 +42,52 @@ pub fn body(refusing: &AppliedLimit) -> Cow<'_, str> {
         }
     };
     document(detail).into()
+}
+
+/// A refusal under `credits` or `overage`.
+pub struct Spent<'a> {
+    refusing: &'a AppliedLimit,
+    funds: Funds,
+    /// Whose allowance it is: the keys of its rule, such as `org`.
+    pub scope: String,
+}
+
+impl<'a> Spent<'a> {
+    pub fn of(descriptor: &ResolvedDescriptor, refusing: &'a AppliedLimit) -> Option<Self> {
+        let funds = refusing.outcome.status()?.funds.filter(|_| refusing.running_penalty().is_none())?;
+        let levels = descriptor.resolution.rule().into_iter().flat_map(|rule| &rule.levels);
+        let keys =
+            Vec::from_iter(levels.map(|level| level.key.replace(|c: char| !c.is_ascii_graphic(), "?")));
+        Some(Self { refusing, funds, scope: keys.join(", ") })
+    }
+
+    pub fn body(&self) -> String {
+        let (Self { refusing, funds, scope }, limit) = (self, &self.refusing.limit);
+        let sources = [
+            (funds.allowance > 0).then(|| format!("the allowance of {}", limit.describe())),
+            limit.credits.then(|| "the credits".to_owned()),
+            (funds.max_overage > 0).then(|| format!("the overage of {}", funds.max_overage)),
+        ];
+        let sources = Vec::from_iter(sources.into_iter().flatten()).join(" and ");
+        let waiting_helps = refusing.retry_in().is_some();
+        let detail = match (&limit.message, waiting_helps, limit.credits) {
+            (Some(message), ..) => message.to_string(),
+            _ if sources.is_empty() => format!("{} are allowed", limit.describe()),
+            (_, true, _) => format!("Too little is left of {sources}"),
+            (_, false, true) => {
+                format!("Too little is left of {sources}; add credits, since waiting does not help")
+            }
+            (_, false, false) => format!("The cost is more than {sources}, so waiting does not help"),
+        };
+        let mut body = json!({
+            "type": "/problems/allowance-spent", "title": "Allowance spent", "status": 429, "detail": detail,
+            "limit": limit.name.as_deref(), "scope": scope, "waiting_helps": waiting_helps,
+        });
+        if limit.credits {
+            body["balance"] = funds.balance.into();
+        }
+        body.to_string()
+    }
 }
 
 fn document(detail: String) -> String {

@@ -66,6 +66,10 @@ impl Domain {
         plans.into_iter()
     }
 
+    pub fn has_plans(&self) -> bool {
+        !self.plans.is_empty()
+    }
+
     pub fn knows_plan(&self, name: &[u8]) -> bool {
         name == DEFAULT_PLAN.as_bytes() || self.plan(name).is_some()
     }

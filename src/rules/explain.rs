@@ -8,7 +8,10 @@ use utoipa::ToSchema;
 use super::descriptor::visible;
 use super::matching::{Branch, Siblings};
 use super::words::{did_you_mean, folded, quoted};
-use super::{AmountSource, BillingDay, Domain, Entry, Limit, Rule, RuleSet, Side, SideEntries, Word};
+use super::{
+    AmountSource, BillingDay, Domain, Entry, Limit, Rule, RuleSet, Side, SideEntries, Thresholds, WarnAt,
+    Word,
+};
 use crate::algorithm::{FACTOR_ONE, PenaltyParams};
 
 const MAX_CANDIDATES: usize = 5;
@@ -101,7 +104,7 @@ pub struct LimitSummary {
     pub hold_timeout_seconds: Option<f64>,
     pub charge: String,
     pub on_store_failure: String,
-    pub warn_at: Option<f64>,
+    pub warn_at: Option<WarnAt>,
     pub lease: Option<u64>,
     pub counts: Option<String>,
     pub cost: Option<u64>,
@@ -110,6 +113,9 @@ pub struct LimitSummary {
     pub report_timeout_seconds: Option<f64>,
     pub penalty: Option<PenaltySummary>,
     pub metered: bool,
+    pub credits: bool,
+    /// The most overage in one window. 100000000000000 stands for `unlimited`.
+    pub overage: Option<u64>,
     pub trial: bool,
     pub source: AmountSource,
     pub unlimited: bool,
@@ -169,7 +175,7 @@ impl From<&Limit> for LimitSummary {
             hold_timeout_seconds: limit.period.is_none().then_some(params.window as f64 / 1e6),
             charge: limit.charge.word().to_owned(),
             on_store_failure: limit.failure_policy().word().to_owned(),
-            warn_at: limit.warn_at,
+            warn_at: limit.warn_at.as_ref().map(Thresholds::as_written),
             lease: limit.lease,
             counts: limit.counts.as_deref().map(str::to_owned),
             cost: limit.cost,
@@ -177,6 +183,8 @@ impl From<&Limit> for LimitSummary {
             report_timeout_seconds: limit.report_timeout.map(|timeout| timeout as f64 / 1e6),
             penalty: limit.penalty.as_deref().map(PenaltySummary::from),
             metered: limit.metered,
+            credits: limit.credits,
+            overage: limit.overage,
             trial: limit.trial,
             source: limit.source,
             unlimited: limit.unlimited,

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Number;
 use utoipa::ToSchema;
 
 use super::calendar::{BillingDay, Calendar};
@@ -76,6 +77,47 @@ pub struct Adapt {
     pub min: u64,
 }
 
+/// The shares of a limit past which callers are warned. Each is above zero and at most one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thresholds(Arc<[Number]>);
+
+/// One share, or a list of several.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum WarnAt {
+    One(f64),
+    Several(Vec<f64>),
+}
+
+impl Thresholds {
+    pub const MAX: usize = 8;
+
+    /// `None` unless there are from one to `MAX` shares, all in range.
+    pub fn new(mut shares: Vec<f64>) -> Option<Self> {
+        shares.sort_by(f64::total_cmp);
+        shares.dedup();
+        let numbers =
+            shares.iter().map(|share| Number::from_f64(*share).filter(|_| 0.0 < *share && *share <= 1.0));
+        numbers.collect::<Option<_>>().filter(|_| (1..=Self::MAX).contains(&shares.len())).map(Self)
+    }
+
+    /// The lowest first.
+    pub fn shares(&self) -> impl Iterator<Item = f64> {
+        self.0.iter().filter_map(Number::as_f64)
+    }
+
+    pub fn passed(&self, used: u64, size: u64) -> impl Iterator<Item = f64> {
+        self.shares().take_while(move |share| size > 0 && used as f64 / size as f64 > *share)
+    }
+
+    pub fn as_written(&self) -> WarnAt {
+        match Vec::from_iter(self.shares()) {
+            one if one.len() == 1 => WarnAt::One(one[0]),
+            several => WarnAt::Several(several),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Limit {
     /// The limit's name, which is safe to put in a header.
@@ -87,8 +129,7 @@ pub struct Limit {
     pub charge: Charge,
     /// The policy that was chosen for the limit, if any. `failure_policy` gives the one in force.
     pub on_store_failure: Option<FailurePolicy>,
-    /// The share of the bucket, above zero and at most one, past which callers are warned.
-    pub warn_at: Option<f64>,
+    pub warn_at: Option<Thresholds>,
     /// Tokens that a node takes at a time, from two to the burst. Only on a token bucket.
     pub lease: Option<u64>,
     /// The calendar that the window follows. Only a fixed window can have one.
@@ -107,6 +148,10 @@ pub struct Limit {
     pub pool: Option<Arc<SharedPool>>,
     /// The store records who used each window. Only a fixed window with a name can be metered.
     pub metered: bool,
+    /// What the allowance does not cover is taken from the client's prepaid credits. Only a metered limit has this.
+    pub credits: bool,
+    /// How much more is served in a window, and billed as overage. `MAX_AMOUNT` stands for `unlimited`.
+    pub overage: Option<u64>,
     /// The limit only reports whom it would refuse, and counts in a bucket of its own.
     pub trial: bool,
     /// The limit counts different values. Each is a holder under `concurrency`, whose hold lasts for the window.
@@ -176,6 +221,11 @@ impl Limit {
         self.params = BucketParams::new(Algorithm::Concurrency, self.params.rate, self.params.window);
         (self.distinct, self.charge, self.calendar, self.lease) = (true, Charge::Admitted, None, None);
         (self.cost, self.reserve) = (None, None);
+    }
+
+    /// Whether more than the allowance may be served.
+    pub fn is_funded(&self) -> bool {
+        self.metered && (self.credits || self.overage.is_some())
     }
 
     pub fn adapts(&self) -> bool {

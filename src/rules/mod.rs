@@ -36,7 +36,7 @@ pub mod yaml;
 pub use calendar::{BillingDay, Calendar};
 pub use descriptor::{Entry, MAX_DEPTH};
 pub use domain::Domain;
-pub use limit::{AmountSource, Charge, Defaults, FailurePolicy, Limit, SharedPool};
+pub use limit::{AmountSource, Charge, Defaults, FailurePolicy, Limit, SharedPool, Thresholds, WarnAt};
 pub use matching::parse_address;
 pub use mismatch::Mismatch;
 pub use normalize::Spelling;

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::Limit;
 use super::words::quoted;
+use super::{Limit, Thresholds};
 use crate::algorithm::MAX_AMOUNT;
 
 /// The name of the plan that the rules themselves are.
@@ -20,7 +20,7 @@ const MAX_NAME_BYTES: usize = 128;
 pub struct Plan(pub(super) BTreeMap<Box<str>, Amounts>);
 
 /// What a plan says of one limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Amounts {
     /// A bare number: the limit's amount. A burst is scaled with it.
     Scaled(u64),
@@ -32,6 +32,8 @@ pub enum Amounts {
         max_in_flight: Option<u64>,
         burst: Option<u64>,
         weight: Option<u32>,
+        overage: Option<u64>,
+        warn_at: Option<Thresholds>,
     },
 }
 
@@ -60,6 +62,10 @@ impl Plan {
 }
 
 impl Amounts {
+    fn of_overage(most: u64) -> Self {
+        if most == MAX_AMOUNT { Self::Unlimited } else { Self::Scaled(most) }
+    }
+
     /// Whether these change how much the bucket holds, and not only a client's weight.
     pub fn changes_amount(&self) -> bool {
         !matches!(self, Self::Keys { requests_per_unit: None, max_in_flight: None, burst: None, .. })
@@ -76,8 +82,10 @@ impl Amounts {
                 let size = (u128::from(params.size) * u128::from(rate)).div_ceil(params.rate.into());
                 (rate, u64::try_from(size).unwrap_or(MAX_AMOUNT).min(MAX_AMOUNT))
             }
-            Self::Keys { requests_per_unit, max_in_flight, burst, weight } => {
+            Self::Keys { requests_per_unit, max_in_flight, burst, weight, overage, ref warn_at } => {
                 limit.weight = weight.unwrap_or(limit.weight);
+                limit.overage = overage.filter(|_| limit.metered).or(limit.overage);
+                limit.warn_at = warn_at.clone().or(limit.warn_at.take());
                 let given = if limit.period.is_none() { max_in_flight } else { requests_per_unit };
                 if limit.unlimited && given.is_none() {
                     return;
@@ -101,7 +109,7 @@ impl Serialize for Amounts {
         match *self {
             Self::Scaled(amount) => serializer.serialize_u64(amount),
             Self::Unlimited => serializer.serialize_str("unlimited"),
-            Self::Keys { requests_per_unit, max_in_flight, burst, weight } => {
+            Self::Keys { requests_per_unit, max_in_flight, burst, weight, overage, ref warn_at } => {
                 let mut map = serializer.serialize_map(None)?;
                 for (key, value) in [
                     ("requests_per_unit", requests_per_unit),
@@ -111,6 +119,8 @@ impl Serialize for Amounts {
                 ] {
                     value.map(|value| map.serialize_entry(key, &value)).transpose()?;
                 }
+                overage.map(|most| map.serialize_entry("overage", &Self::of_overage(most))).transpose()?;
+                warn_at.as_ref().map(|it| map.serialize_entry("warn_at", &it.as_written())).transpose()?;
                 map.end()
             }
         }

@@ -114,6 +114,8 @@ fn additions(limit: &Limit) -> String {
         limit.cost.map(|cost| format!(", cost: {cost}")),
         limit.reserve.map(|reserve| format!(", reserve: {reserve}")),
         limit.distinct.then(|| ", distinct: true".to_owned()),
+        limit.credits.then(|| ", credits: true".to_owned()),
+        limit.overage.map(|overage| format!(", overage: {overage}")),
         limit.trial.then(|| ", trial: true".to_owned()),
     ];
     additions.into_iter().flatten().collect()

@@ -13,11 +13,13 @@ use super::check::{Check, Transaction};
 use super::error::StoreError;
 use super::memory::MemoryStore;
 use super::redis::{Batcher, ForeignCounters, ScriptRunner, UsageParts};
-use super::usage::{Carried, Part, Posting, RowPage, RowRange, Series};
+use super::usage::{Carried, Part, Posting, RowPage, RowRange, Series, Spent, Wallet};
 use crate::clock::Clock;
 
 /// How many calls on the ledger's parts are in flight at once, which hides the distance to Redis and delays requests little.
 pub const CALLS_AT_ONCE: usize = 8;
+/// About half a millisecond of Redis's time.
+const WALLETS_IN_CALL: usize = 500;
 /// Format 1 was read under at least this many tenants' tags, which is the default of `shard_count`.
 const FORMER_SHARD_COUNT: u16 = 256;
 
@@ -131,7 +133,7 @@ impl Store {
 
     /// Applies a batch from the journal. It is safe to repeat under the same number.
     pub async fn post(&self, part: Part, batch: u64, postings: &[Posting]) -> Result<(), StoreError> {
-        match self.keeper(part) {
+        match self.keeper(part.is_per_second) {
             Keeper::Memory(store, clock) => {
                 postings.iter().for_each(|posting| store.usage.post(posting, clock.now()))
             }
@@ -142,7 +144,7 @@ impl Store {
 
     /// Reads a page of rows. In Redis any read also opens the part's book, and finds out whether it has lost writes.
     pub async fn read_rows(&self, part: Part, range: RowRange) -> Result<RowPage, StoreError> {
-        match self.keeper(part) {
+        match self.keeper(part.is_per_second) {
             Keeper::Memory(store, _) => Ok(store.usage.read(part, range)),
             Keeper::Redis(parts) => parts.read(part, range).await,
         }
@@ -150,10 +152,21 @@ impl Store {
 
     /// Removes some of the rows at these positions, and gives their number.
     pub async fn sweep_rows(&self, part: Part, positions: Range<u64>) -> Result<usize, StoreError> {
-        match self.keeper(part) {
+        match self.keeper(part.is_per_second) {
             Keeper::Memory(store, _) => Ok(store.usage.sweep(part, positions)),
             Keeper::Redis(parts) => parts.sweep(part, positions).await,
         }
+    }
+
+    /// What has been spent of each wallet, in their order. It takes fewest calls if they are sorted.
+    pub async fn spent(&self, wallets: &[Wallet]) -> Result<Vec<Spent>, StoreError> {
+        let some =
+            wallets.chunk_by(|one, other| one.place == other.place).flat_map(|it| it.chunks(WALLETS_IN_CALL));
+        let read = async |some: &[Wallet]| match self.keeper(some[0].place.is_per_second) {
+            Keeper::Memory(store, _) => Ok(some.iter().map(|wallet| store.usage.spent(wallet)).collect()),
+            Keeper::Redis(parts) => parts.spent(some[0].place.tag, some).await,
+        };
+        stream::iter(Vec::from_iter(some.map(read))).buffered(CALLS_AT_ONCE).try_concat().await
     }
 
     /// Carries a series over from format 1, and says what there was of it. The flag is set if any of that was news.
@@ -186,11 +199,11 @@ impl Store {
         Ok(found.into_iter().flatten().reduce(|one, other| (one.0.and(Some(other.0)), one.1 || other.1)))
     }
 
-    fn keeper(&self, part: Part) -> Keeper<'_> {
+    fn keeper(&self, is_per_second: bool) -> Keeper<'_> {
         match self {
             Self::Memory(store, clock) => Keeper::Memory(store, clock),
             Self::Redis { main, per_second } => {
-                let route = Route { tag: None, on_main: !part.is_per_second };
+                let route = Route { tag: None, on_main: !is_per_second };
                 Keeper::Redis(&route.choose(main, per_second).transport().usage)
             }
         }

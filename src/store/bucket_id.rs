@@ -148,6 +148,17 @@ impl Tag {
         (0..=shard_count.into()).map(|offset| Self::at_offset(domain, offset))
     }
 
+    /// Whether the tag is shared, and then its code.
+    pub fn to_bits(self) -> u32 {
+        let [first, second, third] = self.code;
+        u32::from_be_bytes([self.shared.into(), first, second, third])
+    }
+
+    pub fn from_bits(bits: u32) -> Self {
+        let [shared, code @ ..] = bits.to_be_bytes();
+        Self { shared: shared > 0, code }
+    }
+
     fn at_offset(domain: &[u8], offset: u32) -> Self {
         let [_, code @ ..] = fnv1a(domain).wrapping_add(offset).to_be_bytes();
         Self { shared: offset == 0, code }

@@ -2,7 +2,7 @@
 
 use super::bucket_id::{BucketId, Derivation, Sibling, Tag};
 use super::reported_costs::{EXPECTED_REPORTS, Reporting};
-use super::usage::Posting;
+use super::usage::{Funding, Posting};
 use crate::algorithm::{Algorithm, BucketParams, HolderId, Micros, PenaltyParams, SECOND};
 
 /// The most checks in one transaction. The script's reply for them has to fit Lua's stack.
@@ -219,6 +219,15 @@ impl<'a> Transaction<'a> {
     /// A transaction of checks that nobody waits for, such as refunds.
     pub fn unattended(checks: &'a [Check]) -> Self {
         Self { checks, refused: true, max_wait: 0, postings: &[] }
+    }
+
+    /// Each funded posting, with the index of its check. Postings are in the order of their checks.
+    pub fn funded(&self) -> impl Iterator<Item = (usize, &'a Posting, &'a Funding)> + use<'a> {
+        let mut checks = self.checks.iter().enumerate();
+        self.postings.iter().filter_map(move |posting| {
+            let (index, _) = checks.find(|(_, check)| check.bucket == posting.bucket)?;
+            Some((index, posting, posting.meter.funding.as_ref()?))
+        })
     }
 
     /// The room that check `index` needs in `bucket`: its own cost, plus the costs of the earlier checks of this

@@ -1,4 +1,4 @@
-//! Judges every check of a transaction, and only then charges. `redis/lua/any_request.lua` is the same logic in Lua,
+//! Judges every check of a transaction, and only then charges. `redis/lua/request.lua` is the same logic in Lua,
 //! and the two must change together.
 
 use hashbrown::HashMap;
@@ -12,7 +12,7 @@ use super::status::{BucketStatus, PenaltyStatus, Reading, ShareStatus, Taken};
 use crate::algorithm::{Bucket, Counter, Estimates, Holders, MAX_COST, Micros, SECOND, fair_share};
 
 /// When to retry a request that only estimates keep out. Their reports can come at any time.
-const RETRY_ESTIMATES_IN: Micros = SECOND;
+pub const RETRY_ESTIMATES_IN: Micros = SECOND;
 
 /// Where the buckets that checks name are among the open ones.
 #[derive(Clone, Copy)]

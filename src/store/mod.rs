@@ -22,6 +22,7 @@ mod bucket_id;
 mod check;
 mod decide;
 mod error;
+mod funded;
 mod memory;
 mod open_bucket;
 mod pressure;

@@ -1,4 +1,4 @@
-//! Tells a cost that is reported after the response from one that comes with a check. `redis/lua/any_request.lua` has
+//! Tells a cost that is reported after the response from one that comes with a check. `redis/lua/request.lua` has
 //! the same rule.
 //!
 //! A gateway checks a budget with no cost or a cost of zero, and sends the real cost later in a call that looks like

@@ -2,7 +2,7 @@
 
 use super::bucket_id::BucketId;
 use super::check::{Check, Estimate, Transaction, admits};
-use super::usage::Verdict;
+use super::usage::{Funds, Verdict};
 use crate::algorithm::{Algorithm, Bucket, BucketParams, Counter, Micros};
 
 /// The bucket as the check left it.
@@ -36,6 +36,8 @@ pub struct BucketStatus {
     pub delay: Micros,
     pub penalty: Option<PenaltyStatus>,
     pub share: Option<ShareStatus>,
+    /// Set under `credits` or `overage`. The size and the units in use then cover those too.
+    pub funds: Option<Funds>,
 }
 
 /// A descriptor's last penalty. The numbers are zero if it has had none, or that one is forgotten.

@@ -10,7 +10,8 @@ use super::instruments::{Counter, Gauge};
 metrics! {
     pub struct EventCounters {
         /// Events that this node has reported for the fleet.
-        pub warnings as "limit.warning", spent as "limit.spent", penalties as "penalty.earned": Counter
+        pub warnings as "limit.warning", spent as "limit.spent", penalties as "penalty.earned",
+            credits_spent as "credits.spent", overage_began as "overage.began": Counter
             = "weir_events_total", "weir.events.{}", by "type";
         /// Posts to the webhook's receiver.
         pub webhook_deliveries as "delivered", webhook_failures as "failed": Counter

@@ -60,7 +60,7 @@ fn a_cost_that_can_never_fit_is_told_so_and_takes_nothing_after_a_plain_check() 
     let weir = Weir::start(RULES);
     call(&weir, &["plain=a"]);
     let (status, output) = call(&weir, &["other=a", "plain=a", "--cost", "25"]);
-    let expected = "  plain=a  over the limit; 10 per year, so this cost can never fit\n";
+    let expected = "  plain=a  over the limit; 10 per year, so no wait makes this cost fit\n";
     assert!(status == 1 && output.ends_with(expected), "{output}");
     assert!(call(&weir, &["plain=a", "--cost", "10"]).1.contains("retry in"));
     assert_eq!((post(&weir, "?check=true", "plain", 25), weir.client().remaining("d", "plain=a")), (429, 9));

@@ -195,6 +195,10 @@ impl Weir {
         format!("http://127.0.0.1:{}{path}", self.port(variable))
     }
 
+    pub fn admin(&self, method: &str, path: &str, body: &str) -> http::Answer {
+        http::send(method, &self.url("WEIR_ADMIN_PORT", path), &[], body).unwrap()
+    }
+
     pub fn healthcheck(&self) -> http::Answer {
         http::get(&self.url("PORT", "/healthcheck"), &[])
     }

@@ -20,6 +20,16 @@ tests:
       - { at: 2026-01-16T23:59:59Z, send: [org=acme], expect: refused, retry_after: 1s }
       - { at: 2026-01-17T00:00:00Z, send: [org=acme], expect: admitted }
 
+  - name: prepaid credits carry a free client past its month
+    clients: { acme: { credits: 500 } }
+    calls:
+      - { send: [org=acme], times: 1501, every: 1s, admitted: 1500, by: monthly }
+
+  - name: a pro client goes into overage, up to its cap
+    clients: { acme: { plan: pro, boost: { steady: unlimited } } }
+    calls:
+      - { send: [org=acme], cost: 1000, times: 151, admitted: 150, by: monthly }
+
   - name: one user cannot take all of the organisation's rate
     calls:
       - { send: [org=acme, "org=acme,user=ann"], times: 10, admitted: 3, by: per-user }

@@ -3,6 +3,7 @@
 pub mod assignments;
 pub mod blocks;
 pub mod boosts;
+pub mod credits;
 pub mod overrides;
 pub mod pins;
 pub mod shadows;
@@ -37,6 +38,8 @@ pub trait Resource: Kind {
     /// How a `PUT` of this kind meets the stored value, unless it replaces it.
     const MERGE: Option<Merge<Self>> = None;
 
+    /// Whether a restore only adds to the values, by `MERGE`, and never replaces or deletes one.
+    const IS_PERMANENT: bool = false;
     /// A value in the body of a `PUT`, in a reply and in a backup.
     type Fields: Serialize + DeserializeOwned + ToSchema + Send + 'static;
 
@@ -72,7 +75,9 @@ pub trait Resource: Kind {
     ) -> Result<Self, InvalidField>;
 
     /// Checks the value of a `PUT` against the rules, before it is stored. The result has the warnings.
-    fn review(&self, put: &Put) -> Result<Vec<String>, InvalidField>;
+    fn review(&self, _: &Put) -> Result<Vec<String>, InvalidField> {
+        Ok(Vec::new())
+    }
 
     /// A warning about what was lost when this value replaced `old`.
     fn warn_of_loss(&self, _old: &Self) -> Option<String> {

@@ -49,7 +49,15 @@ pub struct Subject {
 
 impl ClientName {
     pub fn path(self, collection: &str) -> String {
-        with_query(&format!("/v1/{collection}/{}", encode(&self.client)), &ByClient { domain: self.domain })
+        self.path_to(collection, "")
+    }
+
+    /// The path of something below the client's.
+    pub fn path_to(self, collection: &str, rest: &str) -> String {
+        with_query(
+            &format!("/v1/{collection}/{}{rest}", encode(&self.client)),
+            &ByClient { domain: self.domain },
+        )
     }
 }
 

@@ -59,7 +59,7 @@ fn start() -> (Node, Collections, Router) {
         limiter: node.limiter.clone(),
         metrics: Arc::clone(&node.inputs.metrics),
         collections: collections.clone(),
-        ledger: node.limiter.open_ledger(&state).unwrap(),
+        ledger: node.limiter.open_ledger(&state, &collections.spending).unwrap(),
         fleet: Fleet::new(
             FleetSettings::default(),
             FleetInputs::embedded(node.limiter.clone(), &node.inputs, state.clone()),

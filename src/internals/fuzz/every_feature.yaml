@@ -10,7 +10,7 @@ descriptors:
     rate_limits:
       - { name: steady, unit: second, requests_per_unit: 1, burst: 2, lease: 2, warn_at: 0.4 }
       - { name: plan, algorithm: fixed_window, unit: month, requests_per_unit: 100000000000000,
-          calendar: true, time_zone: Europe/Berlin, charge: costs, warn_at: 0.5 }
+          calendar: true, time_zone: Europe/Berlin, charge: costs, warn_at: [0.5, 0.9] }
     metadata: { plan: { name: free }, weight: 1.5 }
     descriptors:
       - key: path

@@ -79,7 +79,7 @@ fn reply(input: &[u8]) -> bool {
 
     let group = [Transaction { checks: &checks, refused: false, max_wait: SECOND, postings: &[] }];
     let layout = Layout { of_checks: vec![0, 0], ..Layout::default() };
-    let Ok(reply) = reply::decode(bytes, &group, &layout) else { return false };
+    let Ok(reply) = reply::decode(bytes, &[], &group, &layout) else { return false };
     let [Some(statuses)] = &reply.statuses[..] else { return false };
     assert_eq!(statuses.len(), checks.len());
     for status in statuses {

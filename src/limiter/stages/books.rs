@@ -31,6 +31,10 @@ impl Books {
             else {
                 continue;
             };
+            if posting.when == When::Never {
+                continue;
+            }
+            posting.meter.wallet().into_iter().for_each(|wallet| self.journal.note_use(wallet));
             let as_sent = posting.clone();
             let at = *posting
                 .at
@@ -81,7 +85,7 @@ impl Books {
     #[cold]
     pub fn doubt_verdict(&self, limits: &[AppliedLimit]) {
         for Metering { posting, .. } in limits.iter().filter_map(|applied| applied.metering.as_deref()) {
-            if posting.when != When::Always {
+            if matches!(posting.when, When::Served | When::ServedOrReport) {
                 self.journal.doubt(
                     posting,
                     Cause::Unanswered,

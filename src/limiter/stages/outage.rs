@@ -210,8 +210,12 @@ impl Outage {
 
     /// Makes this node's `share` of a limit's bucket at least as full as the whole was when last seen.
     fn raise_to_last_seen(&self, share: &Check, whole: &AppliedLimit, now: Micros) {
-        let Some(seen) = self.last_seen(share.bucket, now) else { return };
-        let wanted = u128::from(seen.used_at(now)) * u128::from(share.params.size);
+        let credit = whole.metering.as_ref().and_then(|it| it.posting.meter.funding?.credit);
+        let spent = credit.map(|credit| credit.floor.net().max(0).unsigned_abs());
+        let Some(seen) = self.last_seen(share.bucket, now).map(|it| it.used_at(now)).max(spent) else {
+            return;
+        };
+        let wanted = u128::from(seen) * u128::from(share.params.size);
         let wanted = wanted.div_ceil(whole.check.params.size.max(1).into()) as u64;
         let charge = |bucket, amount| {
             let check = Check { bucket, share: None, ..share.debt(amount) };

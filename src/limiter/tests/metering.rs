@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{engine, request};
+use super::{engine, open_ledger, request};
 use crate::admin::kinds::parse_value;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::{Clock, rfc3339};
@@ -27,7 +27,7 @@ fn instant(text: &str) -> Micros {
 async fn limiter(rules: &str, settings: LimiterSettings) -> (Limiter, Arc<Ledger>, Clock) {
     let clock = Clock::manual(instant("2028-02-10T00:00:00Z"));
     let limiter = Limiter::embedded(engine(rules, settings, &clock));
-    let ledger = limiter.open_ledger(&SharedState::in_memory(clock.clone())).unwrap();
+    let ledger = open_ledger(&limiter, &SharedState::in_memory(clock.clone()));
     ledger.hand_in().await.unwrap();
     (limiter, ledger, clock)
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::{Descriptor, Engine, EngineInputs, Limiter, LimiterSettings, Request};
 use crate::clock::Clock;
+use crate::ledger::Ledger;
 use crate::rules::{Entry, LoadOptions, RuleSet};
+use crate::shared_state::{Collection, SharedState};
 
 mod books;
 mod charging;
@@ -46,6 +48,14 @@ pub fn engine(rules: &str, settings: LimiterSettings, clock: &Clock) -> Arc<Engi
     let rules = RuleSet::from_yaml("test", &format!("domain: d\n{rules}"), &LoadOptions::default());
     engine.install(rules.unwrap_or_else(|error| panic!("{error}")));
     engine
+}
+
+/// Opens a node's ledger, and the collection into which it copies what is spent of credits.
+fn open_ledger(limiter: &Limiter, state: &SharedState) -> Arc<Ledger> {
+    let tables = Arc::clone(&limiter.engine.tables);
+    let spending =
+        Collection::open(state, 1000, Box::new(move |target, it| tables.set(target, it)), || ()).unwrap();
+    limiter.open_ledger(state, &spending).unwrap()
 }
 
 impl Request {

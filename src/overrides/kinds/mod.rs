@@ -4,6 +4,7 @@
 mod assignments;
 mod blocks;
 mod boosts;
+mod credits;
 mod digest_keys;
 mod overrides;
 mod pins;
@@ -12,6 +13,7 @@ mod shadows;
 pub use self::assignments::{Assignment, AssignmentCache};
 pub use self::blocks::{Block, Pattern};
 pub use self::boosts::Boost;
+pub use self::credits::{Grant, Owner, Spending};
 pub use self::digest_keys::DigestKey;
 pub use self::overrides::Override;
 pub use self::pins::Pin;

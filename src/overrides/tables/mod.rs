@@ -4,6 +4,7 @@ mod blocks;
 mod clients;
 mod overrides;
 mod stripes;
+mod wallets;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
@@ -11,7 +12,8 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 pub use self::blocks::BlockTable;
 pub use self::clients::ClientTable;
 pub use self::overrides::{OverrideMatch, OverrideTable};
-use super::kinds::{Assignment, Block, Boost, DigestKey, Override, Pin, Shadow};
+pub use self::wallets::WalletTable;
+use super::kinds::{Assignment, Block, Boost, DigestKey, Grant, Override, Pin, Shadow, Spending};
 use crate::rules::{BillingDay, Plan};
 use crate::shared_state::{Kind, Target};
 use crate::telemetry::secrets;
@@ -27,6 +29,7 @@ pub struct Tables {
     pub pins: ClientTable<u64>,
     /// The limits that refuse nobody, by their name or their rule's.
     pub shadows: ClientTable<()>,
+    pub wallets: WalletTable,
     /// A bit for each billing day that an assignment has had.
     billing_days: AtomicU32,
     /// The number of collections that have yet to be read whole from Redis.
@@ -104,6 +107,18 @@ impl Listed for Pin {
 impl Listed for Shadow {
     fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
         tables.shadows.set(target, value.map(drop));
+    }
+}
+
+impl Listed for Grant {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.wallets.set_grant(target, value.map(|grant| grant.amount));
+    }
+}
+
+impl Listed for Spending {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        value.inspect(|spending| tables.wallets.set_spent(target, spending.0));
     }
 }
 

@@ -27,6 +27,10 @@ impl<T> Stripes<T> {
         self.hasher.hash_one(key)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &RwLock<HashTable<T>>> {
+        self.stripes.iter()
+    }
+
     /// The stripe of a hash. It goes by the middle bits, since the table itself uses the highest and the lowest.
     pub fn of(&self, hash: u64) -> &RwLock<HashTable<T>> {
         &self.stripes[(hash >> 32) as usize % STRIPES]

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Number, Value as Json, json};
 
-use self::plans::{PLANS, PlanSpec};
+use self::plans::{OVERAGE, PLANS, PlanSpec, WARN_AT};
 use self::requests::{REQUESTS, RequestsSpec};
 use self::whole_request::{NORMALIZE, RANGES, ScopeSpec};
 use super::normalize::Normalize;
@@ -20,7 +20,7 @@ use super::yaml::{
     Choice, Custom, Decimal, Fields, Flag, Format, Key, Kind, List, Nested, Node, Origin, Parsed, Report,
     Section, Span, Spec, Text, Texts, Whole, joined_keys, section,
 };
-use super::{Charge, FailurePolicy, HeaderStyle, ResponseOptions, Unit, Word, default_algorithm};
+use super::{Charge, FailurePolicy, HeaderStyle, ResponseOptions, Thresholds, Unit, Word, default_algorithm};
 use crate::algorithm::Algorithm::{self, Concurrency, FixedWindow, LeakyBucket, TokenBucket};
 use crate::algorithm::{MAX_AMOUNT, MAX_WINDOW, Micros, SECOND};
 
@@ -39,6 +39,7 @@ pub(super) const FORMAT: Format = &[
 ];
 
 const RATES: &[Algorithm] = &Algorithm::RATES;
+const NEEDS_THE_LEDGER: &str = "it is counted with the usage, so add `metered: true`";
 const DURATION: Span = Span(1_000..=MAX_WINDOW, "1ms to 3650d");
 
 section! {
@@ -158,8 +159,8 @@ section! {
         charge: Option<Charge> = Choice::<Charge>::OF, only(RATES);
         /// The answer while the store is down.
         on_store_failure: Option<FailurePolicy> = Choice::<FailurePolicy>::OF;
-        /// The share of the limit past which callers get a RateLimit-Warning header.
-        warn_at: Option<Number> = Decimal(f64::MIN_POSITIVE..=1.0, "it must be above 0 and at most 1; write 0.8 for 80%");
+        /// The share of the limit past which callers get a RateLimit-Warning header, or a list of shares.
+        warn_at: Option<Thresholds> = WARN_AT;
         /// How many tokens a node takes at a time, at most the burst.
         lease: Option<u64> = Whole(2..=MAX_AMOUNT), only(&[TokenBucket]),
             excludes(&["reserve", "penalty", "fair_by", "priorities", "adapt"], "leased tokens would pass it by; remove `lease`");
@@ -186,6 +187,10 @@ section! {
         metered: bool = Flag, only(&[FixedWindow]), only_for_rules(),
             needs("name", "usage is asked for by it, so give this limit a `name`"),
             excludes(&["trial"], "a trial is not billed; remove `metered` until the limit is live");
+        /// Once the window's amount is spent, take from the client's prepaid credits.
+        credits: bool = Flag, only(&[FixedWindow]), only_for_rules(), needs("metered", NEEDS_THE_LEDGER);
+        /// How much more is served in one window and billed as overage: a number, or `unlimited`.
+        overage: Option<u64> = OVERAGE, only(&[FixedWindow]), only_for_rules(), needs("metered", NEEDS_THE_LEDGER);
         /// Only report whom this limit would refuse. It counts in a bucket of its own.
         trial: bool = Flag;
         /// Locks a descriptor out once this limit refuses it.

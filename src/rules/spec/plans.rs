@@ -3,11 +3,12 @@
 use serde_json::{Value as Json, json};
 
 use crate::algorithm::MAX_AMOUNT;
+use crate::rules::Thresholds;
 use crate::rules::plan::{Amounts, MAX_WEIGHT};
 use crate::rules::words::quoted;
 use crate::rules::yaml::{
-    Custom, Fields, Format, Kind, Node, Origin, Pair, Report, Spec, Whole, named_pairs, section, shown,
-    whole_number,
+    Custom, Fields, Format, Kind, Node, Origin, Pair, Parsed, Report, Spec, Whole, named_pairs, section,
+    shown, whole_number,
 };
 
 section! {
@@ -20,7 +21,41 @@ section! {
         max_in_flight: Option<u64> = Whole(0..=MAX_AMOUNT);
         /// The client's weight in a pool with `fair_by`. Without a plan it is 1.
         weight: Option<u64> = Whole(1..=MAX_WEIGHT.into());
+        /// How much more of a metered limit is served in one window: a number, or `unlimited`.
+        overage: Option<u64> = OVERAGE;
+        /// The share of the limit past which the client is warned, or a list of shares.
+        warn_at: Option<Thresholds> = WARN_AT;
     }
+}
+
+pub const OVERAGE: Parsed<u64> = Parsed(
+    |text| match whole_number("overage", text.trim()) {
+        Ok(amount @ ..=MAX_AMOUNT) => Ok(amount),
+        _ if text.trim().eq_ignore_ascii_case("unlimited") => Ok(MAX_AMOUNT),
+        _ => Err(format!("use 0 to {MAX_AMOUNT}, or `unlimited`")),
+    },
+    || json!({ "oneOf": [Whole(0..=MAX_AMOUNT).schema(), { "enum": ["unlimited"] }] }),
+);
+
+pub const WARN_AT: Custom<Option<Thresholds>> = Custom(warn_at, || {
+    let (least, most) = (f64::MIN_POSITIVE, Thresholds::MAX);
+    let share = json!({ "type": "number", "minimum": least, "maximum": 1.0 });
+    json!({ "type": ["number", "array"], "minimum": least, "maximum": 1.0, "items": share, "minItems": 1, "maxItems": most })
+});
+
+fn warn_at(fields: &mut Fields<'_, '_>, key: &'static str) -> Option<Thresholds> {
+    let fix = "above 0 and at most 1; write 0.8 for 80%";
+    let share = |text: &str| text.trim().parse().ok();
+    let Node::List(items) = fields.node(key)? else {
+        let one = |text: &str| Thresholds::new(vec![share(text)?]);
+        return fields.parsed(key, |text| one(text).ok_or_else(|| format!("it must be {fix}")));
+    };
+    let shares =
+        items.iter().map(|item| share(item.text()?)).collect::<Option<_>>().and_then(Thresholds::new);
+    if shares.is_none() {
+        fields.reject(key, format!("`{key}` takes 1 to {} shares, each {fix}", Thresholds::MAX));
+    }
+    shares
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -126,7 +161,8 @@ fn amounts(pair: &Pair<'_>, origin: Origin, format: Format, report: &mut Report)
 }
 
 fn keys(spec: AmountKeysSpec, report: &mut Report) -> Option<Amounts> {
-    let AmountKeysSpec { requests_per_unit, burst, max_in_flight, weight, ref origin } = spec;
+    let AmountKeysSpec { requests_per_unit, burst, max_in_flight, weight, overage, ref warn_at, ref origin } =
+        spec;
     if requests_per_unit == Some(0) && burst.is_some() {
         report.error(origin, "burst", "`burst` with a rate of 0 would never refill; remove it");
     } else if !origin.damaged && spec.given().next().is_none() {
@@ -134,5 +170,12 @@ fn keys(spec: AmountKeysSpec, report: &mut Report) -> Option<Amounts> {
         report.error(origin, "requests_per_unit", format!("no amount is given; the keys are {keys}"));
     }
     let weight = weight.and_then(|weight| weight.try_into().ok());
-    (!origin.damaged).then_some(Amounts::Keys { requests_per_unit, max_in_flight, burst, weight })
+    (!origin.damaged).then_some(Amounts::Keys {
+        requests_per_unit,
+        max_in_flight,
+        burst,
+        weight,
+        overage,
+        warn_at: warn_at.clone(),
+    })
 }

@@ -176,7 +176,9 @@ impl Context<'_> {
         Some(Limit {
             name: spec.name.as_deref().map(Arc::from),
             on_store_failure: spec.on_store_failure.or(self.domain.defaults.on_store_failure),
-            warn_at: spec.warn_at.as_ref().and_then(Number::as_f64),
+            warn_at: spec.warn_at.clone(),
+            credits: spec.credits,
+            overage: spec.overage,
             lease: spec.lease,
             counts: spec.counts.as_deref().map(Arc::from),
             cost: spec.cost,
@@ -277,7 +279,7 @@ impl Context<'_> {
             self.reject(spec, "charge", format!("{cause}; remove `charge`"));
         }
         for (key, cost) in [("cost", spec.cost), ("reserve", spec.reserve)] {
-            if size > 0 && cost.is_some_and(|cost| cost > size) {
+            if size > 0 && !spec.credits && spec.overage.is_none() && cost.is_some_and(|cost| cost > size) {
                 let message =
                     format!("`{key}` can never fit, since the limit holds {size} at once; lower it");
                 self.report.warn(&spec.origin, key, message);

@@ -59,7 +59,7 @@ pub fn build(
 }
 
 fn to_plan(limits: &[AmountsSpec]) -> Plan {
-    Plan(limits.iter().map(|spec| (spec.limit.as_str().into(), spec.amounts)).collect())
+    Plan(limits.iter().map(|spec| (spec.limit.as_str().into(), spec.amounts.clone())).collect())
 }
 
 impl Plan {
@@ -145,6 +145,9 @@ impl<'a> NamedLimits<'a> {
         Some(match *amounts {
             Amounts::Keys { weight: Some(_), .. } if fair_by(limit).is_none() => {
                 "which has no `fair_by`; remove `weight`"
+            }
+            Amounts::Keys { overage: Some(_), .. } if !limit.metered => {
+                "which is not `metered`, so its overage could not be billed; add `metered: true` to it"
             }
             _ if amounts.changes_amount() && self.is_shared_by_clients(limit) => {
                 "a pool that all clients share; give a `weight` in place of an amount"

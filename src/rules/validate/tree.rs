@@ -91,6 +91,7 @@ impl Builder<'_> {
             specs.to_mut().iter_mut().for_each(|limit| limit.holder_key = Some(key.clone()));
         }
 
+        check_credits(spec.limits(), path, self.domain, report);
         let rule = Arc::new(Rule {
             index: rules.len(),
             domain: self.domain.name.clone(),
@@ -224,6 +225,22 @@ fn side_keys(
     }
     domain.side_keys.push(Arc::new(keys));
     domain.side_keys.last().cloned()
+}
+
+/// Credits are a client's, and are taken in one atomic step with the bucket.
+fn check_credits(limits: &[LimitSpec], path: &[Arc<Level>], domain: &Domain, report: &mut Report) {
+    let is_client =
+        |level: &Arc<Level>| domain.client_key.as_ref() == Some(&level.key) && !level.share_threshold;
+    for limit in limits.iter().filter(|limit| limit.credits) {
+        let fault = if !path.iter().any(is_client) {
+            "belong to a client; set the domain's `client_key`, and put this limit under that key"
+        } else if domain.shard_by.is_some() && domain.shard_by != domain.client_key {
+            "must be on one shard with all of their client's buckets; make `shard_by` the `client_key`"
+        } else {
+            continue;
+        };
+        report.error(&limit.origin, "credits", format!("`credits` {fault}"));
+    }
 }
 
 /// Reports a branch whose key is that of a side entry of the whole domain, so that nothing can reach it.

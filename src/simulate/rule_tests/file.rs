@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::model::{Call, CallSpec, ClientSpec, FORMAT, FileSpec, REPETITION, Test, TestSpec, Verdict, date};
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::micros;
-use crate::overrides::{Assignment, Boost, Tables, Target};
+use crate::overrides::{Assignment, Boost, Grant, Owner, Tables, Target};
 use crate::rules::yaml::{self, Fields, Node, Origin, Report, Spec};
 use crate::rules::{Domain, LoadError, RuleSet, descriptor, quoted, unknown};
 use crate::simulate::simulation::LATEST;
@@ -41,7 +41,7 @@ fn test(spec: TestSpec, rules: &RuleSet, report: &mut Report) -> Option<Test> {
         report.error(&origin, "clients", "`clients` needs a `client_key` in the domain's rules");
     }
     let tables = Arc::default();
-    clients.iter().for_each(|(name, client)| add_client(&tables, name, client, domain, report));
+    clients.iter().for_each(|(name, client)| add_client(&tables, name, client, rules, domain, report));
 
     let asserts = |call: &CallSpec| {
         let expectations = ["expect", "by", "admitted", "left", "retry_after", "waits"];
@@ -65,8 +65,15 @@ fn test(spec: TestSpec, rules: &RuleSet, report: &mut Report) -> Option<Test> {
 }
 
 /// Sets what an operator would have set for the client, through the admin API.
-fn add_client(tables: &Tables, name: &str, client: &ClientSpec, domain: &Domain, report: &mut Report) {
-    let ClientSpec { plan, billing_day, boost, origin } = client;
+fn add_client(
+    tables: &Tables,
+    name: &str,
+    client: &ClientSpec,
+    rules: &RuleSet,
+    domain: &Domain,
+    report: &mut Report,
+) {
+    let ClientSpec { plan, billing_day, boost, credits, origin } = client;
     let target = match Target::client(&domain.name, name) {
         Ok(target) => target,
         Err(error) => return report.error(origin, "plan", error.to_string()),
@@ -79,6 +86,18 @@ fn add_client(tables: &Tables, name: &str, client: &ClientSpec, domain: &Domain,
         );
     }
     tables.set(&target, Assignment::new(plan.as_deref(), *billing_day).ok().as_ref());
+    if let Some(amount) = credits {
+        let limits = rules.rules_of(domain).flat_map(|rule| &rule.limits).filter(|limit| limit.credits);
+        let owner =
+            |limit: &str| Owner { domain: domain.name.to_string(), client: name.into(), limit: limit.into() };
+        let grants =
+            Vec::from_iter(limits.filter_map(|limit| owner(limit.name.as_deref()?).grant("test").ok()));
+        if grants.is_empty() {
+            report.error(origin, "credits", "no limit of this domain has `credits: true`");
+        }
+        let grant = Grant { amount: amount.cast_signed(), at: 0, reason: None };
+        grants.iter().for_each(|target| tables.set(target, Some(&grant)));
+    }
     match boost.as_ref().map(Boost::new).transpose() {
         Ok(boost) => tables.set(&target, boost.as_ref()),
         Err(error) => report.error(origin, "boost", error.to_string()),

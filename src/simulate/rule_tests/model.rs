@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use crate::algorithm::Micros;
+use crate::algorithm::{MAX_AMOUNT, Micros};
 use crate::overrides::Tables;
 use crate::rules::yaml::{
     Choice, Custom, Fields, Flag, Format, List, Node, Parsed, Span, Spec, Text, Whole, named_pairs, section,
@@ -51,6 +51,8 @@ section! {
         billing_day: Option<BillingDay> = Parsed(billing_day, || Whole(1..=31).schema());
         /// Amounts by the names of their limits, as in a plan.
         boost: Option<Json> = Custom(|fields, key| fields.node(key).map(Node::to_json), || json!({ "type": "object" }));
+        /// The client's prepaid credits, for each limit that has `credits`.
+        credits: Option<u64> = Whole(1..=MAX_AMOUNT);
     }
 }
 

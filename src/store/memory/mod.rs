@@ -20,13 +20,15 @@ use smallvec::SmallVec;
 use self::eviction::{Evictor, Victim};
 pub use self::saver::{SaveError, SaveSettings, Saver};
 use self::shard::Shard;
-use self::usage::UsageTable;
+use self::usage::{UsageTable, Wallets};
 use super::bucket_id::BucketId;
 use super::check::Form;
 use super::check::{Check, Transaction};
 use super::decide::{self, Places};
+use super::funded;
 use super::open_bucket::{OpenBucket, State};
 use super::status::{BucketStatus, verdict_of};
+use super::usage::Standing;
 use crate::algorithm::{Micros, Packed};
 use crate::telemetry::Metrics;
 
@@ -100,15 +102,11 @@ impl MemoryStore {
             .map(|key| OpenBucket::new(locked[lock_of(key)].open(&key.id, key.form, now)))
             .collect();
         let places = Places { of_checks: &of_checks, of_companions };
-        let statuses = decide::run(transaction, &mut buckets, places, None, now).statuses;
-        if !transaction.postings.is_empty() {
-            let verdict = verdict_of(checks, transaction.refused, &statuses);
-            transaction
-                .postings
-                .iter()
-                .filter(|it| it.counts_for(verdict))
-                .for_each(|it| self.usage.post(it, now));
-        }
+        let statuses = if transaction.postings.is_empty() {
+            decide::run(transaction, &mut buckets, places, None, now).statuses
+        } else {
+            self.decide_and_post(transaction, &mut buckets, places, now)
+        };
 
         for (open, key) in buckets.into_iter().zip(&keys) {
             let shard = &mut locked[lock_of(key)];
@@ -130,6 +128,37 @@ impl MemoryStore {
             drop(locked);
             self.make_room(now);
         }
+        statuses
+    }
+
+    fn decide_and_post(
+        &self,
+        transaction: &Transaction,
+        buckets: &mut [OpenBucket],
+        places: Places,
+        now: Micros,
+    ) -> Vec<BucketStatus> {
+        let (usage, mut funded) = (&self.usage, transaction.funded().peekable());
+        let (mut locked, mut none) = (funded.peek().map(|_| usage.wallets.lock()), Wallets::new());
+        let wallets = locked.as_deref_mut().unwrap_or(&mut none);
+        let rooms =
+            usage.rooms(wallets, transaction, |index| buckets[places.of_checks[index]].state.used(), now);
+        let mut statuses = match &rooms[..] {
+            [] => decide::run(transaction, buckets, places, None, now).statuses,
+            rooms => funded::run(transaction, rooms.iter().copied(), buckets, places, None, now).statuses,
+        };
+        let (verdict, mut standings) =
+            (verdict_of(transaction.checks, transaction.refused, &statuses), Vec::new());
+        for posting in transaction.postings {
+            if posting.counts_for(verdict) {
+                usage.post_with(wallets, posting, now);
+            }
+            if let Some((index, _, funding)) = funded.next_if(|(_, it, _)| std::ptr::eq(*it, posting)) {
+                let (_, standing) = usage.standing(wallets, posting, funding, statuses[index].used, now);
+                standings.push(Standing { room: rooms[standings.len()], ..standing });
+            }
+        }
+        funded::restate(transaction, &standings, &mut statuses);
         statuses
     }
 

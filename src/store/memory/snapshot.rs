@@ -15,7 +15,9 @@ use super::MemoryStore;
 use super::shard::SavedBucket;
 use crate::algorithm::{Estimates, Micros, SECOND};
 use crate::store::BucketId;
-use crate::store::usage::{Carried, Cause, Loss, Part, Row, RowId, Series, Window};
+use crate::store::usage::{
+    Carried, Cause, Loss, Part, Row, RowId, Series, Spent, Split, Wallet, WalletId, Window,
+};
 
 const HEADER: &str = "weir-counts 2\n";
 const FORMER_HEADER: &str = "weir-counts 1\n";
@@ -40,6 +42,20 @@ struct Chunk {
     rows: Vec<SavedRow>,
     #[prost(message, optional, tag = "4")]
     origin: Option<Origin>,
+    #[prost(message, repeated, tag = "5")]
+    wallets: Vec<SavedWallet>,
+}
+
+#[derive(Message)]
+struct SavedWallet {
+    #[prost(bytes = "vec", tag = "1")]
+    id: Vec<u8>,
+    #[prost(string, tag = "2")]
+    place: String,
+    #[prost(sint64, tag = "3")]
+    taken: i64,
+    #[prost(sint64, tag = "4")]
+    returned: i64,
 }
 
 #[derive(Message)]
@@ -64,6 +80,14 @@ struct SavedRow {
     used: i64,
     #[prost(uint64, repeated, tag = "5")]
     estimates: Vec<u64>,
+    #[prost(string, tag = "6")]
+    plan: String,
+    #[prost(sint64, tag = "7")]
+    credits: i64,
+    #[prost(sint64, tag = "8")]
+    overage: i64,
+    #[prost(sint64, tag = "9")]
+    forgiven: i64,
 }
 
 #[derive(Message)]
@@ -127,11 +151,20 @@ impl MemoryStore {
                     edges: vec![row.window.from, row.window.to, row.window.next_to],
                     used: row.used,
                     estimates: row.estimates.0.concat(),
+                    plan: row.plan.into(),
+                    credits: row.split.credits,
+                    overage: row.split.overage,
+                    forgiven: row.split.forgiven,
                 });
                 write(Chunk { rows: saved.collect(), ..Chunk::default() })?;
                 rows = self.usage.copy(page, Some(last), STEP);
             }
         }
+        let wallets = self.usage.wallets.lock().clone();
+        let saved = wallets.into_iter().map(|(Wallet { id, place }, Spent { taken, returned })| {
+            SavedWallet { id: id.0.to_be_bytes().into(), place: place.to_string(), taken, returned }
+        });
+        write(Chunk { wallets: saved.collect(), ..Chunk::default() })?;
         out.write_all(digest.finalize().as_bytes())
     }
 
@@ -159,31 +192,31 @@ impl MemoryStore {
         Ok(taken_at)
     }
 
-    fn restore(&self, Chunk { buckets, former_page, rows, .. }: Chunk, now: Micros) -> Option<()> {
+    fn restore(&self, Chunk { buckets, former_page, rows, wallets, .. }: Chunk, now: Micros) -> Option<()> {
         for bucket in buckets.iter().filter(|bucket| now < bucket.expires_at) {
             let id = BucketId(bucket.id[..].try_into().ok()?);
             self.shards[self.home(&id)].lock().restore(id, bucket)?;
         }
-        let restore = |series, descriptor: String, window, used, estimates| {
-            self.usage.restore(
-                Series(series),
-                Row { id: RowId::new(&descriptor), descriptor, window, used, estimates },
-            );
-        };
-        for SavedRow { series, descriptor, edges, used, estimates } in rows {
+        for SavedRow { series, descriptor, edges, used, estimates, plan, credits, overage, forgiven } in rows
+        {
             let [from, to, next_to] = edges.try_into().ok().filter(|[from, to, _]: &[u64; 3]| from < to)?;
-            restore(
-                series,
-                descriptor,
-                Window { from, to, next_to },
-                used,
-                Estimates(estimates.as_chunks().0.into()),
-            );
+            let row = Row::new(RowId::new(&descriptor), descriptor, Window { from, to, next_to });
+            let (estimates, split) =
+                (Estimates(estimates.as_chunks().0.into()), Split { credits, overage, forgiven });
+            self.usage.restore(Series(series), Row { used, estimates, split, plan: plan.into(), ..row });
+        }
+        for SavedWallet { id, place, taken, returned } in wallets {
+            let wallet =
+                Wallet { id: WalletId(u128::from_be_bytes(id.try_into().ok()?)), place: place.parse().ok()? };
+            self.usage.wallets.lock().insert(wallet, Spent { taken, returned });
         }
         let Some(FormerPage { series, window, has_gap, records }) = former_page else { return Some(()) };
         let (window, carried) = Carried::window(&window)?;
         for FormerRecord { descriptor, used } in records {
-            restore(series, descriptor, window, used, Estimates::default());
+            self.usage.restore(
+                Series(series),
+                Row { used, ..Row::new(RowId::new(&descriptor), descriptor, window) },
+            );
         }
         let (series, mut known) = (Series(series), self.usage.carried.lock());
         let carried = carried.and(known.get(&series).copied());

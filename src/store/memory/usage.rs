@@ -11,9 +11,10 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::algorithm::{Estimates, Micros, SECOND};
+use crate::store::check::Transaction;
 use crate::store::usage::{
-    Carried, Cause, Loss, Losses, Meter, Part, Posting, Row, RowId, RowPage, RowRange, Series, Window,
-    position,
+    Carried, Cause, Funding, Loss, Losses, Meter, Part, Posting, Row, RowId, RowPage, RowRange, Series,
+    Spent, Standing, Wallet, Window, position,
 };
 use crate::telemetry::Metrics;
 use crate::throttle::Throttle;
@@ -27,6 +28,9 @@ const SWEEP_STEP: usize = 2048;
 /// A row's series, position and id.
 pub type RowKey = (Series, u64, RowId);
 
+/// There is one for each client that has grants, which bounds them.
+pub type Wallets = HashMap<Wallet, Spent>;
+
 #[derive(Default)]
 struct Page {
     rows: BTreeMap<RowKey, Row>,
@@ -36,6 +40,8 @@ struct Page {
 
 pub struct UsageTable {
     pages: [Mutex<Page>; Part::PAGES as usize],
+    /// Locked after a transaction's shards, and before any page.
+    pub(super) wallets: Mutex<Wallets>,
     capacity: usize,
     weight: AtomicUsize,
     /// Set by every change, and cleared when the table is saved.
@@ -80,6 +86,7 @@ impl UsageTable {
     pub fn new(capacity: usize, metrics: Arc<Metrics>) -> Self {
         Self {
             pages: Default::default(),
+            wallets: Mutex::default(),
             capacity,
             weight: AtomicUsize::new(0),
             has_changed: AtomicBool::new(false),
@@ -91,23 +98,78 @@ impl UsageTable {
     }
 
     pub fn post(&self, posting: &Posting, now: Micros) {
+        match posting.meter.funding {
+            Some(_) => self.post_with(&mut self.wallets.lock(), posting, now),
+            None => self.post_with(&mut Wallets::new(), posting, now),
+        }
+    }
+
+    /// The room of each funded check of a transaction. `in_bucket` gives what a check's bucket has counted.
+    pub(super) fn rooms(
+        &self,
+        wallets: &Wallets,
+        transaction: &Transaction,
+        in_bucket: impl Fn(usize) -> u64,
+        now: Micros,
+    ) -> Vec<u64> {
+        // What the earlier postings want of each row, and of each wallet.
+        let (mut of_rows, mut of_wallets) = (HashMap::<RowKey, i64>::new(), HashMap::<_, i64>::new());
+        let room = |(index, posting, funding): (usize, &Posting, &Funding)| {
+            let (key, standing) = self.standing(wallets, posting, funding, in_bucket(index), now);
+            let (wanted, left) = (of_rows.entry(key).or_default(), funding.allowance_left(standing.counted));
+            let claimed = of_wallets.entry(posting.meter.wallet().ok_or(index)).or_default();
+            let of_others = *claimed - (*wanted - left).max(0);
+            *wanted += posting.amount.max(0);
+            *claimed = of_others + (*wanted - left).max(0);
+            funding.room(standing, of_others)
+        };
+        transaction.funded().map(room).collect()
+    }
+
+    /// Where a full table has no row, the bucket's count stands in, so that the client stays limited.
+    pub(super) fn standing(
+        &self,
+        wallets: &Wallets,
+        posting: &Posting,
+        funding: &Funding,
+        in_bucket: u64,
+        now: Micros,
+    ) -> (RowKey, Standing) {
+        let meter = &*posting.meter;
+        let page = self.pages[usize::from(meter.row.page())].lock();
+        let to = page.window_for(meter, posting.at.unwrap_or(now)).to;
+        let spent = meter.wallet().and_then(|wallet| wallets.get(&wallet)).copied().unwrap_or_default();
+        let (mut used, mut split) =
+            page.row(meter, to).map_or_else(Default::default, |it| (it.used, it.split));
+        if self.is_full() && page.row(meter, to).is_none() && meter.wallet().is_none() {
+            used = in_bucket.cast_signed();
+            split.overage = in_bucket.saturating_sub(funding.allowance).cast_signed();
+        }
+        (key(meter.part.series, to, meter.row), funding.standing(used, split, spent))
+    }
+
+    pub(super) fn post_with(&self, wallets: &mut Wallets, posting: &Posting, now: Micros) {
         let (meter, at) = (&*posting.meter, posting.at.unwrap_or(now));
         let (series, id) = (meter.part.series, meter.row);
         let mut page = self.pages[usize::from(id.page())].lock();
         let window = page.window_for(meter, at);
         if page.row(meter, window.to).is_none() {
-            if self.weight.load(Relaxed) >= self.capacity {
+            // Grants bound the clients that have a wallet, and their credit must not go uncounted.
+            if self.is_full() && meter.wallet().is_none() {
                 return self.overflow(posting, at);
             }
-            let descriptor = meter.descriptor.clone();
-            self.add(
-                &mut page,
-                series,
-                Row { id, descriptor, window, used: 0, estimates: Estimates::default() },
-                now,
-            );
+            self.add(&mut page, series, Row::new(id, meter.descriptor.clone(), window), now);
         }
         let Some(row) = page.rows.get_mut(&key(series, window.to, id)) else { return };
+        if let Some(funding) = &meter.funding {
+            let mut no_wallet = Spent::default();
+            let spent = meter.wallet().map_or(&mut no_wallet, |wallet| wallets.entry(wallet).or_default());
+            funding.divide(posting.amount, row.used, &mut row.split, spent);
+        }
+        let is_latest = posting.at.is_none() || row.plan.is_empty();
+        if posting.amount > 0 && is_latest && !meter.plan.is_empty() && row.plan != meter.plan {
+            row.plan.clone_from(&meter.plan);
+        }
         row.used = row.used.saturating_add(posting.amount).clamp(-Row::MAX_USED, Row::MAX_USED);
         if posting.held != 0 {
             row.estimates.change(Estimates::settled_at(at, posting.timeout), posting.held, now);
@@ -182,6 +244,14 @@ impl UsageTable {
         let page = self.pages[usize::from(page)].lock();
         let rows = page.rows.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         rows.take(count).map(|(key, row)| (*key, row.clone())).collect()
+    }
+
+    fn is_full(&self) -> bool {
+        self.weight.load(Relaxed) >= self.capacity
+    }
+
+    pub fn spent(&self, wallet: &Wallet) -> Spent {
+        self.wallets.lock().get(wallet).copied().unwrap_or_default()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,49 +1,41 @@
-//! The script, and how a group of transactions travels to it.
+//! How a group of transactions travels to the script.
 //!
 //! The argument is one little-endian string, because each separate one costs Redis a Lua string. Amounts and
 //! instants are doubles. Requests and checks are both triples of one shape, so that the script unpacks them all
 //! at once. Buckets, limits and positions are numbered from one, as in Lua.
 //!
 //! ```text
-//! the node's time or 0, the earliest deadline, the latest deadline, u16 requests, u16 runs
-//! each run:     u16 last bucket, total cost, u8 algorithm, PARAMS       (only if the group is plain)
-//! each limit:   u8 algorithm, u8 effect, u16 role, u32 share's factor, u8 guard, u8 reporting, extra, void at, PARAMS,
-//!               u8 estimate, with a guard: first length, factor, max, forget after, and with an estimate: its
-//!               timeout or instant, and the amount released                  (only if it is not)
+//! the node's time or 0, the earliest deadline, the latest deadline, u16 requests, u16 runs, u16 penalties, u8 1 if any
+//!   request is stepped
+//! each limit:   u16 last bucket, total cost, u8 algorithm, rate, size, window, a window's jitter or else max_used,
+//!               u8 bytes of edges, u8 bytes of options, [4 calendar edges], [OPTIONS]
 //! each request: its deadline
 //! each request: u16 checks, u16 refused, longest wait
 //!   each check: u16 bucket, u16 limit, cost
 //! each check:   16 bytes of holder under `concurrency`, and u16 bucket for each of its companions
-//! u16 triples, u16 runs or limits, and u32 each: the positions of the deadlines and the triples
+//! u16 limits, u32 the position of the deadlines, the SPAN of all requests, the SPAN of the stepped ones
 //!
+//! OPTIONS:      u8 effect, u16 role, u32 share's factor, u8 guard, u8 reporting, u8 estimate, extra, void at;
+//!               with a guard: first length, factor, max, forget after; with an estimate: its timeout or instant, and
+//!               the amount released
 //! guard:        0 for none, 1 if the penalty is only read, 2 if it may start
 //! estimate:     0 for none, 1 to hold, 2 to release
-//! PARAMS:       rate, size, window, u8 bytes of edges, a window's jitter or else max_used, [4 calendar edges]
+//! SPAN:         u16 first request, u16 last request, u16 triples, u32 their position, u32 that of their companions
 //! ```
 //!
-//! A plain group's runs serve as its limits, because Redis hashes every byte of the argument.
+//! A bucket is *summed* if the script can charge it for the whole group at once. Those come first, in *runs* that share a
+//! limit and a total, and the runs are the first limits. Other buckets follow, then companions, and penalties last.
+//! A request is *stepped* if it is refused already or has a bucket that is not summed.
 
 use bytes::{BufMut, Bytes};
 use hashbrown::HashMap;
 
 use super::keys::Keys;
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, Micros, PenaltyParams};
-use crate::store::{BucketId, Check, Effect, Estimate, Role, Tag, Transaction};
+use crate::store::check::Form;
+use crate::store::{BucketId, Check, Effect, Estimate, Reporting, Role, Tag, Transaction};
 
-pub const SOURCE: &str = concat!(
-    include_str!("lua/prelude.lua"),
-    include_str!("lua/plain_group.lua"),
-    include_str!("lua/general.lua"),
-    include_str!("lua/counters.lua"),
-    include_str!("lua/sliding_log.lua"),
-    include_str!("lua/concurrency.lua"),
-    include_str!("lua/penalty.lua"),
-    include_str!("lua/estimates.lua"),
-    include_str!("lua/any_request.lua"),
-    include_str!("lua/any_group.lua"),
-);
-
-/// An estimate of the most bytes that one encoded run or limit takes.
+/// An estimate of the most bytes that one encoded limit takes.
 const LIMIT_BYTES: usize = 96;
 const TRIPLE_BYTES: usize = 12;
 
@@ -73,85 +65,106 @@ pub struct Layout {
     pub of_companions: HashMap<BucketId, usize>,
 }
 
-/// Whether `lua/plain_group.lua` can decide a transaction: it has only enforced costs, each on a counter of its
-/// own that makes nobody wait.
-pub fn is_plain(transaction: &Transaction) -> bool {
-    use Algorithm::{FixedWindow, SlidingWindow, TokenBucket};
-    let checks = transaction.checks;
-    let is_plain = |(index, check): (usize, &Check)| {
-        matches!(check.params.algorithm, FixedWindow | SlidingWindow | TokenBucket)
-            && (check.effect, check.role, check.extra) == (Effect::IfAdmitted, Role::Enforced, 0)
-            && !check.has_companions()
-            && (1..=MAX_AMOUNT).contains(&check.cost)
-            && checks[..index].iter().all(|earlier| earlier.bucket != check.bucket)
-    };
-    !transaction.refused && checks.iter().enumerate().all(is_plain)
+/// Where a request begins among the triples and among the companions.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    request: usize,
+    triples_at: usize,
+    parts_at: usize,
 }
 
 /// Encodes a group as the script's keys and argument. The group must have from one to `MAX_CHECKS` checks.
 pub fn encode(names: &Keys, group: &[Transaction], timing: &Timing) -> EncodedCall {
-    let Summary { limits, mut buckets, mut bucket_of, mut limit_of, is_plain } = Summary::of(group);
-    let (runs, keys);
-    let mut of_companions = HashMap::new();
-    if is_plain {
-        let order;
-        (runs, order) = sort_into_runs(&mut buckets);
-        for (bucket, limit) in bucket_of.iter_mut().zip(&mut limit_of) {
-            (*bucket, *limit) = (buckets[*bucket].position, buckets[*bucket].run);
-        }
-        keys = names.of_call(order.iter().map(|index| buckets[*index].check).map(|it| (it.tag, &it.bucket)));
-    } else {
-        let mut all: Vec<(Tag, BucketId)> =
-            buckets.iter().map(|it| (it.check.tag, it.check.bucket)).collect();
-        for check in group.iter().flat_map(|transaction| transaction.checks) {
-            for (id, _) in check.companions() {
-                of_companions.entry(id).or_insert_with(|| {
-                    all.push((check.tag, id));
-                    all.len() - 1
-                });
-            }
-        }
-        (runs, keys) = (Vec::new(), names.of_call(all.iter().map(|(tag, id)| (*tag, id))));
+    let Summary { limits, mut buckets, mut bucket_of, mut limit_of, has_parts } = Summary::of(group);
+    let (mut runs, order) = sort_into_runs(&mut buckets);
+    let (run_count, summed) = (runs.len(), runs.last().map_or(0, |run| run.end));
+    for (bucket, limit) in bucket_of.iter_mut().zip(&mut limit_of) {
+        let BucketTotal { run, position, .. } = buckets[*bucket];
+        *bucket = position;
+        *limit = run.or_else(|| runs.iter().position(|run| run.limit == *limit)).unwrap_or_else(|| {
+            runs.push(Run { limit: *limit, total: 0, end: 0 });
+            runs.len() - 1
+        });
     }
+
+    let own = order.iter().map(|index| buckets[*index].check).map(|it| (it.tag, &it.bucket));
+    let (keys, of_companions, penalties) = if has_parts {
+        let (companions, places, penalties) = place_companions(group, order.len());
+        let all = Vec::from_iter(own.chain(companions.iter().map(|(tag, id)| (*tag, id))));
+        (names.of_call(all.into_iter()), places, penalties)
+    } else {
+        (names.of_call(own), HashMap::new(), 0)
+    };
 
     let deadlines = (0..group.len()).map(|index| timing.deadlines.get(index).copied().unwrap_or(Micros::MAX));
     let triples = group.len() + bucket_of.len();
-    let mut out =
-        Vec::with_capacity((1 + runs.len().max(limits.len())) * LIMIT_BYTES + 2 * triples * TRIPLE_BYTES);
+    let mut out = Vec::with_capacity((1 + runs.len()) * LIMIT_BYTES + 2 * triples * TRIPLE_BYTES);
     for instant in [timing.now, deadlines.clone().min(), deadlines.clone().max()] {
         put_number(&mut out, instant.unwrap_or(0));
     }
-    out.put_u16_le(group.len() as u16);
-    out.put_u16_le(runs.len() as u16);
-    if is_plain {
-        runs.iter().for_each(|run| put_run(&mut out, run, &limits[run.limit].params, timing.max_jitter));
-    } else {
-        limits.iter().for_each(|limit| put_limit(&mut out, limit, timing.max_jitter));
-    }
+    [group.len(), run_count, penalties].into_iter().for_each(|count| out.put_u16_le(count as u16));
+    let has_steps = summed < order.len() || group.iter().any(|transaction| transaction.refused);
+    out.put_u8(has_steps.into());
+    runs.iter().for_each(|run| put_limit(&mut out, run, limits[run.limit], timing.max_jitter));
     let deadlines_at = out.len();
     deadlines.for_each(|deadline| put_number(&mut out, deadline));
-    let triples_at = out.len();
+
+    let first = Mark { request: 0, triples_at: out.len(), parts_at: 0 };
+    let (mut parts, mut stepped, mut next) = (Vec::new(), None, first);
     let mut numbers = bucket_of.iter().zip(limit_of);
     for transaction in group {
+        let (start, mut is_stepped) = (next, transaction.refused);
         put_triple(&mut out, transaction.checks.len(), transaction.refused.into(), transaction.max_wait);
         for (check, (bucket, limit)) in transaction.checks.iter().zip(&mut numbers) {
             put_triple(&mut out, bucket + 1, limit + 1, check.cost);
-        }
-    }
-    if !is_plain {
-        for check in group.iter().flat_map(|transaction| transaction.checks) {
-            if check.params.algorithm == Algorithm::Concurrency {
-                out.put_slice(&check.holder);
+            is_stepped |= *bucket >= summed;
+            if has_parts {
+                if check.params.algorithm == Algorithm::Concurrency {
+                    parts.put_slice(&check.holder);
+                }
+                check.companions().for_each(|(id, _)| parts.put_u16_le(of_companions[&id] as u16 + 1));
             }
-            check.companions().for_each(|(id, _)| out.put_u16_le(of_companions[&id] as u16 + 1));
+        }
+        next = Mark { request: start.request + 1, triples_at: out.len(), parts_at: parts.len() };
+        if is_stepped {
+            stepped = Some((stepped.map_or(start, |(start, _)| start), next));
         }
     }
-    out.put_u16_le(triples as u16);
-    out.put_u16_le(if is_plain { runs.len() } else { limits.len() } as u16);
-    for offset in [deadlines_at, triples_at] {
-        out.put_u32_le(offset as u32 + 1);
+    out.put_slice(&parts);
+
+    out.put_u16_le(runs.len() as u16);
+    out.put_u32_le(deadlines_at as u32 + 1);
+    for (start, end) in [(first, next), stepped.unwrap_or((first, next))] {
+        let triples = (end.triples_at - start.triples_at) / TRIPLE_BYTES;
+        [start.request + 1, end.request, triples].into_iter().for_each(|count| out.put_u16_le(count as u16));
+        out.put_u32_le(start.triples_at as u32 + 1);
+        out.put_u32_le((next.triples_at + start.parts_at) as u32 + 1);
     }
     EncodedCall { keys, argument: out.into(), layout: Layout { of_checks: bucket_of, of_companions } }
+}
+
+/// The distinct companions of a group with the penalties last, the index of each among all buckets if they begin at
+/// `first`, and the number of penalties.
+fn place_companions(
+    group: &[Transaction],
+    first: usize,
+) -> (Vec<(Tag, BucketId)>, HashMap<BucketId, usize>, usize) {
+    let (mut all, mut places, mut others) = (Vec::new(), HashMap::new(), 0);
+    for wants_penalties in [false, true] {
+        others = all.len();
+        for check in group.iter().flat_map(|it| it.checks).filter(|check| check.has_companions()) {
+            let companions = check.companions();
+            for (id, _) in companions.filter(|(_, form)| matches!(form, Form::Penalty(_)) == wants_penalties)
+            {
+                places.entry(id).or_insert_with(|| {
+                    all.push((check.tag, id));
+                    first + all.len() - 1
+                });
+            }
+        }
+    }
+    let penalties = all.len() - others;
+    (all, places, penalties)
 }
 
 /// The distinct limits and buckets of a group, each in the order of first mention.
@@ -163,8 +176,8 @@ struct Summary<'a> {
     bucket_of: Vec<usize>,
     /// For each check, its index in `limits`.
     limit_of: Vec<usize>,
-    /// Every transaction is plain, and each bucket has one limit and a total that a double holds exactly.
-    is_plain: bool,
+    /// Some check has a holder or a companion.
+    has_parts: bool,
 }
 
 struct BucketTotal<'a> {
@@ -172,8 +185,9 @@ struct BucketTotal<'a> {
     check: &'a Check,
     limit: usize,
     total: u64,
-    /// In a plain group, the bucket's run and its place among the call's buckets. `sort_into_runs` sets both.
-    run: usize,
+    is_summed: bool,
+    /// The run of a summed bucket, and the bucket's place among those of the call. `sort_into_runs` sets both.
+    run: Option<usize>,
     position: usize,
 }
 
@@ -181,31 +195,43 @@ impl<'a> Summary<'a> {
     fn of(group: &[Transaction<'a>]) -> Self {
         let count = group.iter().map(|transaction| transaction.checks.len()).sum();
         let mut indexes = HashMap::<&BucketId, usize>::with_capacity(count);
-        let mut summary = Self {
-            limits: Vec::new(),
-            buckets: Vec::with_capacity(count),
-            bucket_of: Vec::with_capacity(count),
-            limit_of: Vec::with_capacity(count),
-            is_plain: group.iter().all(is_plain),
-        };
-        for check in group.iter().flat_map(|transaction| transaction.checks) {
-            let limit =
-                summary.limits.iter().position(|known| has_same_limit(known, check)).unwrap_or_else(|| {
-                    summary.limits.push(check);
-                    summary.limits.len() - 1
+        let (mut limits, mut buckets) = (Vec::<&Check>::new(), Vec::with_capacity(count));
+        let (mut bucket_of, mut limit_of) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        for transaction in group {
+            let first = bucket_of.len();
+            for check in transaction.checks {
+                let limit =
+                    limits.iter().position(|known| has_same_limit(known, check)).unwrap_or_else(|| {
+                        limits.push(check);
+                        limits.len() - 1
+                    });
+                let index = *indexes.entry(&check.bucket).or_insert_with(|| {
+                    let is_summed = can_be_summed(check);
+                    buckets.push(BucketTotal { check, limit, total: 0, is_summed, run: None, position: 0 });
+                    buckets.len() - 1
                 });
-            let index = *indexes.entry(&check.bucket).or_insert_with(|| {
-                summary.buckets.push(BucketTotal { check, limit, total: 0, run: 0, position: 0 });
-                summary.buckets.len() - 1
-            });
-            let bucket = &mut summary.buckets[index];
-            bucket.total = bucket.total.saturating_add(check.cost);
-            summary.is_plain &= bucket.limit == limit && bucket.total <= MAX_AMOUNT;
-            summary.bucket_of.push(index);
-            summary.limit_of.push(limit);
+                let bucket = &mut buckets[index];
+                bucket.total = bucket.total.saturating_add(check.cost);
+                bucket.is_summed &= bucket.limit == limit && check.cost > 0 && bucket.total <= MAX_AMOUNT;
+                bucket_of.push(index);
+                limit_of.push(limit);
+            }
+            transaction.funded().for_each(|(index, ..)| buckets[bucket_of[first + index]].is_summed = false);
         }
-        summary
+        let has_parts =
+            limits.iter().any(|it| it.has_companions() || it.params.algorithm == Algorithm::Concurrency);
+        Self { limits, buckets, bucket_of, limit_of, has_parts }
     }
+}
+
+/// Whether the check only adds its cost to a counter that makes nobody wait, provided that there is room.
+fn can_be_summed(check: &Check) -> bool {
+    use Algorithm::{FixedWindow, SlidingWindow, TokenBucket};
+    matches!(check.params.algorithm, FixedWindow | SlidingWindow | TokenBucket)
+        && check.effect != Effect::Refund
+        && (check.extra, check.void_at, check.reporting) == (0, Micros::MAX, Reporting::None)
+        && check.share.is_none()
+        && check.estimate.is_none()
 }
 
 /// Whether two checks differ in no more than their buckets, cost and holder.
@@ -232,16 +258,18 @@ struct Run {
     end: usize,
 }
 
-/// Gives the runs, and the index of each bucket in their order.
+/// Gives the runs, and the index of each bucket in the order of the call.
 fn sort_into_runs(buckets: &mut [BucketTotal]) -> (Vec<Run>, Vec<usize>) {
     // A counting sort, since a group has few runs. `end` is first each run's length, and then its start.
     let mut runs = Vec::<Run>::new();
-    for &mut BucketTotal { limit, total, ref mut run, .. } in &mut *buckets {
-        *run = runs.iter().position(|run| run.limit == limit && run.total == total).unwrap_or_else(|| {
-            runs.push(Run { limit, total, end: 0 });
-            runs.len() - 1
-        });
-        runs[*run].end += 1;
+    for &mut BucketTotal { limit, total, ref mut run, .. } in buckets.iter_mut().filter(|it| it.is_summed) {
+        let index =
+            runs.iter().position(|run| run.limit == limit && run.total == total).unwrap_or_else(|| {
+                runs.push(Run { limit, total, end: 0 });
+                runs.len() - 1
+            });
+        runs[index].end += 1;
+        *run = Some(index);
     }
     let mut start = 0;
     for run in &mut runs {
@@ -249,55 +277,58 @@ fn sort_into_runs(buckets: &mut [BucketTotal]) -> (Vec<Run>, Vec<usize>) {
     }
     let mut order = vec![0; buckets.len()];
     for (index, bucket) in buckets.iter_mut().enumerate() {
-        bucket.position = runs[bucket.run].end;
-        order[bucket.position] = index;
-        runs[bucket.run].end += 1;
+        let next = bucket.run.map_or(&mut start, |run| &mut runs[run].end);
+        bucket.position = *next;
+        order[*next] = index;
+        *next += 1;
     }
     (runs, order)
 }
 
-fn put_run(out: &mut Vec<u8>, run: &Run, params: &BucketParams, max_jitter: Micros) {
+/// All keys of a window would expire in one millisecond, and Redis stalls while it frees them. So each call
+/// gives its new keys a random extra life. That is at most one window, which keeps short windows' keys few.
+fn put_limit(out: &mut Vec<u8>, run: &Run, check: &Check, max_jitter: Micros) {
+    let BucketParams { algorithm, rate, size, window, boundaries, max_used } = check.params;
+    let is_window = matches!(algorithm, Algorithm::FixedWindow | Algorithm::SlidingWindow);
+    let jitter_or_max_used = if is_window { fastrand::u64(0..=max_jitter.min(window)) } else { max_used };
     out.put_u16_le(run.end as u16);
     put_number(out, run.total);
-    out.put_u8(params.algorithm as u8);
-    put_params(out, params, max_jitter);
+    out.put_u8(algorithm as u8);
+    [rate, size, window, jitter_or_max_used].into_iter().for_each(|number| put_number(out, number));
+    out.put_slice(&[boundaries.map_or(0, |edges| size_of_val(&edges) as u8), 0]);
+    let length_at = out.len() - 1;
+    boundaries.into_iter().flatten().for_each(|edge| put_number(out, edge));
+    if !has_same_limit(check, &Check::new(check.bucket, check.tag, check.params)) {
+        let start = out.len();
+        put_options(out, check);
+        out[length_at] = (out.len() - start) as u8;
+    }
 }
 
-fn put_limit(out: &mut Vec<u8>, check: &Check, max_jitter: Micros) {
-    out.put_slice(&[check.params.algorithm as u8, check.effect as u8]);
+fn put_options(out: &mut Vec<u8>, check: &Check) {
+    out.put_u8(check.effect as u8);
     out.put_u16_le(match check.role {
         Role::Enforced => 0,
         Role::Advisory => 1,
         Role::Quota { rule } => rule + 2,
     });
     out.put_u32_le(check.share.map_or(0, |share| share.factor));
-    out.put_slice(&[check.guard.map_or(0, |guard| 1 + u8::from(guard.may_start)), check.reporting as u8]);
-    put_number(out, check.extra);
-    put_number(out, check.void_at);
-    put_params(out, &check.params, max_jitter);
-    let (kind, numbers) = match check.estimate {
+    let (estimate, numbers) = match check.estimate {
         None => (0, None),
         Some(Estimate::Hold { timeout }) => (1, Some([timeout, 0])),
         Some(Estimate::Release { settled_at, amount }) => (2, Some([settled_at, amount])),
     };
-    out.put_u8(kind);
+    out.put_slice(&[
+        check.guard.map_or(0, |guard| 1 + u8::from(guard.may_start)),
+        check.reporting as u8,
+        estimate,
+    ]);
+    put_number(out, check.extra);
+    put_number(out, check.void_at);
     if let Some(PenaltyParams { first, factor, max, forget_after }) = check.guard.map(|guard| guard.params) {
         [first, factor, max, forget_after].into_iter().for_each(|number| put_number(out, number));
     }
     numbers.into_iter().flatten().for_each(|number| put_number(out, number));
-}
-
-/// All keys of a window would expire in one millisecond, and Redis stalls while it frees them. So each call
-/// gives its new keys a random extra life. That is at most one window, which keeps short windows' keys few.
-fn put_params(out: &mut Vec<u8>, params: &BucketParams, max_jitter: Micros) {
-    let is_window = matches!(params.algorithm, Algorithm::FixedWindow | Algorithm::SlidingWindow);
-    [params.rate, params.size, params.window].into_iter().for_each(|number| put_number(out, number));
-    out.put_u8(params.boundaries.map_or(0, |edges| size_of_val(&edges) as u8));
-    put_number(
-        out,
-        if is_window { fastrand::u64(0..=max_jitter.min(params.window)) } else { params.max_used },
-    );
-    params.boundaries.into_iter().flatten().for_each(|edge| put_number(out, edge));
 }
 
 fn put_triple(out: &mut Vec<u8>, first: usize, second: usize, amount: u64) {

@@ -9,6 +9,7 @@ mod keys;
 mod pool;
 pub(crate) mod reply;
 mod script_runner;
+pub(super) mod source;
 mod usage;
 
 pub use batcher::{Batcher, BatcherSettings, ClockOffset};

@@ -8,7 +8,8 @@
 //! ```text
 //! double time                                         (and no more, if every request was late)
 //! u16 damaged keys, u16 long values
-//! each request:    its verdict: `A` for admitted, `R` for refused or `L` for late, in lower case if it is a report
+//! each request:    its verdict: `A` for admitted, `R` for refused or `L` for late, in lower case if it is a report;
+//!                  or `C` for admitted by the sums alone, with no penalty on record and so no report
 //! each bucket:     its stored value if that has the short form, else 12 zeros
 //! each long value: u16 bucket, 21 bytes
 //! each check, four doubles for each of these that it has:
@@ -24,10 +25,12 @@ use super::codec::Layout;
 use crate::algorithm::{Algorithm, BucketParams, Counter, Micros, Packed};
 use crate::store::decide::{self, ListReport, Places, ScriptVerdict};
 use crate::store::open_bucket::{OpenBucket, State};
-use crate::store::{BucketStatus, MayHaveRun, Transaction};
+use crate::store::usage::Standing;
+use crate::store::{BucketStatus, MayHaveRun, Transaction, funded};
 
 const SHORT_FORM: usize = 12;
 const ADMITTED: u8 = b'A';
+const CALM: u8 = b'C';
 const REFUSED: u8 = b'R';
 const LATE: u8 = b'L';
 
@@ -42,13 +45,23 @@ pub struct Reply {
     pub statuses: Vec<Option<Vec<BucketStatus>>>,
 }
 
-/// Decodes the reply to `group`. `layout` is that of the encoded call. No reply, whatever its bytes, makes this
+/// Decodes the reply to `group`. `standings` are those of its funded postings, and `layout` is that of the encoded call. No reply, whatever its bytes, makes this
 /// panic.
-pub fn decode(bytes: &[u8], group: &[Transaction], layout: &Layout) -> Result<Reply, MayHaveRun> {
-    replay(bytes, group, layout).ok_or(MayHaveRun::UnreadableReply("it does not fit the call"))
+pub fn decode(
+    bytes: &[u8],
+    standings: &[Standing],
+    group: &[Transaction],
+    layout: &Layout,
+) -> Result<Reply, MayHaveRun> {
+    replay(bytes, standings, group, layout).ok_or(MayHaveRun::UnreadableReply("it does not fit the call"))
 }
 
-fn replay(mut bytes: &[u8], group: &[Transaction], layout: &Layout) -> Option<Reply> {
+fn replay(
+    mut bytes: &[u8],
+    mut standings: &[Standing],
+    group: &[Transaction],
+    layout: &Layout,
+) -> Option<Reply> {
     let time = number(&mut bytes)??;
     if bytes.is_empty() {
         return Some(Reply { time, statuses: vec![None; group.len()], ..Reply::default() });
@@ -62,17 +75,18 @@ fn replay(mut bytes: &[u8], group: &[Transaction], layout: &Layout) -> Option<Re
     let (mut reports, mut bucket_of) = (Vec::new(), &layout.of_checks[..]);
     for (transaction, verdict) in group.iter().zip(verdicts) {
         let of_checks = bucket_of.split_off(..transaction.checks.len())?;
+        let standings = standings.split_off(..transaction.funded().count())?;
         let admitted = match verdict.to_ascii_uppercase() {
             _ if *verdict == LATE => {
                 reply.statuses.push(None);
                 continue;
             }
-            ADMITTED => true,
+            ADMITTED | CALM => true,
             REFUSED => false,
             _ => return None,
         };
         reports.clear();
-        for (check, place) in transaction.checks.iter().zip(of_checks) {
+        for (check, place) in transaction.checks.iter().zip(of_checks).filter(|_| *verdict != CALM) {
             let is_list = matches!(buckets[*place].state, State::Remote);
             let kinds =
                 [check.guard.is_some(), is_list, is_list && check.share.is_some(), check.estimate.is_some()];
@@ -82,7 +96,14 @@ fn replay(mut bytes: &[u8], group: &[Transaction], layout: &Layout) -> Option<Re
         }
         let decided = ScriptVerdict { admitted, is_report: verdict.is_ascii_lowercase(), reports: &reports };
         let places = Places { of_checks, of_companions: &layout.of_companions };
-        let decision = decide::run(transaction, &mut buckets, places, Some(decided), time);
+        let decision = if standings.is_empty() {
+            decide::run(transaction, &mut buckets, places, Some(decided), time)
+        } else {
+            let rooms = standings.iter().map(|standing| standing.room);
+            let mut decision = funded::run(transaction, rooms, &mut buckets, places, Some(decided), time);
+            funded::restate(transaction, standings, &mut decision.statuses);
+            decision
+        };
         reply.disagreements += u64::from(decision.disagreed);
         reply.statuses.push(Some(decision.statuses));
     }
@@ -134,7 +155,7 @@ fn open_buckets(
     Some(buckets)
 }
 
-/// Unpacks a stored value, as `lua/counters.lua` describes it.
+/// Unpacks a stored value, as `lua/open_counter.lua` describes it.
 fn short_form(value: &[u8; SHORT_FORM], params: &BucketParams) -> Packed {
     let mut value = &value[..];
     let (time, amounts) = (value.get_uint(7), value.get_uint(5));
@@ -174,7 +195,7 @@ mod tests {
         for (verdicts, disagreements) in [("AAR", 0), ("AAA", 1), ("RAA", 1), ("RRA", 2)] {
             let bytes = [&(START as f64).to_le_bytes()[..], &[0; 4], verdicts.as_bytes(), &[0; 12]].concat();
             let layout = Layout { of_checks: vec![0; 3], ..Layout::default() };
-            let reply = decode(&bytes, &[transaction(&checks); 3], &layout).unwrap();
+            let reply = decode(&bytes, &[], &[transaction(&checks); 3], &layout).unwrap();
             let verdict =
                 |statuses: &Vec<BucketStatus>| match admits([(checks[0].role, statuses[0].fits)].into_iter())
                 {

@@ -10,10 +10,11 @@ use super::codec::{self, EncodedCall, Layout, Timing};
 use super::foreign_counters::ForeignCounters;
 use super::keys::Keys;
 use super::pool::{ClockSource, EvalFailure, LateReply, Pool, Script};
-use super::reply;
 use super::usage::{Recording, UsageParts};
+use super::{reply, source};
 use crate::algorithm::Micros;
 use crate::clock::micros;
+use crate::store::usage::{Posting, When};
 use crate::store::{
     BucketId, Check, Effect, Estimate, MayHaveRun, NotSent, Reporting, StoreError, Tag, Transaction, admits,
 };
@@ -38,7 +39,7 @@ impl ScriptRunner {
             foreign_counters,
             usage: UsageParts::new(Arc::clone(&pool), keys.clone()),
             pool,
-            script: Script::new(codec::SOURCE),
+            script: Script::new(source::DECIDE.as_str()),
             keys,
             max_jitter: micros(max_jitter),
             reader,
@@ -94,12 +95,12 @@ impl ScriptRunner {
             Effect::Refund => Check { cost: 0, ..*check },
             _ => Check { effect: Effect::IfAdmitted, reporting: Reporting::None, ..*check },
         };
-        let reads = Vec::from_iter(call.group.iter().map(|it| Vec::from_iter(it.checks.iter().map(as_read))));
-        let group = Vec::from_iter(call.group.iter().zip(&reads).map(|(original, checks)| Transaction {
-            checks,
-            refused: true,
-            postings: &[],
-            ..*original
+        let reads = Vec::from_iter(call.group.iter().map(|it| {
+            let looks = it.funded().map(|(_, posting, _)| Posting { when: When::Never, ..posting.clone() });
+            (Vec::from_iter(it.checks.iter().map(as_read)), Vec::from_iter(looks))
+        }));
+        let group = Vec::from_iter(call.group.iter().zip(&reads).map(|(original, (checks, postings))| {
+            Transaction { checks, refused: true, postings, ..*original }
         }));
         let mut reply = self.call(&ScriptCall { group: &group, ..*call }).await.map_err(|_| full.clone())?;
 
@@ -153,8 +154,8 @@ impl ReplyReader {
         layout: &Layout,
         recording: Option<&Recording>,
     ) -> Result<GroupReply, MayHaveRun> {
-        let bytes = recording.map_or(Ok(bytes), |recording| recording.observe(bytes))?;
-        let reply = reply::decode(bytes, group, layout)?;
+        let (bytes, standings) = recording.map_or(Ok((bytes, Vec::new())), |it| it.observe(bytes))?;
+        let reply = reply::decode(bytes, &standings, group, layout)?;
         self.metrics.damaged_keys.add(reply.damaged_keys.into());
         if reply.disagreements > 0 && self.metrics.replay_disagreements.get() == 0 {
             tracing::error!(
@@ -182,14 +183,16 @@ impl ReplyReader {
         recording: Option<Recording>,
     ) -> futures_util::future::BoxFuture<'static, Option<GroupReply>> {
         let reader = self.clone();
-        let copies = Vec::from_iter(group.iter().map(|it| (it.checks.to_vec(), it.refused, it.max_wait)));
+        let copies = Vec::from_iter(
+            group.iter().map(|it| (it.checks.to_vec(), it.refused, it.max_wait, it.postings.to_vec())),
+        );
         Box::pin(async move {
             let bytes = late_reply.await?;
-            let group = copies.iter().map(|&(ref checks, refused, max_wait)| Transaction {
+            let group = copies.iter().map(|&(ref checks, refused, max_wait, ref postings)| Transaction {
                 checks,
                 refused,
                 max_wait,
-                postings: &[],
+                postings,
             });
             reader.read(&bytes, &Vec::from_iter(group), &layout, recording.as_ref()).ok()
         })

@@ -278,7 +278,7 @@ fn keys_last_their_time_when_the_clock_is_that_of_a_node_that_lags() {
             let call = codec::encode(&Keys::new(""), &[transaction(&checks)], &timing);
             redis.call(&[
                 &b"EVAL"[..],
-                codec::SOURCE.as_bytes(),
+                crate::store::redis::source::DECIDE.as_bytes(),
                 b"2",
                 &call.keys[0],
                 &call.keys[1],

@@ -10,7 +10,7 @@ use crate::algorithm::{Algorithm, BucketParams, Micros, PenaltyParams, SECOND};
 use crate::clock::Clock;
 use crate::settings::{self, Reader};
 use crate::store::redis::batcher::{ScriptCall, TransactionResult, Transport};
-use crate::store::redis::{Batcher, BatcherSettings, Deployment, Keys, Pool, Script, ScriptRunner, codec};
+use crate::store::redis::{Batcher, BatcherSettings, Deployment, Keys, Pool, Script, ScriptRunner, source};
 use crate::store::{
     BucketStatus, Check, Effect, Guard, Identity, MemoryStore, Role, Store, StoreError, Tag, Transaction,
 };
@@ -68,9 +68,9 @@ impl Subject {
 
     pub fn with_jitter(address: &str, servers: Vec<Redis>, jitter: Duration) -> Self {
         let (runtime, metrics) = (runtime(), Arc::<Metrics>::default());
-        let general_code = include_str!("../redis/lua/general.lua");
-        let source =
-            codec::SOURCE.replace(general_code, &format!("call('INCR', 'test:general')\n{general_code}"));
+        let in_order = "local min, max = math.min, math.max\n";
+        let source = source::DECIDE.replace(in_order, &format!("call('INCR', 'test:in_order')\n{in_order}"));
+        assert_ne!(source, *source::DECIDE);
         let script = Script::new([include_str!("fake_clock.lua"), &source].concat());
         let runner = ScriptRunner::new(
             runtime.block_on(connect(address)),
@@ -125,9 +125,9 @@ impl Subject {
         reply.results.into_iter().map(fits).collect()
     }
 
-    /// How many calls have gone past the script's path for plain groups.
-    pub fn general_runs(&self) -> u64 {
-        self.servers[0].call(&["INCRBY", "test:general", "0"]).integer() as u64
+    /// How many calls have decided any request in order.
+    pub fn runs_in_order(&self) -> u64 {
+        self.servers[0].call(&["INCRBY", "test:in_order", "0"]).integer() as u64
     }
 
     pub fn group(&self, group: &[Transaction]) -> Vec<Vec<BucketStatus>> {

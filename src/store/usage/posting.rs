@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::funding::{Funding, Place, Wallet};
 use crate::algorithm::{Micros, SECOND};
 use crate::store::bucket_id::{BucketId, Tag};
 
@@ -86,6 +87,10 @@ pub struct Meter {
     pub length: u64,
     /// For a calendar, the edges of a few windows in a row, in Unix seconds. The store's clock chooses among them.
     pub edges: Vec<u64>,
+    /// The client's plan, of at most 128 bytes. If it is empty, the row keeps the one that it has.
+    pub plan: Box<str>,
+    /// Set under `credits` or `overage`.
+    pub funding: Option<Funding>,
 }
 
 impl Meter {
@@ -97,7 +102,19 @@ impl Meter {
             descriptor,
             length: (length / SECOND).max(1),
             edges,
+            plan: Box::default(),
+            funding: None,
         }
+    }
+
+    pub fn place(&self) -> Place {
+        Place { tag: self.part.tag, is_per_second: self.part.is_per_second }
+    }
+
+    /// The wallet that pays, if the client has ever been granted credits.
+    pub fn wallet(&self) -> Option<Wallet> {
+        let funding = self.funding.filter(|funding| funding.credit.is_some())?;
+        Some(Wallet { id: funding.wallet?, place: self.place() })
     }
 
     /// The window that holds this instant. `window_at` in `redis/usage/rows.lua` is the same in Lua.
@@ -117,6 +134,8 @@ pub enum When {
     /// Also a refused one whose costs turn out to be a report.
     ServedOrReport = 1,
     Always = 2,
+    /// The posting only says how its check is funded.
+    Never = 3,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -146,6 +165,7 @@ impl Posting {
             When::Served => verdict.is_served,
             When::ServedOrReport => verdict.is_served || verdict.is_report,
             When::Always => true,
+            When::Never => false,
         }
     }
 

@@ -1,5 +1,6 @@
 //! What is read of the ledger.
 
+use super::funding::{MAX_SUM, Split};
 use super::posting::{RowId, Window};
 use crate::algorithm::Estimates;
 
@@ -25,11 +26,18 @@ pub struct Row {
     /// The sum of the postings. A refund that has overtaken its charge makes it negative.
     pub used: i64,
     pub estimates: Estimates,
+    pub split: Split,
+    /// The plan under which the latest request was served. It is empty if that is not known.
+    pub plan: Box<str>,
 }
 
 impl Row {
-    /// No sum goes further from zero, so that it is exact in the script.
-    pub const MAX_USED: i64 = 1 << 53;
+    pub const MAX_USED: i64 = MAX_SUM;
+
+    pub fn new(id: RowId, descriptor: String, window: Window) -> Self {
+        let (estimates, split, plan) = Default::default();
+        Self { id, descriptor, window, used: 0, estimates, split, plan }
+    }
 
     pub fn position(&self) -> u64 {
         position(self.window.to, self.id)
@@ -40,6 +48,9 @@ impl Row {
         self.used = self.used.saturating_add(other.used);
         self.window.from = self.window.from.max(other.window.from);
         self.estimates.0.extend(other.estimates.0);
+        self.split.credits = self.split.credits.saturating_add(other.split.credits);
+        self.split.overage = self.split.overage.saturating_add(other.split.overage);
+        self.plan = other.plan.max(std::mem::take(&mut self.plan));
     }
 }
 

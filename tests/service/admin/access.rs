@@ -16,7 +16,8 @@ client_key: user
 descriptors:
   - key: user
     rate_limits:
-      - { name: steady, unit: day, requests_per_unit: 2, metered: true }
+      - { name: steady, unit: day, requests_per_unit: 2 }
+      - { name: monthly, unit: month, requests_per_unit: 90, metered: true, credits: true }
       - { name: pool, unit: second, algorithm: sliding_window, requests_per_unit: 9000, adapt: { target: 250, min: 1 } }
 plans: { pro: { steady: 9 } }
 ";

@@ -18,7 +18,8 @@ descriptors:
   - key: user
     rate_limits:
       - { name: steady, algorithm: token_bucket, unit: day, requests_per_unit: 50, burst: 60, lease: 2 }
-      - { name: monthly, unit: month, calendar: true, requests_per_unit: 90, metered: true, warn_at: 0.5 }
+      - { name: monthly, unit: month, calendar: true, requests_per_unit: 90, metered: true, warn_at: 0.5,
+          credits: true, overage: 5 }
   - key: login
     rate_limit: { name: tries, unit: day, requests_per_unit: 1, penalty: { for: 1h }, replaces: [{ name: steady }] }
   - key: model
@@ -229,6 +230,11 @@ fn set_values(checker: &mut Checker, weir: &Weir) {
     checker.call(weir, "putShadow", &["test", "test.export"], "", "{}");
     checker.call(weir, "listShadows", &[], "limit=1", "");
     checker.call(weir, "status", &[], "", "");
+    checker.call(weir, "addCredits", &["eve"], "", r#"{"amount": 500, "id": "invoice-1", "reason": "paid"}"#);
+    weir.client().send(RateLimitRequest { hits_addend: 45, ..request("test", &["user=eve"]) }).unwrap();
+    checker.call(weir, "putBoost", &["eve"], "", r#"{"limits": {"monthly": 0}}"#);
+    weir.client().call("test", &["user=eve"]);
+    assert_eq!(checker.call(weir, "getCredits", &["eve"], "", "")["balance"], 499);
     let backup = checker.call(weir, "exportOverrides", &[], "", "").to_string();
     checker.call(weir, "importOverrides", &[], "", &backup);
     checker.call(weir, "importOverrides", &[], "dry_run=true", &backup.replace("abuse", "spam"));

@@ -18,7 +18,6 @@ mod tokens;
 
 use serde_json::{Value, json};
 
-use crate::support::http::{self, Answer};
 use crate::support::process::wait_until;
 use crate::support::weir::{Setup, Weir};
 
@@ -47,11 +46,6 @@ fn backup(clients: std::ops::Range<usize>, capacity: u32) -> String {
 }
 
 impl Weir {
-    #[track_caller]
-    fn admin(&self, method: &str, path: &str, body: &str) -> Answer {
-        http::send(method, &self.url("WEIR_ADMIN_PORT", path), &[], body).unwrap()
-    }
-
     #[track_caller]
     fn admin_ok(&self, method: &str, path: &str, body: &str) -> Value {
         let answer = self.admin(method, path, body);

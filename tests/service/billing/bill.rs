@@ -129,6 +129,7 @@ fn rows_meet_when_the_billing_day_moves() {
             report(&weir, &send(&weir, "org=acme", 0).unwrap(), 1);
         }
         expected[0]["used"] = json!(7);
+        expected[0]["included"] = json!(7);
         assert_eq!(all_rows(), expected, "the open row runs to its end");
     });
 }

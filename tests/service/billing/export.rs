@@ -25,7 +25,11 @@ fn a_descriptor_stays_one_cell_of_text() {
         }
         let answer = get_usage(&weir, "format=csv");
         assert_eq!(answer.header("content-type"), Some("text/csv; charset=utf-8"));
-        assert!(answer.body.starts_with("descriptor,used,from,to,held\n\""), "{}", answer.body);
+        assert!(
+            answer.body.starts_with("descriptor,used,from,to,held,plan,included,credits,overage\n\""),
+            "{}",
+            answer.body
+        );
         let mut reader = csv::Reader::from_reader(answer.body.as_bytes());
         let mut cells = Vec::from_iter(reader.records().map(|record| record.unwrap()[0].to_owned()));
         cells.sort();
@@ -100,7 +104,9 @@ fn the_command_gives_a_table_json_and_csv() {
         [lines.len() - 1, json["usage"].as_array().unwrap().len(), csv.lines().count() - 1],
         [1501; 3]
     );
-    assert!(csv.contains(&format!("\"org=heavy\",70,\"{}\",\"{}\",0\n", lines[1][2], lines[1][3])));
+    assert!(
+        csv.contains(&format!("\"org=heavy\",70,\"{}\",\"{}\",0,\"\",70,0,0\n", lines[1][2], lines[1][3]))
+    );
     assert_eq!(get_usage(&weir, "format=csv").body, csv);
     assert_eq!(run(&["--period", "previous", "--at", lines[1][3]]).1, table);
     let (status, _, message) = run(&["-d", "saas", "-l", "other"]);

@@ -1,6 +1,7 @@
 //! Metered usage, its export and its life across a restart; events and the webhook.
 
 mod bill;
+mod credits;
 mod export;
 mod losses;
 mod race;

@@ -119,7 +119,7 @@ fn the_stored_format_stays_and_no_key_of_it_can_expire() {
     let [part, index] = [part, index].map(|key| key.replace("PAGE", &(id[15] % 16).to_string()));
     let field = [&to.to_be_bytes()[3..], &id].concat();
     let numbers = [3, to - YEAR, to + YEAR].map(|number| (number as f64).to_le_bytes()).concat();
-    let row = [&numbers[..], &[0; 4], b"org=acme"].concat();
+    let row = [&numbers[..], &[0; 6], b"org=acme"].concat();
     assert_eq!(redis.call(&[&b"HGET"[..], part.as_bytes(), &field]).bytes(), row);
     assert_eq!(redis.call(&["ZRANGE", &index, "0", "-1"]).list()[0].bytes(), field);
 }

@@ -92,7 +92,10 @@ fn a_customer_upgrades_is_boosted_blocked_and_unblocked_and_keeps_its_plan_and_i
     };
 
     assert!((0..FREE).all(|_| request().status == 200));
-    assert_eq!(request().json()["detail"], "8 requests per month are allowed");
+    assert_eq!(
+        request().json()["detail"],
+        "Too little is left of the allowance of 8 requests per month and the credits"
+    );
 
     ok(billing, "PUT", "/v1/clients/acme", r#"{"plan": "pro", "billing_day": 17}"#);
     on_both("both nodes have the plan", &|shown| shown["assignment"]["plan"] == "pro");

@@ -11,8 +11,9 @@ use crate::admin::kinds::{Resource, parse_value};
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::Clock;
 use crate::ledger::Ledger;
+use crate::limiter::tests::open_ledger;
 use crate::limiter::{Engine, EngineInputs, Limiter, LimiterSettings};
-use crate::overrides::{Listed, Tables};
+use crate::overrides::{Grant, Listed, Owner, Tables};
 use crate::rules::{LoadOptions, RuleSet};
 use crate::shared_state::{Keeping, SharedState};
 use crate::store::redis::Pool;
@@ -38,6 +39,10 @@ pub struct Fleet<'a> {
     tables: Arc<Tables>,
     nodes: Vec<Node>,
     is_down: bool,
+}
+
+fn owner(client: &str, limit: &str) -> Owner {
+    Owner { domain: "d".into(), client: client.into(), limit: limit.into() }
 }
 
 fn load(rules: &str) -> Arc<RuleSet> {
@@ -101,7 +106,7 @@ impl<'a> Fleet<'a> {
                 (Limiter::embedded(engine), state, Some(saver))
             }
         };
-        let ledger = limiter.open_ledger(&state).unwrap();
+        let ledger = open_ledger(&limiter, &state);
         ledger.recover(saver.as_ref().and_then(|saver| saver.restored_from)).await.unwrap();
         ledger.hand_in().await.unwrap();
         Node { limiter, ledger, saver }
@@ -142,6 +147,16 @@ impl<'a> Fleet<'a> {
         format!("{} of {name}: {body:?}", K::NAME)
     }
 
+    pub fn grant(&self, client: &str, limit: &str, amount: i64) -> String {
+        let target = owner(client, limit).grant(&fastrand::u64(..).to_string()).unwrap();
+        self.tables.set(&target, Some(&Grant { amount, at: 0, reason: None }));
+        format!("grant of {amount}")
+    }
+
+    pub async fn granted_and_spent(&self, client: &str, limit: &str) -> (i64, i64) {
+        self.ledger(0).granted_and_spent(&owner(client, limit)).await.unwrap()
+    }
+
     /// A Redis that is full takes no write, and keeps what it has.
     pub fn toggle_outage(&mut self) -> String {
         if let Some((redis, _)) = self.redis {
@@ -162,6 +177,7 @@ impl<'a> Fleet<'a> {
                 .poll()
                 .await
                 .and(ledger.hand_in().await)
+                .and(ledger.copy_used_wallets().await)
                 .and(ledger.beat().await)
                 .and(ledger.end_silent().await);
         }

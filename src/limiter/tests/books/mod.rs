@@ -1,10 +1,14 @@
 //! The test of the books: random histories on both stores, after which each export must equal the test's own list of
 //! what was served, or have a gap that covers the difference. There must be no gap without a loss.
+//! The credits that the rows show must be those that have left the wallets.
 //!
 //! `WEIR_TEST_BOOKS=10000` runs that many histories on each store, from `WEIR_TEST_SEED` on.
 
+mod credits;
 mod fleet;
 mod list;
+
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
@@ -30,17 +34,25 @@ fn rules(rng: &mut Rng) -> String {
     let policy = one_of(&["local", "local", "allow", "deny", "error"]);
     let [calls, tokens] = [one_of(&["3", "20", "1000"]), one_of(&["90", "500", "100000"])];
     let [shadow, counts] = [one_of(&["false", "false", "true"]), one_of(&["", ", counts: calls"])];
+    let overage = one_of(&["", ", overage: 5"]);
+    let funds = one_of(&[
+        "",
+        ", credits: true",
+        ", credits: true",
+        ", credits: true, overage: 100",
+        ", overage: unlimited",
+    ]);
     format!(
         "domain: d\nclient_key: org\n{shards}\ndefaults: {{on_store_failure: {policy}}}
 descriptors:
 - {{key: closed, rate_limit: {{unit: day, requests_per_unit: 0}}}}
 - key: org
   shadow_mode: {shadow}
-  rate_limit: {{name: calls, unit: hour, requests_per_unit: {calls}, metered: true{counts}}}
+  rate_limit: {{name: calls, unit: hour, requests_per_unit: {calls}, metered: true{counts}{overage}}}
   descriptors:
   - key: model
     shadow_mode: {shadow}
-    rate_limit: {{name: tokens, unit: month, calendar: true, requests_per_unit: {tokens}, reserve: {ESTIMATE}, metered: true}}
+    rate_limit: {{name: tokens, unit: month, calendar: true, requests_per_unit: {tokens}, reserve: {ESTIMATE}, metered: true{funds}}}
 plans: {{small: {{calls: 1, tokens: 50}}, large: {{calls: unlimited, tokens: unlimited}}}}"
     )
 }
@@ -53,6 +65,9 @@ struct History<'a> {
     tickets: Vec<(String, usize)>,
     /// The long pauses that are left, so that no row passes its retention.
     pauses: u32,
+    granted: BTreeMap<&'static str, i64>,
+    /// How many times a client's rows and its wallet have agreed on some credits.
+    agreements: usize,
     steps: Vec<String>,
 }
 
@@ -60,7 +75,12 @@ impl History<'_> {
     async fn step(&mut self) {
         let (node, client) = (self.rng.usize(..self.fleet.size()), CLIENTS[self.rng.usize(..CLIENTS.len())]);
         let step = match self.rng.u32(..100) {
-            0..22 => self.call(node, client).await,
+            0..4 => {
+                let amount = [30, 30, 1000, -20][self.rng.usize(..4)];
+                *self.granted.entry(client).or_default() += amount;
+                self.fleet.grant(client, "tokens", amount)
+            }
+            4..22 => self.call(node, client).await,
             22..42 => self.reserve(node, client).await,
             42..58 => self.report(node).await,
             58..62 => self.refund(node, client).await,
@@ -188,31 +208,55 @@ impl History<'_> {
 
     async fn audit(&mut self, node: usize) {
         self.fleet.settle().await;
-        if let Err(difference) = self.list.compare(self.fleet.ledger(node)).await {
-            panic!("{difference}\nafter\n{}", self.steps.join("\n"));
+        let steps = self.steps.join("\n");
+        let rows = self.list.compare(self.fleet.ledger(node)).await;
+        let rows = rows.unwrap_or_else(|difference| panic!("{difference}\nafter\n{steps}"));
+        for client in CLIENTS {
+            let (granted, spent) = self.fleet.granted_and_spent(client, "tokens").await;
+            assert_eq!(granted, self.granted.get(client).copied().unwrap_or(0), "after\n{steps}");
+            let own = rows.values().filter(|row| row.descriptor == format!("org={client},model=m"));
+            let billed: u64 = own.map(|row| row.credits).sum();
+            if self.list.losses.iter().all(|cause| *cause == Cause::Unanswered) {
+                assert_eq!(
+                    billed.cast_signed(),
+                    spent,
+                    "the credits of {client} in {rows:?}\nafter\n{steps}"
+                );
+                self.agreements += usize::from(spent > 0);
+            }
         }
     }
 }
 
 async fn run(redis: Option<&Redis>, quick_set: u64) {
     let count = std::env::var("WEIR_TEST_BOOKS").map_or(quick_set, |count| count.parse().unwrap());
-    let (mut exact, mut with_gaps) = (0, 0);
+    let (mut exact, mut with_gaps, mut agreements) = (0, 0, 0);
     for seed in (seed()..).take(count as usize) {
         let mut rng = Rng::with_seed(seed);
         let rules = rules(&mut rng);
         let steps = vec![format!("WEIR_TEST_SEED={seed}"), rules.clone()];
         let fleet = Fleet::start(redis, rules).await;
-        let mut history =
-            History { rng, fleet, list: List::default(), tickets: Vec::new(), pauses: 5, steps };
+        let mut history = History {
+            rng,
+            fleet,
+            list: List::default(),
+            tickets: Vec::new(),
+            pauses: 5,
+            granted: BTreeMap::new(),
+            agreements: 0,
+            steps,
+        };
         for _ in 0..STEPS {
             history.step().await;
         }
         history.audit(0).await;
         exact += history.list.exact_rows;
+        agreements += history.agreements;
         with_gaps += history.list.rows_with_gaps;
     }
     eprintln!("{count} histories: {exact} rows were exact with no gap, and {with_gaps} had a gap");
     assert!(count < quick_set || exact > with_gaps, "gaps excuse most rows");
+    assert!(count < quick_set || agreements > 0, "no history spent any credits");
 }
 
 #[tokio::test]

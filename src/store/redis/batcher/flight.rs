@@ -14,8 +14,6 @@ use crate::store::Tag;
 /// The most weight in one call, which is under a millisecond of Redis's time. A single transaction may be heavier,
 /// and then travels alone.
 const GROUP_WEIGHT: usize = 256;
-/// From this many plain transactions on, a call of their own costs Redis less than the general code would.
-const WORTH_A_PLAIN_CALL: usize = 8;
 
 /// What a lane keeps of a call in flight. The call's future has the transactions.
 pub struct Flight {
@@ -35,8 +33,7 @@ pub struct CompletedCall {
 
 /// Divides jobs into the groups that can each be one call. Jobs of one group stay in order.
 pub fn into_groups(mut jobs: Vec<Job>) -> Vec<Vec<Job>> {
-    let plain = jobs.iter().filter(|job| job.work.is_plain).count();
-    let key = |job: &Job| (job.work.tag, plain >= WORTH_A_PLAIN_CALL && job.work.is_plain);
+    let key = |job: &Job| job.work.tag;
     if !jobs.is_sorted_by_key(key) {
         jobs.sort_by_key(key);
     }

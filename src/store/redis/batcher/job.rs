@@ -5,7 +5,6 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::algorithm::{Algorithm, Micros};
-use crate::store::redis::codec;
 use crate::store::usage::Posting;
 use crate::store::{
     Answer, AnswerSender, Check, Effect, PendingAnswer, StoreError, Tag, Transaction, TransactionFailure,
@@ -35,7 +34,6 @@ pub struct OwnedTransaction {
     /// An estimate of the transaction's cost to Redis. A check on a counter weighs one, and a check on a list
     /// `LIST_WEIGHT`, for each of its keys. A posting weighs as much as a counter.
     pub weight: usize,
-    pub is_plain: bool,
 }
 
 pub struct Caller {
@@ -77,7 +75,6 @@ impl OwnedTransaction {
             max_wait,
             postings: (!postings.is_empty()).then(|| postings.into()),
             weight: checks.iter().map(weight).sum::<usize>() + postings.len(),
-            is_plain: codec::is_plain(transaction),
         }
     }
 
@@ -94,9 +91,7 @@ impl OwnedTransaction {
     /// verdict is still right when it runs late.
     pub fn needs_deadline(&self) -> bool {
         let is_conditional = |check: &Check| check.effect == Effect::IfAdmitted && check.cost > 0;
-        self.is_plain
-            || !self.has_unconditional_effects()
-            || (!self.refused && self.checks.iter().any(is_conditional))
+        !self.has_unconditional_effects() || (!self.refused && self.checks.iter().any(is_conditional))
     }
 }
 

@@ -6,28 +6,35 @@ local function concurrency()
   Holders.__index = Holders
 
   local now_text = string.format('%d', now)
+  local after_now = '(' .. now_text
 
   function Holders:timeout_at(rank)
-    return math.min(tonumber(call('ZRANGE', self.key, rank, rank, 'WITHSCORES')[2]) or 0, EXACT)
+    return min(tonumber(call('ZRANGE', self.key, rank, rank, 'WITHSCORES')[2]) or 0, EXACT)
   end
 
   function Holders:contains(holder)
     if self.used == 0 then return false end
-    local timeout = call('ZSCORE', self.key, holder)
-    return timeout and (tonumber(timeout) or 0) > now
+    -- A check asks when it is judged, and again when it is charged.
+    if holder ~= self.last_holder then
+      local timeout = call('ZSCORE', self.key, holder)
+      self.last_holder, self.has_last = holder, timeout and (tonumber(timeout) or 0) > now
+    end
+    return self.has_last
   end
 
   function Holders:add(holder, limit)
     if self.wrong_type then call('DEL', self.key) end
-    call('ZADD', self.key, string.format('%d', now + limit.window), holder)
-    call('ZREMRANGEBYSCORE', self.key, '-inf', now_text)
-    self.used, self.fresh_at, self.wrong_type = self.used + 1, math.max(self.fresh_at, now + limit.window), false
+    limit.timeout_text = limit.timeout_text or string.format('%d', now + limit.window)
+    call('ZADD', self.key, limit.timeout_text, holder)
+    if not self.is_swept then call('ZREMRANGEBYSCORE', self.key, '-inf', now_text) end
+    self.used, self.fresh_at = self.used + 1, max(self.fresh_at, now + limit.window)
+    self.wrong_type, self.is_swept, self.last_holder = false, true, false
   end
 
   function Holders:release(holder)
     call('ZREM', self.key, holder)
-    self.used = self.used - 1
-    self.fresh_at = self.used > 0 and self:timeout_at(-1) or 0
+    self.used, self.last_holder = self.used - 1, false
+    self.fresh_at = self.used > 0 and self:timeout_at('-1') or 0
   end
 
   function Holders:drained_at(target)
@@ -35,12 +42,14 @@ local function concurrency()
   end
 
   return function(key)
-    local used = redis.pcall('ZCOUNT', key, '(' .. now_text, '+inf')
-    local holders = setmetatable({ key = key, used = 0, fresh_at = 0 }, Holders)
+    local used = redis.pcall('ZCOUNT', key, after_now, '+inf')
+    local holders = setmetatable({
+      key = key, used = 0, fresh_at = 0, wrong_type = false, is_swept = false, last_holder = false, has_last = false,
+    }, Holders)
     if type(used) ~= 'number' then
       holders.wrong_type, damaged = true, damaged + 1
     elseif used > 0 then
-      holders.used, holders.fresh_at = used, holders:timeout_at(-1)
+      holders.used, holders.fresh_at = used, holders:timeout_at('-1')
     end
     return holders
   end

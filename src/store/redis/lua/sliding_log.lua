@@ -8,7 +8,7 @@ local function sliding_log()
   Log.__index = Log
 
   function Log:entry(index)
-    local stored = call('LINDEX', self.key, index)
+    local stored = call('LINDEX', self.key, index == 0 and '0' or string.format('%d', index))
     if not stored or #stored ~= 21 then return 0, 0, 0 end
     local leaves_at, from, to = unpack_struct('>I7I7I7', stored)
     return leaves_at % EXACT, from % EXACT, to % EXACT
@@ -20,7 +20,7 @@ local function sliding_log()
     local low, high, step = self.first, self.length, 1
     local found_leaves_at, found_from, found_to = 0, 0, 0
     while low < high do
-      local probe = math.min(low + step - 1, floor((low + high) / 2))
+      local probe = math.min(low + step - 1, math.floor((low + high) / 2))
       local leaves_at, from, to = self:entry(probe)
       if test(leaves_at, to) then
         high, found_leaves_at, found_from, found_to = probe, leaves_at, from, to
@@ -38,7 +38,7 @@ local function sliding_log()
   end
 
   function Log:drop_before(index)
-    if index > 0 then call('LTRIM', self.key, index, -1) end
+    if index > 0 then call('LTRIM', self.key, string.format('%d', index), '-1') end
     self.first, self.length = 0, self.length - index
   end
 
@@ -106,14 +106,18 @@ local function sliding_log()
     return leaves_at
   end
 
+  local function is_in_window(leaves_at)
+    return leaves_at > now
+  end
+
   return function(key, limit)
     local log = setmetatable({
       key = key, first = 0, length = redis.pcall('LLEN', key), start = 0, used = 0, fresh_at = 0,
-      oldest_leaves_at = 0, window = limit.window,
+      oldest_leaves_at = 0, window = limit.window, wrong_type = false,
     }, Log)
     if log.length == 0 then return log end
 
-    local newest = type(log.length) == 'number' and call('LINDEX', key, -1) or ''
+    local newest = type(log.length) == 'number' and call('LINDEX', key, '-1') or ''
     local leaves_at, _, to = EXACT, 0, 0
     if #newest == 21 then leaves_at, _, to = unpack_struct('>I7I7I7', newest) end
     if leaves_at >= EXACT then
@@ -121,7 +125,7 @@ local function sliding_log()
       return log
     end
 
-    log.first, log.oldest_leaves_at, log.start = log:search(function(entry_leaves_at) return entry_leaves_at > now end)
+    log.first, log.oldest_leaves_at, log.start = log:search(is_in_window)
     if log.first < log.length then log.used, log.fresh_at = (to - log.start) % EXACT, leaves_at end
     return log
   end

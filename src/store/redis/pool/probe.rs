@@ -18,6 +18,7 @@ use crate::algorithm::{Algorithm, BucketParams};
 use crate::clock::Clock;
 use crate::store::redis::codec::{self, Timing};
 use crate::store::redis::keys::Keys;
+use crate::store::redis::source;
 use crate::store::{BucketId, Check, Tag, Transaction};
 
 pub const IS_CLUSTER_NODE: &str = "it is a Cluster node: set REDIS_TYPE=cluster";
@@ -32,7 +33,7 @@ const MAX_SEARCHED_TAGS: usize = 65_536;
 const OLDEST_MAJOR_VERSION: u32 = 6;
 
 static EVERY_COMMAND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("probe.lua")));
-static DECISION: LazyLock<Script> = LazyLock::new(|| Script::new(codec::SOURCE));
+static DECISION: LazyLock<Script> = LazyLock::new(|| Script::new(source::DECIDE.as_str()));
 
 /// Fails unless the server at `address` can run requests. Records what else it learns in `deployment`.
 pub async fn check(

@@ -1,10 +1,12 @@
 -- What the ledger does with one part between requests.
 --
--- KEYS     the constant key of the hash tag, and the part's two keys
+-- KEYS     the constant key of the hash tag, the part's two keys, and any that the action needs
 -- ARGV[1]  the action
 -- ARGV[2]  the node's time or 0, and the node's id
 -- ARGV[3]  the action's input
 -- Returns  the time, the action's output, and the part's book
+
+--include rows.lua
 
 local SWEEP_STEP = 200
 
@@ -32,7 +34,8 @@ local function put_row(field)
   if value then output[#output + 1] = field .. pack('<H', #value) .. value end
 end
 
--- post. The input is a batch's number, and then each posting after its length. A batch that comes again is ignored.
+-- post. KEYS[4..] are wallets. The input is a batch's number, and then each posting after its length. A batch that comes
+-- again is ignored.
 if action == 'post' then
   local batch, at = unpack_struct('<d', input)
   while part.batch < batch and at <= #input do
@@ -40,6 +43,7 @@ if action == 'post' then
     is_write, at = true, at + 2 + unpack_struct('<H', input, at)
   end
   part.batch = math.max(part.batch, batch)
+  close_wallets()
 
 -- read. The input is the first position, the one after the last, the number of rows, and perhaps the one id.
 -- The output is the next page's position or 0, and each row's field, u16 length and value.
@@ -87,8 +91,8 @@ elseif action == 'carry' then
     local count, id, descriptor
     count, id, descriptor, at = unpack_struct('<dc16Hc0', input, at)
     local field, value = row_ending(part, id, descriptor, from, to, next_to)
-    local estimates, carried = texts_of(value)
-    local mark, known, others = sub(KEYS[key], -8), 0, ''
+    local row = unpack_row(value)
+    local carried, mark, known, others = row.carried, sub(KEYS[key], -8), 0, ''
     for entry = 1, #carried - 15, 16 do
       local its_mark, its_count = unpack_struct('<c8d', carried, entry)
       if its_mark == mark then known = its_count else others = others .. sub(carried, entry, entry + 15) end
@@ -98,8 +102,8 @@ elseif action == 'carry' then
       local ends_at, in_bucket = 0, 0
       if #bucket == 12 or #bucket == 21 then ends_at, in_bucket = unpack_struct(#bucket == 12 and '>I7I5' or '>I7I7', bucket) end
       local has_all = others == '' and ends_at == to * 1000000 and in_bucket >= count
-      value = with_texts(value, estimates, others .. pack('<c8d', mark, count), descriptor)
-      set(part, field, with_used(value, has_all and math.max(used, in_bucket) or used + count - known))
+      row.carried = others .. pack('<c8d', mark, count)
+      set(part, field, with_used(pack_row(row, descriptor), has_all and math.max(used, in_bucket) or used + count - known))
       is_write, news = true, news + 1
     end
   end

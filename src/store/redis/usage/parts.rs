@@ -10,23 +10,28 @@ use tokio::time::{Instant, timeout_at};
 use super::witness::{BOOK_BYTES, Known, Witness};
 use crate::algorithm::Estimates;
 use crate::clock::Clock;
-use crate::store::redis::codec;
 use crate::store::redis::keys::Keys;
 use crate::store::redis::pool::{ClockSource, Pool, Script};
-use crate::store::usage::{Part, Posting, Row, RowId, RowPage, RowRange, Window};
-use crate::store::{MayHaveRun, StoreError, Transaction};
+use crate::store::redis::source;
+use crate::store::usage::{
+    Credit, Funding, Part, Posting, Row, RowId, RowPage, RowRange, Spent, Split, Standing, Wallet, Window,
+};
+use crate::store::{MayHaveRun, StoreError, Tag, Transaction};
 
-const LIBRARY: &str = concat!(
-    "local call, pack, unpack_struct = redis.call, struct.pack, struct.unpack\n",
-    include_str!("../lua/estimates.lua"),
-    include_str!("rows.lua"),
-);
-static ACTIONS: LazyLock<Script> =
-    LazyLock::new(|| Script::new([LIBRARY, include_str!("actions.lua")].concat()));
-static RECORDING: LazyLock<Script> = LazyLock::new(|| {
-    let (decide, record) = (codec::SOURCE, include_str!("record.lua"));
-    Script::new(format!("local function decide(KEYS)\n{decide}\nend\n{LIBRARY}{record}"))
+static ACTIONS: LazyLock<Script> = LazyLock::new(|| Script::new(source::ACTIONS.as_str()));
+static RECORDING: LazyLock<Script> = LazyLock::new(|| Script::new(source::RECORD.as_str()));
+/// Gives the value of each wallet, or zeros.
+static WALLETS: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local all = redis.call('MGET', unpack(KEYS, 2)) \
+         for at = 1, #all do if not all[at] or #all[at] ~= 14 then all[at] = string.rep('\\0', 14) end end \
+         return table.concat(all)",
+    )
 });
+
+const STANDING_BYTES: usize = 40;
+const WALLET_BYTES: usize = 14;
+
 pub(super) const UNREADABLE: MayHaveRun = MayHaveRun::UnreadableReply("it is not a part of the ledger");
 
 pub struct UsageParts {
@@ -43,6 +48,8 @@ pub struct UsageParts {
 pub struct Recording {
     witness: Arc<Witness>,
     parts: Vec<(Part, Known)>,
+    /// The number of funded postings.
+    funded: usize,
 }
 
 impl Recording {
@@ -50,12 +57,17 @@ impl Recording {
         &RECORDING
     }
 
-    /// Reads the books, and gives the reply without them.
-    pub fn observe<'a>(&self, reply: &'a [u8]) -> Result<&'a [u8], MayHaveRun> {
-        let length = reply.len().checked_sub(self.parts.len() * BOOK_BYTES).ok_or(UNREADABLE)?;
-        let (reply, books) = reply.split_at(length);
+    /// Reads the books and the standings, and gives the reply without them.
+    pub fn observe<'a>(&self, reply: &'a [u8]) -> Result<(&'a [u8], Vec<Standing>), MayHaveRun> {
+        let split = |bytes: &'a [u8], last: usize| bytes.len().checked_sub(last).map(|at| bytes.split_at(at));
+        let (reply, books) = split(reply, self.parts.len() * BOOK_BYTES).ok_or(UNREADABLE)?;
+        let (reply, standings) = split(reply, self.funded * STANDING_BYTES).ok_or(UNREADABLE)?;
         self.witness.observe(&self.parts, books, number(&mut &reply[..])?);
-        Ok(reply)
+        let standing = |mut bytes: &[u8]| {
+            let [room, counted, credits, overage, balance] = [(); 5].map(|()| signed(bytes.get_f64_le()));
+            Standing { room: room.max(0).unsigned_abs(), counted, credits, overage, balance }
+        };
+        Ok((reply, standings.chunks(STANDING_BYTES).map(standing).collect()))
     }
 }
 
@@ -76,37 +88,59 @@ impl UsageParts {
         let count: usize = group.iter().map(|transaction| transaction.postings.len()).sum();
         (count > 0).then(|| {
             let (mut parts, mut out) = (Vec::<Part>::new(), Vec::with_capacity(count * 128));
-            out.put_slice(&self.witness.node);
-            out.put_u16_le(0);
-            for (request, transaction) in (1..).zip(group) {
-                for posting in transaction.postings {
-                    let index =
-                        parts.iter().position(|part| *part == posting.meter.part).unwrap_or_else(|| {
-                            parts.push(posting.meter.part);
-                            parts.len() - 1
-                        });
-                    out.put_u16_le(request);
-                    out.put_u8(posting.when as u8);
-                    out.put_u16_le(index as u16 + 1);
-                    put_posting(&mut out, posting);
+            let postings = group.iter().flat_map(|transaction| transaction.postings);
+            for Posting { meter, .. } in postings {
+                if !parts.contains(&meter.part) {
+                    parts.push(meter.part);
                 }
             }
-            out[4..6].copy_from_slice(&(parts.len() as u16).to_le_bytes());
+            let funded = group.iter().map(|transaction| transaction.funded().count()).sum();
+            out.put_slice(&self.witness.node);
+            [keys.len(), parts.len(), funded].into_iter().for_each(|count| out.put_u16_le(count as u16));
             keys.extend(parts.iter().flat_map(|part| self.keys_of(*part)));
+            for (request, transaction) in (1..).zip(group) {
+                let mut funded = transaction.funded().peekable();
+                for posting in transaction.postings {
+                    let part = parts.iter().position(|part| *part == posting.meter.part).unwrap_or_default();
+                    let check = funded.next_if(|(_, it, _)| std::ptr::eq(*it, posting));
+                    out.put_u16_le(request);
+                    out.put_u8(posting.when as u8);
+                    out.put_u16_le(part as u16 + 1);
+                    out.put_u16_le(check.map_or(0, |(index, ..)| index as u16 + 1));
+                    self.put_posting(&mut out, posting, keys, 0);
+                }
+            }
             arguments.push(out.into());
-            self.recording(parts)
+            Recording { funded, ..self.recording(parts) }
         })
     }
 
     fn recording(&self, parts: impl IntoIterator<Item = Part>) -> Recording {
-        Recording { parts: self.witness.known(parts.into_iter()), witness: Arc::clone(&self.witness) }
+        Recording {
+            parts: self.witness.known(parts.into_iter()),
+            witness: Arc::clone(&self.witness),
+            funded: 0,
+        }
     }
 
     /// Applies postings unless the part has had this node's batch of this number, so it is safe to repeat.
     pub async fn post(&self, part: Part, batch: u64, postings: &[Posting]) -> Result<(), StoreError> {
-        let mut input = doubles([batch]);
-        postings.iter().for_each(|posting| put_posting(&mut input, posting));
-        self.act(part, "post", input, Vec::new()).await.map(drop)
+        let (mut input, mut wallets) = (doubles([batch]), Vec::new());
+        postings.iter().for_each(|posting| self.put_posting(&mut input, posting, &mut wallets, 3));
+        self.act(part, "post", input, wallets).await.map(drop)
+    }
+
+    /// Reads what has been spent of some wallets, which have one tag.
+    pub async fn spent(&self, tag: Tag, wallets: &[Wallet]) -> Result<Vec<Spent>, StoreError> {
+        let keys = [self.keys.of_tag(tag).into()].into_iter().chain(wallets.iter().map(|it| self.key_of(it)));
+        let reply = self.eval(&WALLETS, keys.collect(), Vec::new()).await?;
+        let spent = |value: &[u8; WALLET_BYTES]| {
+            let [taken, returned] =
+                [&value[..7], &value[7..]].map(|mut sum| sum.get_int(7).clamp(0, Row::MAX_USED));
+            Spent { taken, returned }
+        };
+        let all = Vec::from_iter(reply.as_chunks().0.iter().map(spent));
+        if all.len() == wallets.len() { Ok(all) } else { Err(UNREADABLE.into()) }
     }
 
     pub async fn read(
@@ -143,7 +177,7 @@ impl UsageParts {
         let recording = self.recording([part]);
         let reply =
             self.eval(&ACTIONS, keys.collect(), vec![action.into(), head.into(), input.into()]).await?;
-        Ok(reply.slice(size_of::<f64>()..recording.observe(&reply)?.len()))
+        Ok(reply.slice(size_of::<f64>()..recording.observe(&reply)?.0.len()))
     }
 
     pub(super) async fn eval(
@@ -163,20 +197,49 @@ impl UsageParts {
         let index = Bytes::from([&self.keys.of_tag(tag)[..], name.as_bytes()].concat());
         [index.slice(..index.len() - INDEX.len()), index]
     }
+
+    fn key_of(&self, Wallet { id, place }: &Wallet) -> Bytes {
+        let name = format!("c1:{:032x}{}", id.0, if place.is_per_second { "s" } else { "" });
+        [&self.keys.of_tag(place.tag)[..], name.as_bytes()].concat().into()
+    }
+
+    /// Adds the posting's wallet to `keys`, which follow `keys_before` others in the call.
+    fn put_posting(&self, out: &mut Vec<u8>, posting: &Posting, keys: &mut Vec<Bytes>, keys_before: usize) {
+        let (Posting { meter, amount, held, timeout, at, .. }, start) = (posting, out.len());
+        out.put_u16_le(0);
+        [*amount, *held].into_iter().for_each(|number| out.put_f64_le(number as f64));
+        [*timeout, at.unwrap_or(0), meter.length]
+            .into_iter()
+            .for_each(|number| out.put_f64_le(number as f64));
+        out.put_slice(&meter.row.0);
+        out.put_u8(size_of_val(&meter.edges[..]) as u8);
+        meter.edges.iter().for_each(|edge| out.put_f64_le(*edge as f64));
+        out.put_u16_le(meter.descriptor.len() as u16);
+        out.put_slice(meter.descriptor.as_bytes());
+        out.put_u8(meter.plan.len() as u8);
+        out.put_slice(meter.plan.as_bytes());
+        out.put_u8(meter.funding.map_or(0, |it| 1 + 2 * u8::from(it.overdraws()) + 4 * u8::from(it.resets)));
+        if let Some(Funding { allowance, overage, credit, .. }) = meter.funding {
+            let number = meter.wallet().map_or(0, |wallet| {
+                let key = self.key_of(&wallet);
+                let index = keys.iter().rposition(|known| *known == key).unwrap_or_else(|| {
+                    keys.push(key);
+                    keys.len() - 1
+                });
+                keys_before + index + 1
+            });
+            out.put_u16_le(number as u16);
+            let Credit { granted, floor: Spent { taken, returned } } = credit.unwrap_or_default();
+            let numbers = [allowance.cast_signed(), overage.cast_signed(), granted, taken, returned];
+            numbers.into_iter().for_each(|number| out.put_f64_le(number as f64));
+        }
+        let length = (out.len() - start - 2) as u16;
+        out[start..start + 2].copy_from_slice(&length.to_le_bytes());
+    }
 }
 
-fn put_posting(out: &mut Vec<u8>, Posting { meter, amount, held, timeout, at, .. }: &Posting) {
-    let start = out.len();
-    out.put_u16_le(0);
-    [*amount, *held].into_iter().for_each(|number| out.put_f64_le(number as f64));
-    [*timeout, at.unwrap_or(0), meter.length].into_iter().for_each(|number| out.put_f64_le(number as f64));
-    out.put_slice(&meter.row.0);
-    out.put_u8(size_of_val(&meter.edges[..]) as u8);
-    meter.edges.iter().for_each(|edge| out.put_f64_le(*edge as f64));
-    out.put_u16_le(meter.descriptor.len() as u16);
-    out.put_slice(meter.descriptor.as_bytes());
-    let length = (out.len() - start - 2) as u16;
-    out[start..start + 2].copy_from_slice(&length.to_le_bytes());
+fn signed(number: f64) -> i64 {
+    (number as i64).clamp(-Row::MAX_USED, Row::MAX_USED)
 }
 
 pub(super) fn doubles(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
@@ -194,9 +257,18 @@ fn row(bytes: &mut &[u8]) -> Option<Row> {
     let value = &mut bytes.split_off(..length.into())?;
     let used = value.try_get_f64_le().ok()? as i64;
     let window = Window { from: number(value).ok()?, to, next_to: number(value).ok()? };
-    let (estimates_bytes, carried_bytes) = (value.try_get_u16_le().ok()?, value.try_get_u16_le().ok()?);
-    let estimates = &mut value.split_off(..estimates_bytes.into())?;
-    let estimates = std::iter::from_fn(|| Some([number(estimates).ok()?, number(estimates).ok()?]));
-    let descriptor = String::from_utf8_lossy(value.get(carried_bytes.into()..)?).into_owned();
-    Some(Row { id, descriptor, window, used, estimates: Estimates(estimates.collect()) })
+    let mut text = |length_bytes| {
+        let length = value.try_get_uint_le(length_bytes).ok()?;
+        value.split_off(..length as usize)
+    };
+    let (plan, mut split, mut estimates, _carried) = (text(1)?, text(1)?, text(2)?, text(2)?);
+    let [credits, overage, forgiven] = [(); 3].map(|()| split.try_get_f64_le().map_or(0, signed));
+    let estimates = std::iter::from_fn(|| Some([number(&mut estimates).ok()?, number(&mut estimates).ok()?]));
+    Some(Row {
+        plan: String::from_utf8_lossy(plan).into(),
+        split: Split { credits, overage, forgiven },
+        estimates: Estimates(estimates.collect()),
+        used,
+        ..Row::new(id, String::from_utf8_lossy(value).into_owned(), window)
+    })
 }

@@ -3,8 +3,9 @@
 --
 --   PART:index   a sorted set of each ROW, scored by its position
 --   PART         a hash of these fields, whose numbers are little-endian doubles:
---     ROW          5 bytes of the window's end and 16 of the row's id -> used, the window's start, the next one's end,
---                  u16 bytes of estimates, u16 bytes of carried records, those two, and the descriptor
+--     ROW          5 bytes of the window's end and 16 of the row's id -> used, the window's start, the next one's end;
+--                  after a u8 length each, the plan and the split (credits, overage and forgiven, unless all are 0);
+--                  after a u16 length each, the estimates and the carried records; and the descriptor
 --     h<id>        the end of the descriptor's head
 --     #book        the number of writes, the time of the last, and the number of rows
 --     #n<node>     the number of that node's writes, the time of its last, and its last batch from the journal
@@ -13,7 +14,8 @@
 -- Nodes remember the numbers of writes that they have seen, and so learn when Redis has lost some.
 -- `store/memory/usage.rs` is the same in Rust, without the book.
 
-local format, sub = string.format, string.sub
+local call, pack, unpack_struct, format, sub = redis.call, struct.pack, struct.unpack, string.format, string.sub
+local ROW, POSTING = '<dddBc0Bc0Hc0Hc0', '<dddddc16Bc0Hc0Bc0B'
 local HAS_HEAD_FROM, MAX_USED, ID_POSITIONS = 28 * 86400, 2 ^ 53, 2 ^ 20
 local NODE_LIFETIME = 30 * 86400 * 1000000
 
@@ -30,11 +32,16 @@ local function three_numbers(value)
   return 0, 0, 0
 end
 
+--include estimates.lua
+--include funds.lua
+
 local function open_part(key, index, node, now)
-  local part = { key = key, index = index, node = node, now = now, values = {}, changed = {} }
-  part.writes, part.time, part.size = three_numbers(read_or_replace('HGET', key, '#book'))
-  part.own_writes, part.own_time, part.batch = three_numbers(call('HGET', key, '#n' .. node))
-  return part
+  local writes, time, size = three_numbers(read_or_replace('HGET', key, '#book'))
+  local own_writes, own_time, batch = three_numbers(call('HGET', key, '#n' .. node))
+  return {
+    key = key, index = index, node = node, now = now, values = {}, changed = {},
+    writes = writes, time = time, size = size, own_writes = own_writes, own_time = own_time, batch = batch,
+  }
 end
 
 -- An index that has been evicted no longer lists all rows.
@@ -70,7 +77,7 @@ end
 local function get_row(part, field)
   local value = get(part, field)
   if not value then return end
-  if #value >= 28 then return value, (unpack_struct('<d', value, 9)) end
+  if #value >= 30 then return value, (unpack_struct('<d', value, 9)) end
   part.has_lost = true
 end
 
@@ -99,11 +106,12 @@ local function row_ending(part, id, descriptor, from, to, next_to)
     local second = part.now / 1000000
     if (head_of(part, id) or 0) < to or from <= second and second < to then set(part, 'h' .. id, pack('<d', to)) end
   end
-  return field, pack('<dddHH', 0, from, next_to, 0, 0) .. descriptor
+  return field, pack('<dddBBHH', 0, from, next_to, 0, 0, 0, 0) .. descriptor
 end
 
--- The field and the value of the row that takes a posting at this second.
-local function row_at(part, id, descriptor, second, length, edges)
+-- The field and the value of the row that takes a posting at this time. If there is no such row yet, its window follows.
+local function find_row(part, id, time, length, edges)
+  local second = (time - time % 1000000) / 1000000
   local from, to, next_to = window_at(second, length, edges)
   local field = field_of(to, id)
   local value, start = get_row(part, field)
@@ -119,19 +127,27 @@ local function row_at(part, id, descriptor, second, length, edges)
     edge = start > second and start
   end
   if edge and edge <= second then from = math.max(from, edge) elseif edge then to = math.min(to, edge) end
-  return row_ending(part, id, descriptor, from, to, next_to)
+  field = field_of(to, id)
+  return field, get_row(part, field), from, to, next_to
 end
 
--- A row's estimates, its carried records and its descriptor.
-local function texts_of(value)
-  local estimates_bytes, carried_bytes = unpack_struct('<HH', value, 25)
-  local carried_at = 29 + estimates_bytes
-  return sub(value, 29, carried_at - 1), sub(value, carried_at, carried_at + carried_bytes - 1),
-    sub(value, carried_at + carried_bytes)
+-- A row's fields. What cannot be read of them is empty.
+local function unpack_row(value)
+  local is_whole, used, start, next_to, plan, split, estimates, carried = pcall(unpack_struct, ROW, value or '')
+  if not is_whole then
+    plan, split, estimates, carried, used, start, next_to = '', '', '', '', three_numbers(value and sub(value, 1, 24))
+  end
+  local credits, overage, forgiven = three_numbers(split)
+  return {
+    used = used, start = start, next_to = next_to, plan = plan, estimates = estimates, carried = carried,
+    credits = credits, overage = overage, forgiven = forgiven,
+  }
 end
 
-local function with_texts(value, estimates, carried, descriptor)
-  return sub(value, 1, 24) .. pack('<HH', #estimates, #carried) .. estimates .. carried .. descriptor
+local function pack_row(row, descriptor)
+  local split = row.credits + row.overage + row.forgiven > 0 and pack('<ddd', row.credits, row.overage, row.forgiven) or ''
+  return pack(ROW, row.used, row.start, row.next_to, #row.plan, row.plan, #split, split, #row.estimates, row.estimates,
+    #row.carried, row.carried) .. descriptor
 end
 
 local function with_used(value, used)
@@ -140,15 +156,28 @@ end
 
 -- Applies the posting at position `at` of `input`.
 local function post(part, input, at)
-  local amount, held, timeout, time, length, id, edges, descriptor = unpack_struct('<dddddc16Bc0Hc0', input, at)
-  if time == 0 then time = part.now end
-  local field, value = row_at(part, id, descriptor, (time - time % 1000000) / 1000000, length, edges)
-  if held ~= 0 then
-    local estimates, carried = texts_of(value)
-    estimates = change_estimates(estimates, settled_at(time, timeout), held, part.now)
-    value = with_texts(value, estimates, carried, descriptor)
+  local amount, held, timeout, time, length, id, edges, descriptor, plan, flags, terms = unpack_struct(POSTING, input, at)
+  local is_live = time == 0
+  if is_live then time = part.now end
+  local field, value, from, to, next_to = find_row(part, id, time, length, edges)
+  if not value then field, value = row_ending(part, id, descriptor, from, to, next_to) end
+
+  local has_news = plan ~= '' and amount > 0 and sub(value, 26, 25 + string.byte(value, 25)) ~= plan
+  if held ~= 0 or flags >= FUNDED or has_news then
+    local row = unpack_row(value)
+    if held ~= 0 then row.estimates = change_estimates(row.estimates, settled_at(time, timeout), held, part.now) end
+    if flags >= FUNDED then divide(row, terms_at(input, terms, flags), amount) end
+    if has_news and (is_live or row.plan == '') then row.plan = plan end
+    value = pack_row(row, descriptor)
   end
-  set(part, field, with_used(value, unpack_struct('<d', value) + amount))
+  part.values[field], part.changed[field] = with_used(value, unpack_struct('<d', value) + amount), true
+end
+
+-- The row of the funded posting at position `at`, its terms, its amount, and the row's field. It changes nothing.
+local function look_at(part, input, at)
+  local amount, _, _, time, length, id, edges, _, _, flags, terms = unpack_struct(POSTING, input, at)
+  local field, value = find_row(part, id, time == 0 and part.now or time, length, edges)
+  return unpack_row(value), terms_at(input, terms, flags), amount, field
 end
 
 -- Lists this node, and drops the counts of those that have long been silent.

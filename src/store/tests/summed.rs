@@ -1,4 +1,4 @@
-//! The script's path for plain groups, held to the model and to the general code.
+//! The buckets that the script charges for a whole group at once, held to the model.
 
 use std::cell::Cell;
 
@@ -9,14 +9,14 @@ use super::model::Model;
 use super::properties::{Amount, assert_like_model, cost, for_all, params, pause};
 use super::subject::{DAY, START, Subject, check, per_second, transaction};
 use crate::algorithm::Algorithm::{Concurrency, FixedWindow, SlidingLog, SlidingWindow, TokenBucket};
-use crate::algorithm::{MAX_AMOUNT, Micros, SECOND};
-use crate::store::{Check, Transaction};
+use crate::algorithm::{FACTOR_ONE, MAX_AMOUNT, Micros, PenaltyParams, SECOND};
+use crate::store::{Check, Role, Transaction};
 
 /// Each of a request's limits: which of three clients' buckets, and the cost. `None` leaves the limit out.
 type Mentions = Vec<Option<(u8, Amount)>>;
 
 #[test]
-fn plain_groups_agree_with_the_model() {
+fn summed_groups_agree_with_the_model() {
     let request = vec(proptest::option::weighted(0.7, (0..3u8, cost())), 3);
     let edit = select(vec![100, 100, 100, 100, 100, 3, 50, 200]);
     let history = vec((pause(), edit, vec(request, 1..12)), 1..12);
@@ -48,18 +48,19 @@ fn plain_groups_agree_with_the_model() {
                     Vec::from_iter(requests.iter().map(checks).filter(|checks| !checks.is_empty()));
                 let group = Vec::from_iter(requests.iter().map(|checks| transaction(checks)));
 
-                let before = redis.general_runs();
+                let before = redis.runs_in_order();
                 for (transaction, statuses) in group.iter().zip(redis.group(&group)) {
                     assert_like_model(transaction, &statuses, &model.apply(transaction, START + time));
                 }
                 groups.set(groups.get() + 1);
-                plain_groups.set(plain_groups.get() + u32::from(redis.general_runs() == before));
+                plain_groups.set(plain_groups.get() + u32::from(redis.runs_in_order() == before));
             }
             assert_eq!(redis.metrics.replay_disagreements.get(), 0);
         },
     );
     let (plain_groups, groups) = (plain_groups.get(), groups.get());
-    assert!(plain_groups > groups / 3, "only {plain_groups} of {groups} groups took the plain path");
+    // The others have both calm buckets and requests that are decided in order.
+    assert!(plain_groups > groups / 20, "only {plain_groups} of {groups} groups were decided by their sums");
 }
 
 #[test]
@@ -86,11 +87,25 @@ fn a_late_request_changes_nothing_and_the_rest_of_its_group_is_decided() {
 }
 
 #[test]
-fn a_few_unusual_requests_do_not_take_the_plain_ones_through_the_general_code() {
+fn a_request_pays_only_for_what_it_uses() {
     let store = Subject::redis();
-    let (plain, log) = ([per_second("plain", FixedWindow, 99)], [per_second("log", SlidingLog, 99)]);
-    store.one(log[0]);
-    let before = [store.servers[0].calls("mget"), store.general_runs()];
-    store.group(&[[transaction(&plain); 10], [transaction(&log); 10], [transaction(&plain); 10]].concat());
-    assert_eq!([store.servers[0].calls("mget"), store.general_runs()], [before[0] + 2, before[1] + 1]);
+    let (plain, log) = (per_second("plain", FixedWindow, 99), per_second("log", SlidingLog, 99));
+    let penalty = PenaltyParams { first: SECOND, factor: FACTOR_ONE, max: SECOND, forget_after: SECOND };
+    let shadow = per_second("shadow", SlidingWindow, 99).acting_as(Role::Advisory);
+    let guarded = per_second("guarded", TokenBucket, 12).guarded_by(penalty);
+    let all = [plain, shadow, guarded];
+    store.group(&[transaction(&all); 10]);
+    assert_eq!(store.runs_in_order(), 0);
+
+    let before = store.servers[0].calls("mget");
+    let both = [plain, log];
+    let [with_log, alone] = [&both[..], &both[..1]].map(transaction);
+    let statuses = store.group(&[&[alone; 10][..], &[with_log, alone, with_log], &[alone; 10]].concat());
+    assert_eq!(store.servers[0].calls("mget"), before + 1);
+    assert!(statuses.iter().zip(11..).all(|(statuses, used)| statuses[0].used == used));
+
+    // The third earns a penalty, and the rest take nothing from the buckets that have room.
+    store.group(&[transaction(&all); 5]);
+    assert_eq!([plain, shadow, log].map(|check| store.used(check)), [35, 12, 2]);
+    assert!(store.one(guarded).running_penalty().is_some());
 }
