@@ -10,14 +10,16 @@ use super::kinds::assignments::AssignmentFields;
 use super::kinds::blocks::BlockFields;
 use super::kinds::boosts::BoostFields;
 use super::kinds::overrides::OverrideFields;
+use super::reports::activity::remembered;
+use super::state::Admin;
 use super::subject::{Naming, Subject, known_domain};
-use crate::algorithm::Micros;
+use crate::algorithm::{Micros, SECOND};
 use crate::clock::timestamp;
 use crate::fleet::Change;
 use crate::limiter::InspectedBucket;
 use crate::overrides::{Override, Target};
-use crate::rules::descriptor;
 use crate::rules::explain::{Explanation, LimitSummary};
+use crate::rules::{Entry, descriptor};
 use crate::store::usage::Funds;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -34,6 +36,10 @@ pub struct Buckets {
     pub block: Option<BlockFields>,
     pub buckets: Vec<Bucket>,
     pub explanation: Explanation,
+    /// Set if the plan is the one that Envoy named in the last call that was seen, at this time.
+    pub plan_seen_at: Option<Timestamp>,
+    /// Envoy names the plan, and no call has been seen lately. The buckets' sizes are those of the default plan.
+    pub is_plan_unknown: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -77,12 +83,17 @@ pub async fn inspect<N: Naming>(call: Call<N>) -> Answer<Buckets> {
     if let Some(domain) = limiter.rules().domain(subject.domain.as_bytes()) {
         subject.entries = domain.normalize.entries(&subject.entries);
     }
-    let buckets = limiter.inspect(&subject.domain, &subject.entries).await;
+    let plan = last_plan(&call.admin, &subject).await;
+    let with_plan = |entries: &[Entry]| match &plan {
+        LastPlan::Seen(entry, _) => [entries, std::slice::from_ref(entry)].concat(),
+        LastPlan::NotNeeded | LastPlan::Unknown => entries.to_vec(),
+    };
+    let buckets = limiter.inspect(&subject.domain, &with_plan(&subject.entries)).await;
     let descriptor = descriptor::write(&limiter.identifying_entries(&subject.domain, &subject.entries));
     Override::redirect(&call.admin, &mut subject);
     let Subject { domain, entries, .. } = subject;
     let explanation = {
-        let (limiter, domain, entries) = (limiter.clone(), domain.clone(), entries.clone());
+        let (limiter, domain, entries) = (limiter.clone(), domain.clone(), with_plan(&entries));
         in_background(move || limiter.explain(&domain, &entries)).await?
     };
     let client = limiter.rules().domain(domain.as_bytes()).and_then(|it| Target::client_in(it, &entries));
@@ -99,7 +110,44 @@ pub async fn inspect<N: Naming>(call: Call<N>) -> Answer<Buckets> {
         buckets: buckets.iter().map(show).collect(),
         domain,
         explanation,
+        plan_seen_at: if let LastPlan::Seen(_, at) = plan { Some(at) } else { None },
+        is_plan_unknown: matches!(plan, LastPlan::Unknown),
     }))
+}
+
+/// The plan that Envoy named in a descriptor's last call.
+enum LastPlan {
+    /// The plan is assigned, or is among the entries, or the descriptor has none.
+    NotNeeded,
+    Seen(Entry, Timestamp),
+    Unknown,
+}
+
+async fn last_plan(admin: &Admin, Subject { domain: name, entries, .. }: &Subject) -> LastPlan {
+    let rules = admin.limiter.rules();
+    let Some((domain, key)) = rules.domain(name.as_bytes()).and_then(|it| Some((it, it.plan_key.clone()?)))
+    else {
+        return LastPlan::NotNeeded;
+    };
+    let client =
+        entries.iter().find(|it| domain.client_key.as_ref().is_some_and(|key| it.key == key.as_bytes()));
+    let assigned = Target::client_in(domain, entries).and_then(|it| admin.collections.assignments.get(&it));
+    let is_known = assigned.is_some_and(|it| it.plan().is_some()) || entries.iter().any(|it| it.key == key);
+    if is_known || (client.is_none() && !admin.limiter.depends_on_plan(domain, entries)) {
+        return LastPlan::NotNeeded;
+    }
+    let mut seen = remembered(admin, name, entries).await.1.plan;
+    // A client's other descriptors may have had later calls than this one.
+    if let Some(client) = client.filter(|_| entries.len() > 1) {
+        let of_client = remembered(admin, name, std::slice::from_ref(client)).await.1.plan;
+        seen = seen.into_iter().chain(of_client).max_by_key(|seen| seen.at);
+    }
+    seen.map_or(LastPlan::Unknown, |seen| {
+        LastPlan::Seen(
+            Entry { key: key.into(), value: seen.name.into() },
+            timestamp(seen.at.saturating_mul(SECOND)),
+        )
+    })
 }
 
 fn show(InspectedBucket { limit, shadow, status, penalty, .. }: &InspectedBucket) -> Bucket {

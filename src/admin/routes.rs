@@ -15,7 +15,7 @@ use super::guard::{self, Guard};
 use super::kinds::Resource;
 use super::kinds::pins::PinFields;
 use super::problem::Problem;
-use super::reports::{audit, clients, history, nodes, rules, tail, unmatched};
+use super::reports::{activity, audit, clients, history, nodes, rules, search, tail, unmatched};
 use super::state::Admin;
 use super::subject::{ByClient, ByDescriptor, ForPlan, Naming};
 use super::tokens::Tokens;
@@ -178,6 +178,9 @@ fn reports() -> Vec<Route> {
             .about("Calls by verdict over time, or one rule's hits"),
         route(Get, "/v1/history/refused", "historyOfRefused", history::refused)
             .about("The descriptors that were refused most over a time"),
+        route(Get, "/v1/domains/{domain}/activity/{*descriptor}", "activity", activity::show)
+            .about("A client's or a descriptor's recent refusals with their causes, and its traffic"),
+        route(Get, "/v1/search", "search", search::list).about("Find clients and descriptors by a part of their name"),
         route(Get, "/v1/tail", "tail", tail::page).about(
             "A sample of live calls. The first request starts the sampling and has no calls. Ask again about once a \
              second, with `after`. Sampling stops 5 seconds after the last request.",

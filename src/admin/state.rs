@@ -127,6 +127,11 @@ impl OwnDomains {
         !self.only_those_of_rules || (self.of_rule(rule).is_some() && !others.any(could_have))
     }
 
+    /// Whether a rule passes a filter by domain, if there is one.
+    pub fn is_rule_in(&self, rule: &str, domain: Option<&str>) -> bool {
+        domain.is_none() || self.of_rule(rule) == domain
+    }
+
     /// Fails while it is not known which domains they are. A backup would be empty, and look complete.
     pub fn require_known(&self) -> Result<(), Problem> {
         let is_known = !self.only_those_of_rules || !self.rules.version().is_empty();

@@ -94,12 +94,16 @@ pub fn client_subject<Q>(
 }
 
 impl Naming for ByDescriptor {
-    fn subject(Call { admin, path, .. }: &Call<Self>) -> Result<Subject, Problem> {
-        let [domain, descriptor] =
-            ["domain", "descriptor"].map(|name| path.get(name).cloned().unwrap_or_default());
-        admin.domains().check(&domain)?;
-        Ok(Subject { domain, entries: input::entries(&descriptor)?, client: None })
+    fn subject(call: &Call<Self>) -> Result<Subject, Problem> {
+        descriptor_subject(call)
     }
+}
+
+pub fn descriptor_subject<Q>(Call { admin, path, .. }: &Call<Q>) -> Result<Subject, Problem> {
+    let [domain, descriptor] =
+        ["domain", "descriptor"].map(|name| path.get(name).cloned().unwrap_or_default());
+    admin.domains().check(&domain)?;
+    Ok(Subject { domain, entries: input::entries(&descriptor)?, client: None })
 }
 
 pub fn known_domain<'r>(rules: &'r RuleSet, name: &str) -> Result<&'r Domain, Problem> {

@@ -149,7 +149,8 @@ fn buckets(report: &Buckets) -> String {
         Some(format!("{} in {} has {source}", report.descriptor.cell(), report.domain.cell())),
         Some(format!("In the log: {}", report.digest.cell())).filter(|_| report.digest != report.descriptor),
         report.block.as_ref().map(|block| format!("{blocked_by}: {}", Block::in_words(block))),
-        explanation.plan.as_ref().map(plan),
+        explanation.plan.as_ref().map(|it| plan(it, report.plan_seen_at)),
+        report.is_plan_unknown.then(|| UNKNOWN_PLAN.to_owned()),
         report.assignment.as_ref().and_then(|it| it.billing_day).map(|day| format!("Billing day: {day}")),
         report.boost.as_ref().map(|boost| format!("Boost: {}", Boost::in_words(boost))),
         Some(table(titles, report.buckets.iter().map(bucket_row), "No limit applies.")),
@@ -157,10 +158,14 @@ fn buckets(report: &Buckets) -> String {
     joined(lines, "\n")
 }
 
-fn plan(plan: &PlanSummary) -> String {
+const UNKNOWN_PLAN: &str =
+    "Plan: not known, since Envoy names it and no call was seen lately; these are the default plan's amounts";
+
+fn plan(plan: &PlanSummary, seen_at: Option<jiff::Timestamp>) -> String {
+    let seen_at = seen_at.map(|at| format!(" at {at}")).unwrap_or_default();
     let named_by = if plan.named_by == "envoy" { "named by Envoy" } else { "assigned" };
     let unknown = if plan.known { "" } else { "; the rules do not have it, so the default applies" };
-    format!("Plan: {}, {named_by}{unknown}", plan.name.cell())
+    format!("Plan: {}, {named_by}{seen_at}{unknown}", plan.name.cell())
 }
 
 fn bucket_row(Bucket { limit, state, funds, .. }: &Bucket) -> [String; 7] {

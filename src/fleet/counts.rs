@@ -73,6 +73,11 @@ pub fn id_of(name: &str) -> u32 {
     u32::from_le_bytes(blake3::hash(name.as_bytes()).as_bytes().first_chunk().copied().unwrap_or_default())
 }
 
+/// The name under which history has a domain's calls, among the rules' hits. No rule's name has a line break.
+pub fn series_of_domain(domain: &str) -> String {
+    format!("{domain}\n")
+}
+
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct RuleFigures {
     #[prost(fixed32, tag = "1")]
@@ -97,7 +102,7 @@ pub struct Meter {
 /// What one second added.
 pub struct Reading {
     pub calls: Counts,
-    /// The hits of each rule that had any, with the rule's id.
+    /// The hits of each rule that had any, with the rule's id, and likewise each domain's calls.
     pub rules: Vec<(u32, Counts)>,
 }
 
@@ -124,6 +129,11 @@ impl Meter {
             self.rules.insert(
                 Arc::clone(name),
                 RuleFigures { id: before.id, hits, rates: smoothed(before.rates, gain) },
+            );
+        });
+        limiter.take_domain_calls(|domain, calls| {
+            gains.extend(
+                (calls != [0; 4]).then(|| (id_of(&series_of_domain(domain)), Counts::from_array(calls))),
             );
         });
         Reading { calls: self.recent_calls, rules: gains }

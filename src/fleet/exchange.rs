@@ -76,6 +76,7 @@ impl Fleet {
             let key = format!("{}:{now}", self.id);
             shared.tail.write(vec![Write::set(key, json_text(&sampled.batches), BATCH_LIFETIME)]).await?;
         }
+        shared.activities.flush(now / SECOND).await?;
         if is_watching {
             for stored in shared.tail.list().await?.values() {
                 let batches: Vec<Batch> = serde_json::from_slice(stored).unwrap_or_default();
@@ -101,6 +102,7 @@ impl Fleet {
         let _ = tokio::join!(
             shared.nodes.write(vec![Write::delete(&self.id)]),
             shared.history.flush(self.now() / SECOND, true),
+            shared.activities.flush(self.now() / SECOND),
             self.audit.sync(),
         );
     }

@@ -7,15 +7,20 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::activity::{Activity, Subjects};
 use super::counts::Counts;
 use super::history::{RefusedClient, Span};
 use super::node::{Fleet, Shared};
 use super::roster::{NodeRecord, Roster};
 use super::summary::{ClientNames, Summary};
 use super::tail::{TailPage, TooManyWatches};
+use crate::algorithm::{Micros, SECOND};
 use crate::limiter::TapFilter;
 use crate::store::StoreError;
 use crate::telemetry::secrets;
+
+/// The subjects are read from Redis at most this often, however fast people type into the search.
+const SUBJECTS_LIFETIME: Micros = 3 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -111,6 +116,31 @@ impl Fleet {
         }
     }
 
+    /// What is remembered of a descriptor, which has masks in place of credentials.
+    pub async fn activity(&self, domain: &str, descriptor: &str) -> (Coverage, Activity) {
+        match self.read_values(async |shared: &Shared| shared.activities.of(domain, descriptor).await).await {
+            (coverage, Some(activity)) => (coverage, activity),
+            (coverage, None) => {
+                (coverage, self.own_activities.of(domain, descriptor).await.unwrap_or_default())
+            }
+        }
+    }
+
+    /// The clients and descriptors that have been active lately.
+    pub async fn active_subjects(&self) -> (Coverage, Subjects) {
+        let read = async |shared: &Shared| {
+            let mut last = shared.read_subjects.lock().await;
+            if self.now().abs_diff(last.0) > SUBJECTS_LIFETIME {
+                *last = (self.now(), shared.activities.subjects().await?);
+            }
+            Ok(Arc::clone(&last.1))
+        };
+        match self.read_values(read).await {
+            (coverage, Some(subjects)) => (coverage, subjects),
+            (coverage, None) => (coverage, self.own_activities.subjects().await.unwrap_or_default()),
+        }
+    }
+
     /// The sampled calls that pass the filter and came after the cursor. Asking keeps the sampling going.
     pub async fn tail(
         &self,
@@ -120,12 +150,20 @@ impl Fleet {
         let client = filter.client.as_deref().map(|client| secrets::digest(client.as_bytes()));
         let page = self.watches.lock().ask(TapFilter { client, ..filter }, after, self.now())?;
         self.aim_the_tap();
-        if self.settings.clients != ClientNames::Values {
-            return Ok((Coverage::this_node_alone("WEIR_FLEET_CLIENTS keeps values out of Redis"), page));
-        }
         // The calls are here already. The read only finds out whether the other nodes' can be among them.
         let reaches_redis = async |shared: &Shared| shared.nodes.get_one(&self.id).await;
-        Ok((self.read_shared(Scope::Fleet, reaches_redis).await.0, page))
+        Ok((self.read_values(reaches_redis).await.0, page))
+    }
+
+    /// As `read_shared`, for what the nodes store only if descriptors' values may go to Redis.
+    async fn read_values<'a, T, F: Future<Output = Result<T, StoreError>>>(
+        &'a self,
+        read: impl FnOnce(&'a Shared) -> F,
+    ) -> (Coverage, Option<T>) {
+        if self.settings.clients != ClientNames::Values {
+            return (Coverage::this_node_alone("WEIR_FLEET_CLIENTS keeps values out of Redis"), None);
+        }
+        self.read_shared(Scope::Fleet, read).await
     }
 
     /// What `read` finds in Redis, or `None` if the answer must come from this node.

@@ -7,7 +7,7 @@
 //! | Series | Rows of a cell | Fine step |
 //! |---|---|---|
 //! | Calls | One | 1 s |
-//! | Rules, in 16 groups so that reading one rule reads little | One for each rule that had hits | 5 s |
+//! | Rules, in 16 groups so that reading one rule reads little | One for each rule that had hits, and for each domain's calls | 5 s |
 //! | Refused clients | The most refused | None |
 
 use std::cmp::Reverse;
@@ -36,7 +36,7 @@ const MAX_CLIENTS: usize = 20;
 const MAX_PENDING: usize = 2048;
 const CELLS_IN_WRITE: usize = 40;
 /// After this many conflicts with other nodes, the cells wait for the next flush.
-const ATTEMPTS: usize = 4;
+pub const ATTEMPTS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Series {
@@ -169,9 +169,13 @@ impl Span {
 
     /// As `covering`, by the minute. The last minute may still be under way.
     pub fn of_minutes(since: u64, until: u64, now: u64) -> Self {
-        let to = until.min(now).next_multiple_of(MINUTE);
-        let from = since.max(now.saturating_sub(DAY)) / MINUTE * MINUTE;
-        Self { from: from.min(to), to, step: MINUTE }
+        Self::in_steps(since, until, now, MINUTE)
+    }
+
+    pub(super) fn in_steps(since: u64, until: u64, now: u64, step: u64) -> Self {
+        let to = until.min(now).next_multiple_of(step);
+        let from = since.max(now.saturating_sub(DAY)) / step * step;
+        Self { from: from.min(to), to, step }
     }
 }
 
@@ -233,8 +237,7 @@ impl History {
                 Write::set(key.text(), cell.encode(*key), key.lifetime()).replacing(stored)
             });
             let outcome = self.table.write(writes.collect()).await;
-            // A write that may have run is not repeated, since it would then count twice.
-            if matches!(outcome, Ok(false) | Err(StoreError::NotSent(_))) {
+            if Table::wrote_nothing(&outcome) {
                 let mut pending = self.pending.lock();
                 keys.iter().zip(&taken).for_each(|(key, own)| pending.entry(*key).or_default().add_all(own));
             }

@@ -19,12 +19,13 @@
 //!
 //! | File | Its job |
 //! |---|---|
-//! | `roster`, `summary`, `counts`, `history`, `tail`, `audit` | One kind of record each. |
+//! | `roster`, `summary`, `counts`, `history`, `activity`, `tail`, `audit` | One kind of record each. |
 //! | `node` | [`Fleet`], with the tables and the collection of `shared_state` that hold those records. |
 //! | `sampling`, `exchange` | The work of each second. |
 //! | `figures`, `penalties` | The fleet's figures and running penalties, as the admin API asks for them. |
 //! | `changes`, `rule_changes` | Recording and listing changes. |
 
+mod activity;
 mod audit;
 mod changes;
 mod counts;
@@ -41,8 +42,9 @@ mod tail;
 #[cfg(test)]
 mod tests;
 
+pub use self::activity::Activity;
 pub use self::audit::{AuditEntry, AuditFilter, AuditLog, Author, Change, LimitChange};
-pub use self::counts::{Counts, id_of};
+pub use self::counts::{Counts, id_of, series_of_domain};
 pub use self::figures::{Coverage, Scope};
 pub use self::history::{HOUR, Span};
 #[cfg(any(test, feature = "internals"))]

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU32;
 
 use parking_lot::Mutex;
 
+use super::activity::{Activities, Subjects};
 use super::audit::{AuditLog, MAX_ENTRIES};
 use super::counts::Meter;
 use super::history::History;
@@ -62,6 +63,7 @@ pub struct Fleet {
     pub(super) inputs: FleetInputs,
     pub(super) meter: Mutex<Meter>,
     pub(super) own_history: History,
+    pub(super) own_activities: Activities,
     pub(super) watches: Mutex<Watches>,
     pub(super) peers: Mutex<Peers>,
     pub audit: AuditLog,
@@ -80,6 +82,9 @@ pub struct Shared {
     /// The running penalties. An entry's key is its `PenaltyNote` as JSON, and it has no value.
     pub penalties: Table,
     pub history: History,
+    pub activities: Activities,
+    /// The subjects of `activities` as they were last read, and when.
+    pub read_subjects: tokio::sync::Mutex<(Micros, Subjects)>,
     pub read_summaries: tokio::sync::Mutex<ReadSummaries>,
 }
 
@@ -92,6 +97,8 @@ impl Fleet {
             tail: state.table("tail", MAX_NODE_ENTRIES),
             penalties: state.table("fleet1:penalties", MAX_LISTED_PENALTIES),
             history: History::new(state),
+            activities: Activities::new(state),
+            read_subjects: Default::default(),
             read_summaries: Default::default(),
         });
         if shared.is_none() {
@@ -103,6 +110,7 @@ impl Fleet {
             started_at: state.now(),
             meter: Mutex::default(),
             own_history: History::new(&SharedState::in_memory(inputs.clock.clone())),
+            own_activities: Activities::new(&SharedState::in_memory(inputs.clock.clone())),
             watches: Mutex::default(),
             peers: Mutex::default(),
             audit: Collection::open(state, MAX_ENTRIES, Box::new(|_, _| ()), || ())?,

@@ -47,6 +47,7 @@ impl Fleet {
                 return;
             };
             let _ = self.own_history.flush(now / SECOND + 1, true).await;
+            let _ = self.own_activities.flush(now / SECOND).await;
             samples.send_replace(Arc::new(sampled));
         }
     }
@@ -60,9 +61,14 @@ impl Fleet {
         let refused = refusals.take_new(CLIENTS_IN_HISTORY);
         self.own_history.add(second, calls, &rules, &for_history(&refused, ClientNames::Values));
 
+        let sightings = limiter.observers().sightings.take();
+        self.own_activities.add(second, &sightings);
         let mut summary = self.summary(self.settings.clients);
         let batches = self.take_batches();
         let Some(shared) = &self.shared else { return Sampled::default() };
+        if self.settings.clients == ClientNames::Values {
+            shared.activities.add(second, &sightings);
+        }
         if self.settings.clients == ClientNames::Off {
             shared.history.add(second, calls, &rules, &[]);
             summary = Summary { refused: Vec::new(), busiest: Vec::new(), ..summary };

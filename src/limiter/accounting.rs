@@ -48,13 +48,13 @@ impl Accounting {
                 Some(Series::Fixed(counters)) => counters,
                 series => {
                     if let Some(Series::Detailed(sums)) = series {
-                        count_hits(sums, applied, self.near_limit_ratio);
+                        count_hits(sums, applied, outcome.admitted, self.near_limit_ratio);
                     }
                     detailed = detailed_counters(metrics, domain, resolution, descriptor);
                     &detailed
                 }
             };
-            count_hits(counters, applied, self.near_limit_ratio);
+            count_hits(counters, applied, outcome.admitted, self.near_limit_ratio);
 
             if let Some((rule, state)) = resolution.rule().zip(state).filter(|_| descriptor.cost.is_some()) {
                 limits.iter().for_each(|applied| self.watch_costs(rule, state, applied));
@@ -152,7 +152,7 @@ fn detailed_counters(
 
 /// Splits the cost as envoyproxy/ratelimit does, which charges it whatever the verdict: the part that
 /// lies between the near threshold and the limit is near, and only the part beyond the limit is over.
-fn count_hits(counters: &RuleCounters, applied: &AppliedLimit, near_limit_ratio: f32) {
+fn count_hits(counters: &RuleCounters, applied: &AppliedLimit, is_admitted: bool, near_limit_ratio: f32) {
     let cost = applied.check.cost;
     counters.total_hits.add(cost);
     let Some(status) = applied.outcome.status() else {
@@ -168,7 +168,9 @@ fn count_hits(counters: &RuleCounters, applied: &AppliedLimit, near_limit_ratio:
     let near_hits = (used_before + cost).min(status.size).saturating_sub(used_before.max(near_threshold));
 
     if status.fits {
-        counters.within_limit.add(cost);
+        let is_served = is_admitted || status.is_report;
+        let within_limit = if is_served { &counters.admitted } else { &counters.refused_elsewhere };
+        within_limit.add(cost);
         counters.near_limit.add(near_hits);
         return;
     }

@@ -1,7 +1,7 @@
 //! A rule set in force, with each rule's counters looked up ahead of the requests.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
@@ -18,6 +18,9 @@ pub struct ActiveRules {
     /// No load has succeeded yet, which is not the same as a load that found no rules.
     pub is_placeholder: bool,
     states: Vec<RuleState>,
+    /// Each domain's calls by `Verdict`, since `Limiter::take_domain_calls`. With one domain there are none, since all
+    /// calls are its own.
+    pub domain_calls: Vec<[AtomicU64; 4]>,
 }
 
 pub struct RuleState {
@@ -43,11 +46,18 @@ impl ActiveRules {
             gets_zero_costs: AtomicBool::new(false),
             gets_reports: AtomicBool::new(false),
         };
-        Self { states: set.rules().iter().map(state).collect(), set, is_placeholder: false }
+        let counted = if set.domains().len() > 1 { set.domains() } else { &[] };
+        let domain_calls = counted.iter().map(|_| Default::default()).collect();
+        Self { states: set.rules().iter().map(state).collect(), domain_calls, set, is_placeholder: false }
     }
 
     pub fn placeholder() -> Self {
-        Self { set: Arc::new(RuleSet::empty()), is_placeholder: true, states: Vec::new() }
+        Self {
+            set: Arc::new(RuleSet::empty()),
+            is_placeholder: true,
+            states: Vec::new(),
+            domain_calls: Vec::new(),
+        }
     }
 
     /// The counters and flags of a rule, which must belong to this set.
@@ -123,7 +133,7 @@ impl RuleHits {
         let shadow = counters.shadow_mode.get();
         let over = counters.over_limit.get();
         Self {
-            admitted: self.admitted.saturating_add(counters.within_limit.get()),
+            admitted: self.admitted.saturating_add(counters.admitted.get()),
             refused: self.refused.saturating_add(over.saturating_sub(shadow)),
             shadow_refused: self.shadow_refused.saturating_add(shadow),
         }

@@ -34,6 +34,12 @@ fn expanded(domain: &Domain, request: &Request) -> Box<Request> {
 /// `per` them.
 pub fn of_subject(domain: &Domain, entries: &[Entry]) -> Vec<Vec<Entry>> {
     let entries = domain.normalize.entries(entries);
-    let of_limits = domain.limits.counted_by(&entries);
+    let mut of_limits = domain.limits.counted_by(&entries);
+    let is_plan = |entry: &Entry| domain.plan_key.as_ref().is_some_and(|key| entry.key == key.as_bytes());
+    let (plan, others): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(is_plan);
+    if !plan.is_empty() && !others.is_empty() {
+        of_limits
+            .extend(domain.limits.counted_by(&others).into_iter().map(|made| [made, plan.clone()].concat()));
+    }
     [entries].into_iter().chain(of_limits).collect()
 }

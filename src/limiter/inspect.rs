@@ -3,6 +3,7 @@
 
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
@@ -20,7 +21,7 @@ use super::stages::adoption;
 use crate::adapt::AdaptivePool;
 use crate::algorithm::{BucketParams, Micros};
 use crate::rules::explain::Explanation;
-use crate::rules::{Entry, Limit, Rule, RuleSet, descriptor};
+use crate::rules::{Domain, Entry, Limit, Rule, RuleSet, descriptor};
 use crate::store::usage::{Posting, When};
 use crate::store::{BucketStatus, Check, NotSent, PenaltyStatus, Sibling, StoreError, Transaction};
 use crate::telemetry::secrets;
@@ -62,6 +63,14 @@ impl Limiter {
     pub fn for_each_rule(&self, mut visit: impl FnMut(&Arc<Rule>, &Arc<str>, RuleHits)) {
         let rules = self.engine.rules.load_full();
         rules.set.rules().iter().for_each(|rule| visit(rule, rules.counters(rule).rule(), rules.hits(rule)));
+    }
+
+    /// Shows `visit` each domain's calls since the last time, in the order of `Verdict`, if there are several domains.
+    pub fn take_domain_calls(&self, mut visit: impl FnMut(&str, [u64; 4])) {
+        let rules = self.engine.rules.load_full();
+        for (domain, calls) in rules.set.domains().iter().zip(&rules.domain_calls) {
+            visit(&domain.name, calls.each_ref().map(|count| count.swap(0, Relaxed)));
+        }
     }
 
     /// The name of the rule that these entries match.
@@ -120,6 +129,14 @@ impl Limiter {
         let PreparedRequest { descriptors, limits } = self.engine.prepare_look(domain, entries);
         let subject = Subject { domain: domain.as_bytes(), entries, resolved: descriptors.first()? };
         limits[subject.resolved.limits.clone()].iter().find_map(|applied| subject.adaptive_pool(applied))
+    }
+
+    /// Whether some plan changes a limit of the descriptor.
+    pub fn depends_on_plan(&self, domain: &Domain, entries: &[Entry]) -> bool {
+        let limits = self.applied_limits(&domain.name, entries);
+        domain
+            .plans()
+            .any(|(_, plan)| limits.iter().any(|applied| plan.amounts_for(&applied.limit).is_some()))
     }
 
     /// The limit's amount on this node at present, whatever a request's class.

@@ -61,8 +61,10 @@ pub use self::check::Limiter;
 pub use self::deadlines::longest_hold;
 pub use self::engine::{Engine, EngineInputs};
 pub use self::inspect::InspectedBucket;
-pub use self::observe::{CallDescriptor, MissKind, Sample, TapFilter, Unmatched};
-pub use self::outcome::{DescriptorStatus, Outcome, RequestError};
+pub use self::observe::{
+    CallDescriptor, Cause, CauseKind, MissKind, Sample, SeenDescriptor, Sighting, TapFilter, Unmatched,
+};
+pub use self::outcome::{DescriptorStatus, Outcome, RequestError, Verdict};
 pub use self::penalty_notes::{MAX_LISTED_PENALTIES, PenaltyId, PenaltyNote};
 pub use self::pools::sizes::class_sizes;
 pub use self::prepare::ResolvedDescriptor;

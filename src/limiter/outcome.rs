@@ -64,9 +64,9 @@ pub struct Blocked {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Admitted,
+    Refused,
     /// The call was admitted, but a shadow limit would have refused it.
     ShadowRefused,
-    Refused,
     Failed,
 }
 

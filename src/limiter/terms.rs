@@ -90,6 +90,11 @@ impl Terms {
         self.assignment.as_ref()?.plan()
     }
 
+    /// The plan that Envoy names, even if an assigned one beats it.
+    pub(super) fn sent_plan(&self) -> Option<&[u8]> {
+        self.sent_plan.as_deref()
+    }
+
     fn plan_name(&self) -> Option<&[u8]> {
         self.assigned_plan().map(str::as_bytes).or(self.sent_plan.as_deref())
     }

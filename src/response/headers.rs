@@ -86,10 +86,14 @@ fn limit_remaining_reset<'a>(names: [&'a str; 3], applied: &AppliedLimit) -> Vec
 /// The fields of draft-ietf-httpapi-ratelimit-headers-10: every policy that applies, and where the
 /// caller stands with the one that binds.
 fn ietf<'a>(outcome: &'a Outcome, binding: &AppliedLimit) -> Vec<Header<'a>> {
-    let mut policies = SmallVec::<[&str; 8]>::new();
+    let mut policies = SmallVec::<[Cow<str>; 8]>::new();
     for applied in outcome.limits.iter().filter(|applied| is_shown(applied)) {
         let [_, item] = policy(&applied.limit);
-        if !policies.contains(&item.as_str()) {
+        let item = match window_seconds(applied) {
+            Some(seconds) => Cow::Owned(format!("{item};w={seconds}")),
+            None => Cow::Borrowed(&**item),
+        };
+        if !policies.contains(&item) {
             policies.push(item);
         }
     }
@@ -109,16 +113,31 @@ fn ietf<'a>(outcome: &'a Outcome, binding: &AppliedLimit) -> Vec<Header<'a>> {
     headers
 }
 
-/// The limit's name as a policy, and its item in `RateLimit-Policy`.
+/// The length of the present window of a calendar limit, which differs from month to month and when clocks change.
+fn window_seconds(applied: &AppliedLimit) -> Option<u64> {
+    applied.limit.calendar.as_ref()?;
+    let params = &applied.check.params;
+    let length = params.boundaries.map(|edges| {
+        let now = applied.outcome.status().map_or(edges[1], |status| status.time);
+        let window = edges.windows(2).find(|window| now < window[1]).unwrap_or(&edges[1..3]);
+        window[1] - window[0]
+    });
+    Some(length.unwrap_or(params.window) / SECOND)
+}
+
+/// The limit's name as a policy, and its item in `RateLimit-Policy`. That of a calendar limit lacks the window.
 fn policy(limit: &Limit) -> &[String; 2] {
     limit.texts.policy.get_or_init(|| {
-        let extent = match (limit.period, &limit.counts) {
-            (Some(period), None) => format!("w={}", period.length() / SECOND),
-            (Some(period), Some(counts)) => format!("qu=\"{counts}\";w={}", period.length() / SECOND),
-            (None, _) => "qu=\"concurrent-requests\"".to_owned(),
+        // The draft allows only its own units in `qu`, and asks that other parameters have the vendor's prefix.
+        let unit = match (limit.period, limit.counts.as_deref()) {
+            (None, _) => ";qu=\"concurrent-requests\"".to_owned(),
+            (_, None | Some("requests")) => String::new(),
+            (_, Some(counts)) => format!(";weir-unit=\"{counts}\""),
         };
+        let window = limit.period.filter(|_| limit.calendar.is_none());
+        let window = window.map(|period| format!(";w={}", period.length() / SECOND)).unwrap_or_default();
         let name = policy_name(limit);
-        let item = format!("{name};q={};{extent}", limit.params.rate);
+        let item = format!("{name};q={}{unit}{window}", limit.params.rate);
         Box::new([name, item])
     })
 }

@@ -49,6 +49,6 @@ pub use rule::{HeaderStyle, Level, ResponseOptions, Rule};
 pub use set::RuleSet;
 pub use side_entries::{LIMIT_KEY, Side, SideEntries, TICKET_KEY};
 pub use validate::{LoadOptions, Loader};
-pub use whole_request::{Applicability, limit_named_by};
+pub use whole_request::{Applicability, limit_named_by, without_limit_name};
 pub(crate) use words::words;
 pub use words::{Word, counted, default_algorithm, did_you_mean, quoted, unknown};

@@ -248,3 +248,8 @@ impl RequestLimits {
 pub fn limit_named_by(entries: &[Entry]) -> Option<&Entry> {
     entries.first().filter(|entry| entry.key == LIMIT_KEY.as_bytes())
 }
+
+/// The entries that say whose bucket it is. The limit's name stays only where it has no `per`.
+pub fn without_limit_name(entries: &[Entry]) -> &[Entry] {
+    &entries[usize::from(entries.len() > 1 && limit_named_by(entries).is_some())..]
+}

@@ -34,12 +34,13 @@ end
 
 -- list. ARGV[3]: a cursor, or '' for the first page. A cursor is an end and not a rank, so a sweep hides no entry.
 -- Replies with each entry's key and value, and then the next cursor, which is '' after the last page.
-if action == 'list' then
+-- keys. The same, with every value empty.
+if action == 'list' or action == 'keys' then
   local first = count_ending_by(ARGV[3] == '' and integer(now) or ARGV[3])
   local cursor = end_at_rank(first + PAGE - 1)
   for _, key in ipairs(call('ZRANGE', index, first, cursor and count_ending_by(cursor) - 1 or -1)) do
     add(key)
-    add(call('HGET', values, key) or '')
+    add(action == 'list' and call('HGET', values, key) or '')
   end
   add(cursor or '')
   return table.concat(reply)

@@ -78,12 +78,20 @@ impl Table {
     }
 
     pub async fn list(&self) -> Result<BTreeMap<String, Bytes>, StoreError> {
+        self.read_all("list").await
+    }
+
+    pub async fn keys(&self) -> Result<Vec<String>, StoreError> {
+        Ok(self.read_all("keys").await?.into_keys().collect())
+    }
+
+    async fn read_all(&self, action: &'static str) -> Result<BTreeMap<String, Bytes>, StoreError> {
         match &self.storage {
             Storage::Memory { entries, clock } => Ok(entries.lock().list(clock.now())),
             Storage::Redis { redis, name } => {
                 let (mut entries, mut cursor) = (BTreeMap::new(), Bytes::new());
                 loop {
-                    let mut parts = call(redis, name, "list", vec![cursor]).await?;
+                    let mut parts = call(redis, name, action, vec![cursor]).await?;
                     cursor = parts.pop().ok_or_else(unreadable)?;
                     entries.extend(parts.as_chunks().0.iter().map(|[key, value]| (text(key), value.clone())));
                     if cursor.is_empty() {
@@ -92,6 +100,11 @@ impl Table {
                 }
             }
         }
+    }
+
+    /// Whether a `write` is known to have changed nothing. One that may have run must not be repeated, if it adds.
+    pub fn wrote_nothing(outcome: &Result<bool, StoreError>) -> bool {
+        matches!(outcome, Ok(false) | Err(StoreError::NotSent(_)))
     }
 
     /// Makes all of the writes, or none if an entry does not have the value that its write expects. Returns

@@ -32,7 +32,10 @@ pub type Counts = [u64; STATS.len()];
 #[derive(Debug, Default)]
 pub struct RuleCounters {
     pub total_hits: Counter,
-    pub within_limit: Counter,
+    /// Hits that had room, in calls that were admitted.
+    pub admitted: Counter,
+    /// Hits that had room, in calls that another limit refused. The metric `within_limit` counts both kinds.
+    pub refused_elsewhere: Counter,
     pub near_limit: Counter,
     pub over_limit: Counter,
     pub over_limit_with_local_cache: Counter,
@@ -61,14 +64,13 @@ impl RuleCounters {
 
     pub fn counts(&self) -> Counts {
         [
-            &self.total_hits,
-            &self.within_limit,
-            &self.near_limit,
-            &self.over_limit,
-            &self.over_limit_with_local_cache,
-            &self.shadow_mode,
+            self.total_hits.get(),
+            self.admitted.get().wrapping_add(self.refused_elsewhere.get()),
+            self.near_limit.get(),
+            self.over_limit.get(),
+            self.over_limit_with_local_cache.get(),
+            self.shadow_mode.get(),
         ]
-        .map(Counter::get)
     }
 
     /// The growth since the last call, for the one exporter that sends differences.

@@ -20,6 +20,7 @@ pub const ENTER: &str = "\u{e007}";
 pub const BACKSPACE: &str = "\u{e003}";
 pub const ESCAPE: &str = "\u{e00c}";
 pub const LEFT: &str = "\u{e012}";
+pub const DOWN: &str = "\u{e015}";
 pub const RIGHT: &str = "\u{e014}";
 
 const ARGUMENTS: [&str; 11] = [

@@ -14,6 +14,8 @@ use crate::fleet::{Client, RuleClients, Scope, Summary};
 pub struct RankingQuery {
     /// Whose figures to give. By default the node's for /v1/refused, and the fleet's for /v1/busiest.
     pub scope: Option<Scope>,
+    /// Only those of this domain.
+    pub domain: Option<String>,
     /// Only this rule, named as in /v1/rules.
     pub rule: Option<String>,
     /// Only descriptors with this text.
@@ -49,7 +51,7 @@ async fn rankings(
     default: Scope,
     list: fn(Summary) -> Vec<RuleClients>,
 ) -> Answer<Report<Rankings>> {
-    let RankingQuery { scope, rule, contains, limit } = query;
+    let RankingQuery { scope, domain, rule, contains, limit } = query;
     let most = limit.map(PageSize::get).transpose()?;
     let (coverage, summary) = admin.fleet.figures(scope.unwrap_or(default)).await;
     let domains = admin.domains();
@@ -57,6 +59,7 @@ async fn rankings(
         let mut wanted = list(summary);
         wanted
             .retain(|top| domains.has_rule(&top.rule) && rule.as_ref().is_none_or(|rule| *rule == top.rule));
+        wanted.retain(|top| domains.is_rule_in(&top.rule, domain.as_deref()));
         if let Some(text) = contains {
             wanted.retain_mut(|top| {
                 top.clients.retain(|client| client.descriptor.contains(&text));

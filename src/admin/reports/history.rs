@@ -7,9 +7,10 @@ use utoipa::{IntoParams, ToSchema};
 use super::{Report, report};
 use crate::admin::call::{Answer, Call};
 use crate::admin::input::{self, PageSize};
+use crate::admin::subject::known_domain;
 use crate::algorithm::{Micros, SECOND};
 use crate::clock::timestamp;
-use crate::fleet::{Counts, HOUR, Scope, Span};
+use crate::fleet::{Counts, HOUR, Scope, Span, series_of_domain};
 use crate::overrides::InvalidField;
 use crate::rules::descriptor;
 
@@ -18,6 +19,8 @@ use crate::rules::descriptor;
 pub struct HistoryQuery {
     /// Whose figures to give. By default the fleet's.
     pub scope: Option<Scope>,
+    /// Only those of this domain.
+    pub domain: Option<String>,
     /// Only this rule, named as in /v1/rules.
     pub rule: Option<String>,
     /// An RFC 3339 time, or a duration such as `15m` for that long ago. By default an hour before the end.
@@ -27,21 +30,25 @@ pub struct HistoryQuery {
     pub limit: Option<PageSize>,
 }
 
-impl HistoryQuery {
-    /// The start and the end, in seconds since 1970.
-    fn times(&self, now: Micros) -> Result<(u64, u64), InvalidField> {
-        let until = input::time("until", self.until.as_deref(), now)?.unwrap_or(now) / SECOND;
-        let since = input::time("since", self.since.as_deref(), now)?;
-        Ok((since.map_or(until.saturating_sub(HOUR), |since| since / SECOND), until))
-    }
+/// The start and the end that a query asks for, in seconds since 1970.
+pub fn times(since: Option<&str>, until: Option<&str>, now: Micros) -> Result<(u64, u64), InvalidField> {
+    let until = input::time("until", until, now)?.unwrap_or(now) / SECOND;
+    let since = input::time("since", since, now)?;
+    Ok((since.map_or(until.saturating_sub(HOUR), |since| since / SECOND), until))
 }
 
 /// Each list has the count of each step, and the four do not overlap. Within the last hour a step is 1 second, or 5
-/// for a rule, and the answer ends with the last whole step that the nodes have stored. Further back, up to a day, a
+/// for a rule or a domain, and the answer ends with the last whole step that the nodes have stored. Further back, up to a day, a
 /// step is a minute, and the last may be under way. To follow the traffic, send `to` as the next `since`.
 #[derive(Serialize, ToSchema)]
 pub struct History {
     rule: Option<String>,
+    #[serde(flatten)]
+    traffic: Traffic,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Traffic {
     from: Timestamp,
     to: Timestamp,
     step_seconds: u64,
@@ -51,24 +58,32 @@ pub struct History {
     failed: Vec<u64>,
 }
 
+impl Traffic {
+    pub fn new(span: Span, points: &[Counts]) -> Self {
+        let column = |count: fn(&Counts) -> u64| points.iter().map(count).collect();
+        Self {
+            from: timestamp(span.from * SECOND),
+            to: timestamp(span.to * SECOND),
+            step_seconds: span.step,
+            admitted: column(|it| it.admitted),
+            refused: column(|it| it.refused),
+            shadow_refused: column(|it| it.shadow_refused),
+            failed: column(|it| it.failed),
+        }
+    }
+}
+
 pub async fn traffic(Call { admin, query, .. }: Call<HistoryQuery>) -> Answer<Report<History>> {
-    let now = admin.fleet.now();
-    let ((since, until), rule) = (query.times(now)?, query.rule);
-    let span = Span::covering(since, until, now / SECOND, rule.is_some());
+    let (now, domains) = (admin.fleet.now(), admin.domains());
+    let (since, until) = times(query.since.as_deref(), query.until.as_deref(), now)?;
+    query.domain.iter().try_for_each(|domain| known_domain(&domains.rules, domain).map(drop))?;
+    // The calls of an only domain are not counted apart.
+    let domain = query.domain.filter(|_| domains.rules.domains().len() > 1);
+    let series = query.rule.clone().or_else(|| domain.as_deref().map(series_of_domain));
+    let span = Span::covering(since, until, now / SECOND, series.is_some());
     let (coverage, points) =
-        admin.fleet.history(query.scope.unwrap_or(Scope::Fleet), span, rule.as_deref()).await;
-    let column = |count: fn(&Counts) -> u64| points.iter().map(count).collect();
-    let history = History {
-        rule,
-        from: timestamp(span.from * SECOND),
-        to: timestamp(span.to * SECOND),
-        step_seconds: span.step,
-        admitted: column(|it| it.admitted),
-        refused: column(|it| it.refused),
-        shadow_refused: column(|it| it.shadow_refused),
-        failed: column(|it| it.failed),
-    };
-    Ok(report(coverage, history))
+        admin.fleet.history(query.scope.unwrap_or(Scope::Fleet), span, series.as_deref()).await;
+    Ok(report(coverage, History { rule: query.rule, traffic: Traffic::new(span, &points) }))
 }
 
 /// It is summed from the 20 most refused of each minute, so the counts are lower bounds.
@@ -94,13 +109,14 @@ pub struct RefusedClient {
 
 pub async fn refused(Call { admin, query, .. }: Call<HistoryQuery>) -> Answer<Report<RefusedHistory>> {
     let now = admin.fleet.now();
-    let ((since, until), size) = (query.times(now)?, query.limit.unwrap_or_default().get()?);
+    let ((since, until), size) =
+        (times(query.since.as_deref(), query.until.as_deref(), now)?, query.limit.unwrap_or_default().get()?);
     let span = Span::of_minutes(since, until + 1, now / SECOND + 1);
     let (coverage, clients) = admin.fleet.refused_in(query.scope.unwrap_or(Scope::Fleet), span).await;
     let domains = admin.domains();
     let wanted = clients
         .into_iter()
-        .filter(|it| domains.has_rule(&it.rule))
+        .filter(|it| domains.has_rule(&it.rule) && domains.is_rule_in(&it.rule, query.domain.as_deref()))
         .filter(|it| query.rule.as_ref().is_none_or(|rule| *rule == it.rule));
     let clients = wanted.take(size).map(|client| RefusedClient {
         domain: domains.of_rule(&client.rule).map(str::to_owned),

@@ -1,10 +1,12 @@
 //! What the fleet or one node has seen. Each answer says in `scope` whose figures it has.
 
+pub mod activity;
 pub mod audit;
 pub mod clients;
 pub mod history;
 pub mod nodes;
 pub mod rules;
+pub mod search;
 pub mod tail;
 pub mod unmatched;
 

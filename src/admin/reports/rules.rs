@@ -25,6 +25,8 @@ const MAX_LIMITS: usize = 100;
 pub struct RulesQuery {
     /// Whose figures to give. By default the node's.
     scope: Option<Scope>,
+    /// Only those of this domain.
+    domain: Option<String>,
     /// Only rules with this text in their domain or their path.
     contains: Option<String>,
     /// Only the rule of this name.
@@ -68,7 +70,7 @@ struct Row {
 }
 
 pub async fn list(Call { admin, query, .. }: Call<RulesQuery>) -> Answer<Report<Rules>> {
-    let RulesQuery { scope, contains, rule: name, limit } = query;
+    let RulesQuery { scope, domain, contains, rule: name, limit } = query;
     let size = limit.get()?;
     let (coverage, summary) = admin.fleet.figures(scope.unwrap_or(Scope::Node)).await;
     in_background(move || {
@@ -76,6 +78,7 @@ pub async fn list(Call { admin, query, .. }: Call<RulesQuery>) -> Answer<Report<
         rows.retain(|row| admin.scope.has(&row.rule.domain));
         let hits = if admin.scope.is_whole() { summary.hits.into() } else { total_hits(&rows) };
         rows.retain(|row| name.as_ref().is_none_or(|name| **name == *row.name));
+        rows.retain(|row| domain.as_ref().is_none_or(|domain| **domain == *row.rule.domain));
         if let Some(text) = contains {
             rows.retain(|Row { rule, .. }| {
                 rule.domain.contains(&text) || RuleSummary::from(&**rule).path.contains(&text)

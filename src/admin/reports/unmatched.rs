@@ -28,6 +28,8 @@ type Candidates = HashMap<Arc<str>, HashMap<String, (Arc<Rule>, Arc<str>)>>;
 pub struct UnmatchedQuery {
     /// Whose figures to give. By default the fleet's.
     scope: Option<Scope>,
+    /// Only those of this domain.
+    domain: Option<String>,
     limit: PageSize,
 }
 
@@ -66,6 +68,7 @@ pub async fn list(Call { admin, query, .. }: Call<UnmatchedQuery>) -> Answer<Rep
         let (mut rows, domains) = (summary.unmatched, admin.domains());
         rows.retain(|row| admin.scope.has(&row.domain));
         rows.retain(|row| row.kind() == MissKind::Domain || domains.has(&row.domain));
+        rows.retain(|row| query.domain.as_ref().is_none_or(|domain| *domain == row.domain));
         // Values that match nothing are often meant, so they come after the sure mistakes.
         rows.sort_by_key(|row| (row.kind() == MissKind::Values, Reverse(row.count)));
         let candidates = if rows.is_empty() { Candidates::new() } else { candidates(&admin) };

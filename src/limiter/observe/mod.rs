@@ -1,19 +1,22 @@
-//! What operators see of the calls beyond the rules' counters: the verdicts, the busiest clients, what matched no
-//! rule, and the calls that `weir tail` shows.
+//! What operators see of the calls beyond the rules' counters: the verdicts, the busiest clients, each client's
+//! activity, what matched no rule, and the calls that `weir tail` shows.
 //!
 //! An ordinary call pays for one counter, one random number and two flags. The rest is done for a sample.
 
 mod drained;
 mod sampling;
+mod sightings;
 mod tap;
 mod unmatched;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 
 use self::drained::Drained;
 use self::sampling::Sampling;
+pub use self::sightings::{Cause, CauseKind, SeenDescriptor, Sighting, Sightings};
 pub use self::tap::{CallDescriptor, Sample, Tap, TapFilter};
 pub use self::unmatched::{MissKind, Unmatched, UnmatchedTable};
 use super::active::ActiveRules;
@@ -30,6 +33,7 @@ pub struct Observers {
     pub unmatched: UnmatchedTable,
     pub tap: Tap,
     pub drained: Drained,
+    pub sightings: Sightings,
     sampling: Sampling,
     busiest: Ranking,
     metrics: Arc<Metrics>,
@@ -43,6 +47,7 @@ impl Observers {
             unmatched: UnmatchedTable::default(),
             tap: Tap::default(),
             drained: Drained::default(),
+            sightings: Sightings::default(),
             sampling: Sampling::default(),
             busiest: Ranking::default(),
             metrics,
@@ -68,14 +73,27 @@ impl Observers {
         request: &Request,
         result: &Result<Outcome, RequestError>,
     ) {
-        self.count(Verdict::of(result.as_ref().ok()));
+        let verdict = Verdict::of(result.as_ref().ok());
+        self.count(verdict);
+        match result {
+            Ok(outcome) => count_in_domain(&outcome.rules, outcome.domain, verdict),
+            Err(_) => {
+                let rules = rules.load();
+                count_in_domain(&rules, rules.set.domain_index(&request.domain), verdict);
+            }
+        }
         if let Ok(outcome) = result {
             self.unmatched.review(&self.metrics, &self.clock, request, outcome);
             if let Some(blocked) = outcome.blocked.as_ref().filter(|_| !request.is_look) {
                 self.record_blocked(outcome, &request.descriptors[blocked.descriptor].entries);
             }
-            if let Some(times) = self.sampling.draw() {
+            let sampled = self.sampling.draw();
+            if let Some(times) = sampled {
                 self.record_sample(request, outcome, times);
+            }
+            // Someone may ask about any one refusal, so those are not sampled.
+            if let Some(times) = if verdict == Verdict::Admitted { sampled } else { Some(1) } {
+                self.sightings.record(&self.metrics, &self.tables, request, outcome, times);
             }
         }
         if self.tap.is_on() {
@@ -134,5 +152,11 @@ impl Observers {
             spelled_out: resolution.spelled_out(entries),
             shadow: false,
         }
+    }
+}
+
+fn count_in_domain(rules: &ActiveRules, domain: Option<usize>, verdict: Verdict) {
+    if let Some(calls) = domain.and_then(|index| rules.domain_calls.get(index)) {
+        calls[verdict as usize].fetch_add(1, Relaxed);
     }
 }

@@ -32,7 +32,7 @@ async fn requests_and_tokens_share_a_descriptor_and_a_window() {
     assert_eq!(limiter.ask(&request("team=a").costing(60)).await, "OK 2 40");
     let refusal = respond(&limiter, &request("team=a").costing(60)).await;
     assert_eq!(detail(&refusal), "100 tokens per minute are allowed");
-    let policies = r#""3-per-60s";q=3;w=60, "100-tokens-per-60s";q=100;qu="tokens";w=60"#;
+    let policies = r#""3-per-60s";q=3;w=60, "100-tokens-per-60s";q=100;weir-unit="tokens";w=60"#;
     assert_eq!(refusal.headers[0].value, policies);
     assert_eq!(limiter.ask(&request("team=a").costing(0)).await, "OK 1 40");
     assert_eq!(limiter.ask(&request("team=a").costing(1)).await, "OK 0 39");
@@ -106,4 +106,16 @@ async fn the_refusals_of_a_rules_unnamed_limits_are_listed_apart() {
     let top = refusals.top();
     let listed = Vec::from_iter(top[0].clients.iter().map(|client| (client.limit.as_deref(), client.count)));
     assert_eq!(listed, [(Some("3 requests per minute"), 2), (Some("100 tokens per minute"), 1)]);
+}
+
+#[tokio::test]
+async fn a_calendar_policy_has_the_length_of_the_present_month() {
+    let rules = "response: {headers: ietf}
+descriptors: [{key: team, rate_limit: {name: m, unit: month, calendar: true, requests_per_unit: 5}}]";
+    for (day_of_1971, days) in [(0, 31), (40, 28), (100, 30)] {
+        let clock = Clock::manual((day_of_1971 * 86_400 + 1) * SECOND + 365 * 86_400 * SECOND);
+        let limiter = Limiter::embedded(engine(rules, LimiterSettings::default(), &clock));
+        let policy = respond(&limiter, &request("team=a")).await.headers[0].value.to_string();
+        assert_eq!(policy, format!("\"m\";q=5;w={}", days * 86_400));
+    }
 }

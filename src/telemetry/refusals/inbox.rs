@@ -4,16 +4,10 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
-use parking_lot::Mutex;
 
 use super::refusal::{MAX_RULES, Refusal, RuleId, SpelledOut};
-use crate::telemetry::{secrets, shortened};
+use crate::telemetry::{Stripes, secrets, shortened};
 
-/// Each thread starts at a stripe of its own, and takes the next if that one is busy.
-const STRIPES: usize = 8;
 /// The most clients in a stripe between two collections; one rule may take half. Past that, refusals are summed
 /// by rule.
 pub const MAX_CLIENTS: usize = 2048;
@@ -68,14 +62,9 @@ impl Client {
 
 #[derive(Default)]
 pub struct Inbox {
-    stripes: [Stripe; STRIPES],
+    stripes: Stripes<Tallies>,
     hasher: RandomState,
 }
-
-/// Aligned so that two threads do not share a cache line.
-#[derive(Default)]
-#[repr(align(128))]
-struct Stripe(Mutex<Tallies>);
 
 #[derive(Default)]
 struct Tallies {
@@ -94,11 +83,7 @@ struct Share {
 impl Inbox {
     /// Counts a refusal `times` times. Returns false if it was not counted at all.
     pub fn add(&self, times: u64, refusal: impl FnOnce() -> Refusal) -> bool {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static HOME: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
-        let home = HOME.with(|home| *home);
-        let free = (0..STRIPES).find_map(|step| self.stripes[(home + step) % STRIPES].0.try_lock());
-        let Some(mut tallies) = free else { return false };
+        let Some(mut tallies) = self.stripes.try_lock() else { return false };
 
         let refusal = refusal();
         let rule = (refusal.counters.rule(), refusal.shadow);
@@ -127,8 +112,7 @@ impl Inbox {
     /// Empties the inbox. A client may come once for each stripe.
     pub fn take(&self) -> Vec<Tally> {
         let mut all = Vec::new();
-        for stripe in &self.stripes {
-            let Tallies { clients, rules } = std::mem::take(&mut *stripe.0.lock());
+        for Tallies { clients, rules } in self.stripes.take() {
             let crowded = rules.into_iter().filter(|(_, share)| share.unnamed > 0);
             all.extend(crowded.map(|(rule, share)| Tally {
                 id: 0,

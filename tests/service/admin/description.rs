@@ -261,6 +261,7 @@ fn read_reports(checker: &mut Checker, weir: &Weir) {
         ("listUsage", "", "usage"),
         ("history", "rule=test.user", "admitted"),
         ("historyOfRefused", "", "clients"),
+        ("search", "contains=AN", "matches"),
         ("listRules", "", "rules"),
         ("listDomains", "", "domains"),
         ("listPools", "", "pools"),
@@ -270,6 +271,13 @@ fn read_reports(checker: &mut Checker, weir: &Weir) {
             is_filled(&checker.call(weir, id, &[], query, "")[list])
         });
     }
+    wait_until("activity is recorded", || {
+        traffic();
+        client.call("test", &["user=cat,team=a", "login=ann"]);
+        client.call("test", &["user=cat"]);
+        let activity = checker.call(weir, "activity", &["test", "user=cat"], "since=5m", "");
+        is_filled(&activity["refusals"]) && is_filled(&activity["nested"])
+    });
     let after = format!("after={}", checker.call(weir, "tail", &[], "", "")["next"].as_str().unwrap());
     wait_until("calls are sampled", || {
         traffic();
@@ -279,7 +287,7 @@ fn read_reports(checker: &mut Checker, weir: &Weir) {
     checker.call(weir, "listUsage", &[], "format=csv", "");
     checker.call(weir, "whoami", &[], "", "");
     checker.call(weir, "getPools", &["test", "backend=shop"], "", "");
-    for client in ["ann", "bob"] {
+    for client in ["ann", "bob", "cat"] {
         checker.call(weir, "inspectClientBuckets", &[client], "", "");
     }
     for descriptor in ["login=ann", "job=a,id=1", "usr=ann", "backend=shop,user=ann", "user=eve,plan=pro"] {

@@ -8,7 +8,10 @@ export function currentView() {
   return { ...Object.fromEntries(new URLSearchParams(query)), page };
 }
 
-export const linkTo = (page, parameters) => withQuery(`#/${page}`, parameters);
+/** The domain that every page is narrowed to, if one is chosen. Every link keeps it. */
+export const onlyDomain = () => currentView().only;
+
+export const linkTo = (page, parameters) => withQuery(`#/${page}`, { only: onlyDomain(), ...parameters });
 
 /** A link to this view with some parameters changed. `null` removes one. */
 export function linkWith(changes) {

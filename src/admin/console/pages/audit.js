@@ -2,7 +2,7 @@
 
 import { h } from '../core/dom.js';
 import { watch } from '../core/live.js';
-import { go, linkWith } from '../core/view.js';
+import { go, linkWith, onlyDomain } from '../core/view.js';
 import { changeList } from '../parts/changes.js';
 import { card, filterBox, heading, loaded, select } from '../parts/page.js';
 import { pager } from '../parts/table.js';
@@ -19,7 +19,7 @@ export function auditPage(view) {
   const { client, by, kind, after } = view;
   const linked = LINKED_FILTERS.filter(name => view[name]).map(name => [name, view[name]]);
   const filters = { client, by, kind, ...Object.fromEntries(linked) };
-  const found = watch('audit', { ...filters, after, limit: PAGE_SIZE }, { seconds: 3 });
+  const found = watch('audit', { domain: onlyDomain(), ...filters, after, limit: PAGE_SIZE }, { seconds: 3 });
   const actions = [
     filterBox('client', 'Client'),
     filterBox('by', 'Token’s name'),

@@ -5,8 +5,8 @@ import { h } from '../core/dom.js';
 import { ending, exact, rounded } from '../core/format.js';
 import { describeAssignment, describeBoost, describeOverride } from '../core/limits.js';
 import { watch } from '../core/live.js';
-import { domainNamed, domains, watchStatus } from '../core/session.js';
-import { go, linkTo } from '../core/view.js';
+import { domainNamed, shownDomains, watchStatus } from '../core/session.js';
+import { go, linkTo, onlyDomain } from '../core/view.js';
 import { openUnblockForm } from '../forms/block.js';
 import { clientLink } from '../parts/links.js';
 import { action, badge, card, filterBox, footer, heading, loaded, select, tabs, titled } from '../parts/page.js';
@@ -44,13 +44,13 @@ const LISTS = [
   { name: 'penalties', title: 'Penalties' },
 ];
 
-const CLIENT = { title: 'Client', cell: row => titled(clientLink(row), domains().length > 1 && row.domain) };
+const CLIENT = { title: 'Client', cell: row => titled(clientLink(row), shownDomains().length > 1 && row.domain) };
 
 export function clientsPage(view) {
   const status = watchStatus().answer;
   const list = LISTS.find(({ name }) => name === view.list) ?? LISTS[0];
   const links = LISTS.map(({ name, title }) => ({
-    title: [title, status[name] && h('span.count', rounded(status[name].count))],
+    title: [title, !onlyDomain() && status[name] && h('span.count', rounded(status[name].count))],
     href: linkTo('clients', { list: name }),
     isCurrent: name === list.name,
   }));
@@ -77,7 +77,7 @@ function lookUpCard({ open }) {
   const oninput = ({ currentTarget }) => currentTarget.elements.descriptor.setCustomValidity('');
   return card({ id: 'look-up', title: 'Open a client', note: 'Or any descriptor, to see and change what applies' },
     h('form.look-up', { onsubmit, oninput },
-      h('label', 'Domain', select(domains().map(({ name }) => [name, name]), { name: 'domain', required: true })),
+      h('label', 'Domain', select(shownDomains().map(({ name }) => [name, name]), { name: 'domain', required: true })),
       h('label', 'Client or descriptor', h('input.code', {
         name: 'descriptor', value: open ?? '', placeholder: 'acme, or key=value,key=value', required: true,
         autofocus: Boolean(open), autocomplete: 'off', autocapitalize: 'off', spellcheck: 'false',
@@ -86,7 +86,7 @@ function lookUpCard({ open }) {
 }
 
 function valueTable({ name, route, columns, none }, { contains, after }) {
-  return loaded(watch(route, { contains, after, limit: PAGE_SIZE }, { seconds: 3 }), answer => [
+  return loaded(watch(route, { domain: onlyDomain(), contains, after, limit: PAGE_SIZE }, { seconds: 3 }), answer => [
     table({
       rows: answer[name], keyOf: row => [row.domain, row.descriptor ?? row.client], columns: [CLIENT, ...columns],
       ifEmpty: contains ? 'No name matches the filter.' : none,
@@ -96,7 +96,7 @@ function valueTable({ name, route, columns, none }, { contains, after }) {
 }
 
 function penaltyList({ contains }) {
-  const found = watch('penalties', { client: contains, limit: PAGE_SIZE }, { seconds: 3 });
+  const found = watch('penalties', { domain: onlyDomain(), client: contains, limit: PAGE_SIZE }, { seconds: 3 });
   return loaded(found, ({ penalties, total }) => [
     penaltyTable(penalties, contains ? 'No penalty has exactly this value.' : 'Nobody has a penalty.'),
     total > penalties.length && footer(`${exact(total - penalties.length)} more are not shown.`),

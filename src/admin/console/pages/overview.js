@@ -4,7 +4,7 @@ import { h } from '../core/dom.js';
 import { counted, joined, rounded, span } from '../core/format.js';
 import { watch } from '../core/live.js';
 import { watchStatus } from '../core/session.js';
-import { linkTo } from '../core/view.js';
+import { linkTo, onlyDomain } from '../core/view.js';
 import { openBlockForm } from '../forms/block.js';
 import { recentChangesCard } from '../parts/changes.js';
 import { ruleLink } from '../parts/links.js';
@@ -24,7 +24,7 @@ export function overviewPage() {
   const rates = status.fleet?.calls_per_second ?? watch('nodes').answer?.nodes[0]?.load.calls_per_second;
   return [
     heading({ title: 'Overview', below: h('span', { id: 'health' }, healthOf(status)), actions: rangePicker() }),
-    trafficCard({ rates }),
+    trafficCard(onlyDomain() ? { domain: onlyDomain() } : { rates }),
     columns(
       [refusedCard({ onBlock: openBlockForm }), shadowCard({}), rulesCard(), unmatchedCard()],
       [busiestCard({}), recentChangesCard()]),
@@ -39,7 +39,7 @@ const healthOf = ({ fleet, store, rules }) => joined(
 
 const rulesCard = () =>
   card({ id: 'rules', title: 'Busy rules', actions: h('a', { href: linkTo('rules') }, 'All rules') },
-    loaded(watch('rules', { scope: 'fleet', limit: MAX_RULES }, { seconds: 2 }),
+    loaded(watch('rules', { scope: 'fleet', domain: onlyDomain(), limit: MAX_RULES }, { seconds: 2 }),
       ({ rules }) => ruleTable(rules, 'No rules have loaded.')));
 
 function missOf({ kind, domain, keys, nearest }) {
@@ -50,7 +50,7 @@ function missOf({ kind, domain, keys, nearest }) {
 
 const unmatchedCard = () =>
   card({ id: 'unmatched', title: 'Matched no rule', note: 'Admitted without a limit, in the last hour' },
-    loaded(watch('unmatched', { limit: MAX_UNMATCHED }, { seconds: 5 }), ({ unmatched }) => table({
+    loaded(watch('unmatched', { domain: onlyDomain(), limit: MAX_UNMATCHED }, { seconds: 5 }), ({ unmatched }) => table({
       rows: unmatched, keyOf: row => [row.kind, row.domain, row.keys], ifEmpty: 'Every descriptor met a rule.',
       columns: [
         { title: 'Domain and keys', cell: missOf },

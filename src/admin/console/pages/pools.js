@@ -4,7 +4,7 @@ import { poolPath } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { ago, dayAndTime, ending, exact, rounded, words } from '../core/format.js';
 import { watch } from '../core/live.js';
-import { linkTo } from '../core/view.js';
+import { linkTo, onlyDomain } from '../core/view.js';
 import { openPinForm, openUnpinForm } from '../forms/pin.js';
 import { recentChangesCard } from '../parts/changes.js';
 import { ruleLink } from '../parts/links.js';
@@ -29,11 +29,12 @@ const storeProblem = answer => answer?.error && notice('bad', 'These are this no
 
 export function poolsPage() {
   const found = watch('pools', {}, { seconds: 2 });
+  const isShown = ({ domain }) => domain === (onlyDomain() ?? domain);
   return [
     heading({ title: 'Pools', below: 'Limits that many clients share.' }),
     storeProblem(found.answer),
     card({ id: 'pools', title: 'Shared pools' },
-      loaded(found, ({ pools }) => poolTable(pools, 'No limit has fair_by, priorities or adapt.'))),
+      loaded(found, ({ pools }) => poolTable(pools.filter(isShown), 'No limit has fair_by, priorities or adapt.'))),
   ];
 }
 

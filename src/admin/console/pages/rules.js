@@ -2,13 +2,14 @@
 
 import { counted, exact } from '../core/format.js';
 import { watch } from '../core/live.js';
+import { onlyDomain } from '../core/view.js';
 import { card, filterBox, footer, heading, loaded } from '../parts/page.js';
 import { ruleTable } from '../parts/rule-table.js';
 
 const MAX_RULES = 100;
 
 export function rulesPage({ contains }) {
-  const found = watch('rules', { scope: 'fleet', contains, limit: MAX_RULES }, { seconds: 2 });
+  const found = watch('rules', { scope: 'fleet', domain: onlyDomain(), contains, limit: MAX_RULES }, { seconds: 2 });
   const title = found.answer ? counted(found.answer.matching, 'rule') : 'Rules';
   return [
     heading({ title: 'Rules', below: 'The most refused come first, and then the busiest. Totals are since the nodes started.' }),

@@ -4,7 +4,7 @@ import { send, withQuery } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { dayAndTime, exact } from '../core/format.js';
 import { watch } from '../core/live.js';
-import { go, linkTo, linkWith } from '../core/view.js';
+import { go, linkTo, linkWith, onlyDomain } from '../core/view.js';
 import { toast } from '../forms/toast.js';
 import { clientLink } from '../parts/links.js';
 import { notice } from '../parts/notices.js';
@@ -15,7 +15,7 @@ const PERIODS = [['current', 'This window'], ['previous', 'The last']];
 
 export const usagePage = view => [
   heading({ title: 'Usage', below: 'Who used each window of a metered limit.' }),
-  loaded(watch('domains', {}, { seconds: 10 }), ({ domains }) => {
+  loaded(watch('domains', { domain: onlyDomain() }, { seconds: 10 }), ({ domains }) => {
     const metered = domains.flatMap(({ name, limits }) =>
       limits.filter(limit => limit.metered).map(limit => ({ domain: name, limit: limit.name })));
     // A limit that has left the rules can still be billed, so a link to one works.

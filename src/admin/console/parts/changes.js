@@ -4,7 +4,7 @@ import { h } from '../core/dom.js';
 import { ago, capitalised, counted, dayAndTime, exact, joined, words } from '../core/format.js';
 import { describeAssignment, describeBoost, describeOverride } from '../core/limits.js';
 import { watch } from '../core/live.js';
-import { linkTo } from '../core/view.js';
+import { linkTo, onlyDomain } from '../core/view.js';
 import { clientLink, poolLink, ruleLink } from './links.js';
 import { card, empty, loaded } from './page.js';
 
@@ -94,6 +94,6 @@ export function changeList(entries, { isDetailed = false, ifEmpty }) {
 export function recentChangesCard(filter = {}) {
   const all = h('a', { href: linkTo('audit', filter) }, 'Audit log');
   return card({ id: 'changes', title: 'Recent changes', actions: all },
-    loaded(watch('audit', { ...filter, limit: MAX_RECENT }, { seconds: 3 }),
+    loaded(watch('audit', { domain: onlyDomain(), ...filter, limit: MAX_RECENT }, { seconds: 3 }),
       ({ entries }) => changeList(entries, { ifEmpty: 'Nothing has been changed.' })));
 }

@@ -20,8 +20,8 @@ let dragStart = null;
 
 const percent = share => `${(100 * share).toFixed(3)}%`;
 
-export function chart(history, changes) {
-  const bars = barsOf(history);
+export function chart(history, changes, { isByMinute = false } = {}) {
+  const bars = barsOf(history, isByMinute ? 60 : 1);
   if (bars.length === 0) return empty('History does not reach back that far.');
   const axis = timeAxis(bars[0].from, bars.at(-1).to);
   const top = topOf(bars);
@@ -39,7 +39,7 @@ export function chart(history, changes) {
       cursor !== null && dragStart !== null && h('i.selection', {
         style: { left: percent(Math.min(cursor, dragStart)), width: percent(Math.abs(cursor - dragStart)) },
       }),
-      cursor !== null && readout(bars, marks, axis)),
+      cursor !== null && readout(bars, marks, axis, isByMinute ? 'min' : 's')),
     h('div.ticks', { 'aria-hidden': 'true' }, times.map(time =>
       h('span', { key: time, style: { left: percent(axis.shareOf(time)) } }, timeOfDay(time, { withSeconds })))));
 }
@@ -84,7 +84,7 @@ function mark({ time, share, changes }) {
   }, changes.length);
 }
 
-function readout(bars, marks, axis) {
+function readout(bars, marks, axis, unit) {
   const bar = bars.find(({ to }) => to > axis.timeAt(cursor)) ?? bars.at(-1);
   const changes = marks.filter(({ share }) => Math.abs(share - cursor) < 0.5 / MARK_SLOTS).flatMap(it => it.changes);
   const unlisted = changes.length - MAX_CHANGES_IN_READOUT;
@@ -92,7 +92,7 @@ function readout(bars, marks, axis) {
     h('div.readout', { role: 'status' },
       h('b', `${timeOfDay(bar.from)} to ${timeOfDay(bar.to)}`),
       SERIES.toReversed().map(({ name, title }) =>
-        h('p.rate', { class: name }, h('i.key'), title, h('b', `${rounded(bar.rates[name])}/s`))),
+        h('p.rate', { class: name }, h('i.key'), title, h('b', `${rounded(bar.rates[name])}/${unit}`))),
       changes.slice(0, MAX_CHANGES_IN_READOUT).map(change => h('p.note', `${timeOfDay(change.at)} ${summaryOf(change)}`)),
       unlisted > 0 && h('p.note', `and ${unlisted} more`)));
 }

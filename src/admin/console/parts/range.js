@@ -13,7 +13,9 @@ const RANGES = [
   { name: '6h', title: 'last 6 hours', seconds: 30 },
   { name: '24h', title: 'last 24 hours', seconds: 60 },
 ];
-const DEFAULT_RANGE = RANGES[1];
+
+/** A client's traffic is kept by the minute, so its page begins with a longer range. */
+const defaultRange = () => RANGES[currentView().page === 'client' ? 2 : 1];
 
 /** `times` has the parameters that ask the API for the range. `isLive` says that it ends now. */
 export function currentRange() {
@@ -22,7 +24,7 @@ export function currentRange() {
     const title = `${dayAndTime(from)} to ${timeOfDay(to)}`;
     return { title, seconds: 30, isLive: false, times: { since: from, until: to } };
   }
-  const chosen = RANGES.find(({ name }) => name === range) ?? DEFAULT_RANGE;
+  const chosen = RANGES.find(({ name }) => name === range) ?? defaultRange();
   return { ...chosen, isLive: true, times: { since: chosen.name } };
 }
 

@@ -4,6 +4,7 @@ import { isBlockable } from '../core/descriptor.js';
 import { h } from '../core/dom.js';
 import { rounded, span } from '../core/format.js';
 import { watch } from '../core/live.js';
+import { onlyDomain } from '../core/view.js';
 import { clientLink, ruleLink } from './links.js';
 import { action, card, loaded, meter, titled } from './page.js';
 import { currentRange } from './range.js';
@@ -34,8 +35,9 @@ function rowsOfNow(rules) {
 /** Those who are refused now come first, and then those who were refused most in the range. */
 function watchRefused(rule, series) {
   const { times, seconds, isLive } = currentRange();
-  const past = watch('history/refused', { rule, ...times }, { seconds: Math.max(3, seconds) });
-  const present = isLive ? watch('refused', { scope: 'fleet', rule, limit: MAX_RULES }, { seconds: 0.5 }) : past;
+  const past = watch('history/refused', { domain: onlyDomain(), rule, ...times }, { seconds: Math.max(3, seconds) });
+  const ofNow = { scope: 'fleet', domain: onlyDomain(), rule, limit: MAX_RULES };
+  const present = isLive ? watch('refused', ofNow, { seconds: 0.5 }) : past;
   const rules = present.answer?.rules?.filter(({ shadow }) => shadow === (series === 'shadow_refused')) ?? [];
   const rows = new Map(rowsOfNow(rules).map(row => [keyOf(row), row]));
   for (const client of past.answer?.clients.filter(client => client[series] > 0) ?? []) {
@@ -92,26 +94,9 @@ export function shadowCard({ rule }) {
 
 export function busiestCard({ rule }) {
   return card({ id: 'busiest', title: 'Busiest', note: 'Admitted now' },
-    loaded(watch('busiest', { rule, limit: MAX_RULES }, { seconds: 2 }), ({ rules }) => {
+    loaded(watch('busiest', { domain: onlyDomain(), rule, limit: MAX_RULES }, { seconds: 2 }), ({ rules }) => {
       const rows = rowsOfNow(rules).filter(row => row.rate > 0).sort((a, b) => b.rate - a.rate).slice(0, MAX_ROWS);
       const columns = [clientColumn(rule), rateColumn(rows, 'admitted')];
       return table({ rows, keyOf, columns, ifEmpty: 'No calls are being admitted.' });
     }));
-}
-
-/** The rates now of each ranked descriptor that contains this text, by series. */
-export function watchActivity(contains) {
-  const refused = watch('refused', { scope: 'fleet', contains, limit: MAX_RULES }).answer?.rules ?? [];
-  const rankings = {
-    refused: refused.filter(rule => !rule.shadow),
-    shadow_refused: refused.filter(rule => rule.shadow),
-    admitted: watch('busiest', { contains, limit: MAX_RULES }, { seconds: 2 }).answer?.rules ?? [],
-  };
-  const rows = new Map();
-  for (const [series, rules] of Object.entries(rankings)) {
-    for (const row of rowsOfNow(rules).filter(row => row.rate > 0)) {
-      rows.set(keyOf(row), { ...row, ...rows.get(keyOf(row)), [series]: row.rate });
-    }
-  }
-  return [...rows.values()];
 }

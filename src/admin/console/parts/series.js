@@ -15,13 +15,13 @@ const ROUND_SECONDS = [1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 
 const roundSpan = least => 1000 * (ROUND_SECONDS.find(seconds => seconds >= least) ?? least);
 
 /** Each bar is `{ from, to, rates }`. Bars start on round times, so that a bar keeps its height as the chart moves. */
-export function barsOf(history) {
+export function barsOf(history, unitSeconds) {
   const step = 1000 * history.step_seconds;
   const length = roundSpan(history.step_seconds * Math.max(1, history.admitted.length / MAX_BARS));
   const start = Date.parse(history.from);
   const steps = history.admitted.map((_, index) => ({ index, time: start + index * step }));
   return [...Map.groupBy(steps, ({ time }) => Math.floor(time / length)).values()].map(group => {
-    const rateOf = name => group.reduce((sum, { index }) => sum + history[name][index], 0) / (group.length * step / 1000);
+    const rateOf = name => group.reduce((sum, { index }) => sum + history[name][index], 0) / (group.length * step / 1000 / unitSeconds);
     const rates = Object.fromEntries(SERIES.map(({ name }) => [name, rateOf(name)]));
     return { from: group[0].time, to: group.at(-1).time + step, rates };
   });

@@ -1,4 +1,4 @@
-// The card with the traffic of the fleet or of one rule: the rates now, and the chart of the range.
+// The card with the traffic of the fleet, a domain or a rule: the rates now, and the chart of the range.
 
 import { h } from '../core/dom.js';
 import { rounded } from '../core/format.js';
@@ -12,14 +12,16 @@ const MAX_CHANGES_MARKED = 200;
 const NODES = { fleet: 'all nodes', node: 'this node only' };
 const FIGURES = ['admitted', 'refused', 'shadow_refused', 'failed'].map(name => SERIES.find(it => it.name === name));
 
-/** `rates` are those of now, by series. Without a `rule`, the card counts calls, and with one its hits. */
-export function trafficCard({ rule, rates }) {
+/** `rates` are those of now, by series; a domain's come from its history. A rule's card counts hits, and others calls. */
+export function trafficCard({ domain, rule, rates }) {
   const { times, seconds, title, isLive } = currentRange();
-  const history = watch('history', { rule, ...times }, { seconds });
-  const changes = watch('audit', { rule, ...times, limit: MAX_CHANGES_MARKED }, { seconds: Math.max(3, seconds) });
+  const history = watch('history', { domain, rule, ...times }, { seconds });
+  const changes = watch('audit', { domain, rule, ...times, limit: MAX_CHANGES_MARKED }, { seconds: Math.max(3, seconds) });
   const totalOf = name => history.answer?.[name].reduce((sum, count) => sum + count, 0) ?? 0;
   const meanOf = name => totalOf(name) / (history.answer?.admitted.length * history.answer?.step_seconds) || 0;
-  const rateOf = name => (isLive ? rates?.[name] : history.answer && meanOf(name));
+  const latest = domain && isLive && watch('history', { domain, since: '10s' }).answer;
+  const rateNow = name => (latest ? latest[name].at(-1) / latest.step_seconds : rates?.[name]);
+  const rateOf = name => (isLive ? rateNow(name) : history.answer && meanOf(name));
   // A call fails as a whole, so a rule has no such figure.
   const figures = FIGURES.filter(({ name }) => !rule || name !== 'failed').map(({ name, title }) => figure({
     id: name, title, tone: name,

@@ -4,6 +4,7 @@ mod forms;
 mod incident;
 mod pages;
 mod routes;
+mod support;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;

@@ -1,14 +1,15 @@
-// What a client has done: the penalties that it has earned, its metered usage, and its traffic now.
+// What a client has done: the penalties that it has earned, its metered usage, and its traffic.
 
 import { clientOf, lastValueOf } from '../../core/descriptor.js';
 import { h } from '../../core/dom.js';
-import { dayAndTime, exact } from '../../core/format.js';
+import { dayAndTime, exact, rounded } from '../../core/format.js';
 import { watch } from '../../core/live.js';
 import { domainNamed } from '../../core/session.js';
-import { clientLink, ruleLink } from '../../parts/links.js';
-import { card, loaded, rate, titled } from '../../parts/page.js';
+import { chart } from '../../parts/chart.js';
+import { card, figure, loaded, titled } from '../../parts/page.js';
 import { penaltyTable } from '../../parts/penalty-table.js';
-import { watchActivity } from '../../parts/rankings.js';
+import { currentRange, rangePicker } from '../../parts/range.js';
+import { SERIES } from '../../parts/series.js';
 import { table } from '../../parts/table.js';
 
 /** A client's page covers each descriptor that has its entry, and any other page only its own descriptor. */
@@ -41,17 +42,21 @@ export function usageCard({ domain, descriptor }, { explanation }) {
     loaded(all, () => table({ rows, columns, keyOf: row => [row.limit.name, row.to], ifEmpty: 'It has used neither.' })));
 }
 
-export function activityCard(subject) {
-  const rateColumn = (title, series) => ({ title, kind: 'number', cell: row => rate(row[series], series) });
-  return card({ id: 'activity', title: 'Traffic now', note: 'Where it is among a rule’s first ten' }, table({
-    rows: watchActivity(subject.descriptor).filter(row => covers(subject, row)),
-    keyOf: row => [row.rule, row.descriptor],
-    ifEmpty: 'It is among neither the busiest nor the most refused.',
-    columns: [
-      { title: 'Descriptor', cell: row => titled(clientLink(row), ruleLink(row.rule)) },
-      rateColumn('Admitted', 'admitted'),
-      rateColumn('Refused', 'refused'),
-      rateColumn('Would be', 'shadow_refused'),
-    ],
+/** `found` is what is watched of the activity's route. */
+export function trafficCard({ domain, descriptor }, found) {
+  const { times, title } = currentRange();
+  const changes = watch('audit', { domain, descriptor, ...times }, { seconds: 5 }).answer?.entries ?? [];
+  return card({ id: 'activity', title: 'Traffic', actions: rangePicker() }, loaded(found, ({ traffic, is_estimate }) => {
+    const totalOf = name => traffic[name].reduce((sum, count) => sum + count, 0);
+    const series = SERIES.filter(({ name }) => ['admitted', 'refused'].includes(name) || totalOf(name) > 0);
+    const sign = name => (is_estimate && name === 'admitted' ? '≈ ' : '');
+    return [
+      h('div.figures', series.map(({ name, title }) =>
+        figure({ id: name, title, tone: name, value: sign(name) + rounded(totalOf(name)) }))),
+      chart(traffic, changes, { isByMinute: true }),
+      h('p.caption.quiet',
+        h('span', `Calls a minute, ${title}`),
+        is_estimate && h('span', 'Admitted calls are estimated from a sample.')),
+    ];
   }));
 }

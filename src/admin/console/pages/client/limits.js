@@ -1,16 +1,21 @@
 // The limits in force for a descriptor: where each amount comes from, and how much of it is used.
 
+import { descriptorPath } from '../../core/api.js';
+import { isWhole } from '../../core/descriptor.js';
 import { h } from '../../core/dom.js';
-import { capitalised, ending, exact, joined, span } from '../../core/format.js';
+import { ago, capitalised, ending, exact, joined, span } from '../../core/format.js';
 import { describeLimit, traitsOf } from '../../core/limits.js';
+import { watch } from '../../core/live.js';
+import { domainNamed } from '../../core/session.js';
 import { openResetForm } from '../../forms/buckets.js';
-import { poolLink, ruleLink } from '../../parts/links.js';
-import { action, badge, card, code, empty, footer, meter } from '../../parts/page.js';
+import { clientLink, poolLink, ruleLink } from '../../parts/links.js';
+import { action, badge, card, code, empty, footer, meter, titled } from '../../parts/page.js';
+import { table } from '../../parts/table.js';
 
 /** `answer` is that of /v1/buckets. */
 export function limitsCard(subject, answer) {
   const { buckets, block, explanation } = answer;
-  const rows = buckets.map(bucket => bucketRow(bucket, subject, explanation));
+  const rows = buckets.map(bucket => bucketRow(bucket, subject, answer));
   const reset = rows.length > 0 && action('Reset buckets', () => openResetForm(subject), { id: 'reset' });
   return card({ id: 'limits', title: 'Limits', actions: reset },
     block && h('p.problem', 'It is blocked, so every request is refused whatever the limits say.'),
@@ -19,6 +24,27 @@ export function limitsCard(subject, answer) {
       answer.override ? 'An override stands in for the rule ' : 'It matches the rule ',
       ruleLink(answer.rule, code(explanation.rule.path)),
       ` in ${explanation.rule.location.split('/').at(-1)}`)));
+}
+
+/** The longer descriptors that were active lately, each with its buckets. */
+export function nestedCard({ domain }, activity) {
+  const rows = activity?.nested.toSorted((a, b) => a.descriptor.localeCompare(b.descriptor)) ?? [];
+  const bucketsOf = row => {
+    if (!isWhole(row)) return h('span.quiet', 'Type its name to see them');
+    const { answer } = watch(descriptorPath('buckets', { domain, ...row }), {}, { seconds: 3 });
+    if (answer?.block) return badge('blocked', 'bad');
+    return answer?.buckets.length === 0 ? h('span.quiet', 'None') : answer?.buckets.map(bucket => h('div.nested',
+      h('div.split', h('span', bucket.limit.name ?? describeLimit(bucket.limit)), h('span', usageOf(bucket, answer))),
+      meterOf(bucket, answer)));
+  };
+  return rows.length > 0 && card({ id: 'nested', title: 'Within it', note: 'Descriptors that were active lately' }, table({
+    rows,
+    keyOf: row => row.descriptor,
+    columns: [
+      { title: 'Descriptor', cell: row => titled(clientLink({ domain, ...row }), `Last call ${ago(row.last_at)}`) },
+      { title: 'Limits', kind: 'half', cell: bucketsOf },
+    ],
+  }));
 }
 
 function whyNoLimit({ override, explanation: { miss } }) {
@@ -44,24 +70,35 @@ function stateOf({ limit, used, remaining, fresh_in_seconds, penalty }) {
     penalty && `breach ${penalty.breach}: ${ofPenalty}`));
 }
 
-function meterOf({ limit, shadow_mode, size, used, remaining, penalty, error }) {
-  if (error || limit.unlimited) return meter(0);
+/** Whether the limit's amount depends on a plan that only Envoy knows. */
+const isAmountUnknown = ({ limit }, { domain, is_plan_unknown }) =>
+  is_plan_unknown && limit.source === 'rule'
+  && Object.values(domainNamed(domain)?.plans ?? {}).some(plan => Object.hasOwn(plan, limit.name));
+
+function meterOf(bucket, answer) {
+  const { limit, shadow_mode, size, used, remaining, penalty, error } = bucket;
+  if (error || limit.unlimited || isAmountUnknown(bucket, answer)) return meter(0);
   if (remaining === 0 || penalty?.until) return meter(1, shadow_mode ? 'warn' : 'bad');
-  return meter(used / size, used / size >= (limit.warn_at ?? Infinity) ? 'warn' : 'admitted');
+  return meter(used / size, used / size >= Math.min(...[limit.warn_at ?? []].flat()) ? 'warn' : 'admitted');
 }
 
-function bucketRow(bucket, subject, explanation) {
-  const { limit, shadow_mode, size, used, error } = bucket;
-  const usage = () => [h('b', exact(used)), h('span.quiet', limit.unlimited ? ' used' : ` of ${exact(size)} used`)];
+function usageOf(bucket, answer) {
+  const { limit, size, used, error } = bucket;
+  const hasSize = !limit.unlimited && !isAmountUnknown(bucket, answer);
+  return error ? '?' : [h('b', exact(used)), h('span.quiet', hasSize ? ` of ${exact(size)} used` : ' used')];
+}
+
+function bucketRow(bucket, subject, answer) {
+  const { limit, shadow_mode, error } = bucket;
+  const isUnknown = isAmountUnknown(bucket, answer);
   return h('li',
     h('div.split',
-      h('div',
-        limit.name && h('b', `${limit.name} `), describeLimit(limit),
+      h('div', limit.name && h('b', `${limit.name} `), isUnknown ? 'Plan not known' : describeLimit(limit),
         shadow_mode && badge(limit.trial ? 'trial' : 'shadow', 'warn')),
-      h('div.used', error ? '?' : usage())),
-    meterOf(bucket),
+      h('div.used', usageOf(bucket, answer))),
+    meterOf(bucket, answer),
     h('div.split.quiet',
-      h('div.origin', originOf(limit, explanation)),
-      error ? h('div.error', error) : h('div', stateOf(bucket))),
+      h('div.origin', isUnknown ? `The default plan has ${describeLimit(limit)}` : originOf(limit, answer.explanation)),
+      error ? h('div.error', error) : !isUnknown && h('div', stateOf(bucket))),
     h('div.quiet', capitalised(traitsOf(limit)), limit.is_pool && [' · the pool ', poolLink(subject)]));
 }

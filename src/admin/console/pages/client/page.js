@@ -1,4 +1,4 @@
-// One client, or any other descriptor: the limits that apply and why, what it does, and what is set for it.
+// One client, or any other descriptor: why it is refused, the limits that apply, what it does, and what is set for it.
 
 import { descriptorPath } from '../../core/api.js';
 import { clientOf, descriptorOfClient } from '../../core/descriptor.js';
@@ -9,8 +9,10 @@ import { linkTo } from '../../core/view.js';
 import { recentChangesCard } from '../../parts/changes.js';
 import { clientLink } from '../../parts/links.js';
 import { badge, code, columns, heading, loaded } from '../../parts/page.js';
-import { activityCard, penaltiesCard, usageCard } from './activity.js';
-import { limitsCard } from './limits.js';
+import { currentRange } from '../../parts/range.js';
+import { penaltiesCard, trafficCard, usageCard } from './activity.js';
+import { limitsCard, nestedCard } from './limits.js';
+import { headline, refusalsCard } from './refusals.js';
 import { termsCard } from './terms.js';
 
 /**
@@ -25,6 +27,7 @@ function subjectOf(domain, descriptor) {
 
 export function clientPage(view) {
   const found = watch(descriptorPath('buckets', view));
+  const activity = watch(descriptorPath('activity', view), currentRange().times, { seconds: 2 });
   const subject = subjectOf(view.domain, found.answer?.descriptor ?? view.descriptor);
   const { domain, descriptor, client, isClient } = subject;
   return [
@@ -34,10 +37,15 @@ export function clientPage(view) {
       badges: found.answer && badgesOf(found.answer),
       below: client !== null && !isClient && ['A descriptor of the client ', clientLink({ domain, client })],
     }),
+    headline(subject, activity.answer),
     loaded(found, answer => columns(
-      [limitsCard(subject, answer), penaltiesCard(subject), usageCard(subject, answer), activityCard(subject)],
+      [
+        limitsCard(subject, answer), refusalsCard(subject, activity), penaltiesCard(subject),
+        nestedCard(subject, activity.answer), trafficCard(subject, activity),
+      ],
       [
         domainNamed(domain) && termsCard(subject, answer),
+        usageCard(subject, answer),
         recentChangesCard(isClient ? { domain, client } : { domain, descriptor }),
       ])),
   ];

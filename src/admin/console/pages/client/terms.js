@@ -1,7 +1,7 @@
 // What is set for a client: its plan, boost, override and block, from the weakest to the strongest.
 
 import { h } from '../../core/dom.js';
-import { capitalised, ending, joined } from '../../core/format.js';
+import { ago, capitalised, ending, joined } from '../../core/format.js';
 import { describeBoost, describeOverride } from '../../core/limits.js';
 import { domainNamed } from '../../core/session.js';
 import { openBlockForm, openUnblockForm } from '../../forms/block.js';
@@ -27,12 +27,20 @@ const row = (id, title, value, ...buttons) =>
 
 const term = ({ expires_at, reason }) => joined(capitalised(ending(expires_at)), reason);
 
-function planRow(subject, { assignment, explanation: { plan } }, domain) {
+/** Where the plan in force came from. */
+function sourceOfPlan({ explanation: { plan }, plan_seen_at, is_plan_unknown }) {
+  if (is_plan_unknown) return 'Envoy names it, and no call was seen lately';
+  if (!plan_seen_at) return plan ? { envoy: 'Named by Envoy', assignment: 'Assigned' }[plan.named_by] : 'None is assigned';
+  return `${plan?.name === 'default' ? 'Envoy named no other' : 'Named by Envoy'} in a call ${ago(plan_seen_at)}`;
+}
+
+function planRow(subject, answer, domain) {
+  const { assignment, explanation: { plan }, is_plan_unknown } = answer;
   const detail = joined(
-    plan?.named_by === 'envoy' && 'Named by Envoy',
+    sourceOfPlan(answer),
     plan && !plan.known && 'Not in the rules, so the default applies',
     assignment?.billing_day && `Billing day ${assignment.billing_day}`);
-  return row('plan', 'Plan', titled(plan?.name ?? 'default', detail),
+  return row('plan', 'Plan', titled(plan?.name ?? (is_plan_unknown ? 'Not known' : 'default'), detail),
     action('Change', () => openPlanForm(subject, assignment, domain), { 'aria-label': 'Change the plan' }));
 }
 
