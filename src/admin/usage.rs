@@ -1,6 +1,6 @@
 //! The report of metered usage, in pages of JSON or as one CSV file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,15 +10,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::call::{Answer, Call, Reply, reply};
+use super::call::{Answer, Call, Reply, in_background, reply};
 use super::input::{self, invalid};
 use super::problem::Problem;
 use crate::algorithm::SECOND;
 use crate::clock::timestamp;
 use crate::failure::Failure;
 use crate::ledger::{Ledger, Period, UsageCursor, UsagePage, UsageRequest, UsageRow};
+use crate::limiter::Limiter;
 use crate::overrides::InvalidField;
-use crate::rules::RuleSet;
+use crate::rules::{Entry, RuleSet, descriptor};
 use crate::store::usage::{Cause, Loss};
 use crate::telemetry::escaped;
 
@@ -54,6 +55,9 @@ pub struct UsageQuery {
     /// The `next` of the page before
     #[arg(skip)]
     pub after: Option<String>,
+    /// Also give each descriptor's quota, as it is now
+    #[arg(skip)]
+    pub with_quotas: bool,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
@@ -83,6 +87,9 @@ pub struct Usage {
     /// The number of `gaps`, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<u64>,
+    /// Under `with_quotas`, the limit's amount for each descriptor that still has it. Null is unlimited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quotas: Option<BTreeMap<String, Option<u64>>>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -133,6 +140,7 @@ impl From<UsagePage> for Usage {
         Self {
             usage: rows.into_iter().map(row).collect(),
             next: next.map(|next| next.to_string()),
+            quotas: None,
             lost: Some(gaps.len() as u64).filter(|count| *count > 0),
             gaps: gaps.into_iter().map(gap).collect(),
             since: since.map(|since| timestamp(since / SECOND * SECOND)),
@@ -154,7 +162,7 @@ impl fmt::Display for Gap {
 }
 
 pub async fn report(Call { admin, query, .. }: Call<UsageQuery>) -> Answer<Usage> {
-    let UsageQuery { domain, limit, descriptor, period, at, format, after } = query;
+    let UsageQuery { domain, limit, descriptor, period, at, format, after, with_quotas } = query;
     let period = match period {
         WhichPeriod::Current => Period::Current,
         WhichPeriod::Previous => Period::Previous,
@@ -184,11 +192,28 @@ pub async fn report(Call { admin, query, .. }: Call<UsageQuery>) -> Answer<Usage
     let (next, page) = (page.next, Usage::from(page));
     let warnings = Vec::from_iter(page.gaps.iter().map(Gap::to_string));
     if !is_csv {
-        return Ok(reply(page).warn(warnings));
+        return in_background(move || {
+            let quotas = with_quotas.then(|| quotas_of(&admin.limiter, &request, &page.usage));
+            reply(Usage { quotas, ..page }).warn(warnings)
+        })
+        .await;
     }
     let since = page.since.unwrap_or_default().to_string();
     let file = Reply::file("text/csv; charset=utf-8", csv_file(admin.ledger.clone(), request, page, next));
     Ok(file.header("weir-since", &since).warn(warnings))
+}
+
+fn quotas_of(limiter: &Limiter, request: &UsageRequest, rows: &[Used]) -> BTreeMap<String, Option<u64>> {
+    let plan_key = limiter.rules().domain(request.domain.as_bytes()).and_then(|it| it.plan_key.clone());
+    let quota = |row: &Used| {
+        let mut entries = descriptor::parse(&row.descriptor).ok()?;
+        // Envoy may have named the row's plan. An assigned plan still beats it.
+        let plan = plan_key.clone().zip(row.plan.clone());
+        entries.extend(plan.map(|(key, plan)| Entry { key: key.into(), value: plan.into() }));
+        let limit = limiter.limit_named(&request.domain, &entries, &request.limit)?;
+        Some((row.descriptor.clone(), (!limit.unlimited).then_some(limit.params.rate)))
+    };
+    rows.iter().filter_map(quota).collect()
 }
 
 /// Reads each page when the one before has been sent. The headers have gone by then, so a failure of the store or a

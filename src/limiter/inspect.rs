@@ -139,6 +139,12 @@ impl Limiter {
             .any(|(_, plan)| limits.iter().any(|applied| plan.amounts_for(&applied.limit).is_some()))
     }
 
+    /// The limit of this name as it is in force for a descriptor.
+    pub fn limit_named(&self, domain: &str, entries: &[Entry], name: &str) -> Option<Limit> {
+        let limits = self.applied_limits(domain, entries);
+        limits.iter().find(|it| it.limit.name.as_deref() == Some(name)).map(|it| (*it.limit).clone())
+    }
+
     /// The limit's amount on this node at present, whatever a request's class.
     pub fn amount_of(&self, applied: &AppliedLimit) -> u64 {
         let rate = applied.limit.params.rate;

@@ -258,7 +258,7 @@ fn read_reports(checker: &mut Checker, weir: &Weir) {
         ("topAdmitted", "", "rules"),
         ("listUnmatched", "", "unmatched"),
         ("listPenalties", "", "penalties"),
-        ("listUsage", "", "usage"),
+        ("listUsage", "with_quotas=true", "usage"),
         ("history", "rule=test.user", "admitted"),
         ("historyOfRefused", "", "clients"),
         ("search", "contains=AN", "matches"),

@@ -45,4 +45,10 @@ export const ending = instant => (instant ? `ends in ${span(secondsUntil(instant
 export const timeOfDay = (time, { withSeconds = true } = {}) =>
   (withSeconds ? TO_THE_SECOND : TO_THE_MINUTE).format(new Date(time));
 export const dayAndTime = time => `${DAY.format(new Date(time))}, ${timeOfDay(time)}`;
+/** A window of usage. Its times are left out where both are midnight. */
+export function periodOf({ from, to }) {
+  const isWholeDays = [from, to].every(time => timeOfDay(time) === '00:00:00');
+  return [from, to].map(time => (isWholeDays ? DAY.format(new Date(time)) : dayAndTime(time))).join(' to ');
+}
+
 export const toInstant = time => new Date(time).toISOString().replace(/\.\d+Z$/, 'Z');

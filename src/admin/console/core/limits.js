@@ -16,6 +16,15 @@ export function describeLimit(limit) {
   return `${exact(amount ?? 0)} ${unitsOf(limit, amount)}${hasOwnBurst ? `, burst ${exact(limit.burst)}` : ''}`;
 }
 
+/** The API gives this amount for an overage of `unlimited`. */
+export const UNLIMITED = 1e14;
+
+const describeOverage = amount => (Number(amount) < UNLIMITED ? `overage up to ${exact(amount)}` : 'unlimited overage');
+
+/** The parts of a period's usage that went past the allowance. */
+export const describeExcess = ({ credits, overage }) =>
+  joined(credits > 0 && `${exact(credits)} from credits`, overage > 0 && `${exact(overage)} overage`);
+
 /** What there is to know of a limit in force besides its amount. */
 export const traitsOf = limit => joined(
   words(limit.algorithm),
@@ -25,6 +34,8 @@ export const traitsOf = limit => joined(
   limit.reserve !== null && `reserves ${exact(limit.reserve)}`,
   limit.weight > 1 && `weight ${limit.weight}`,
   limit.metered && 'metered',
+  limit.credits && 'takes credits',
+  limit.overage > 0 && describeOverage(limit.overage),
   limit.penalty && 'with a penalty',
   `on store failure: ${limit.on_store_failure}`,
 );
@@ -50,6 +61,7 @@ export function describeAmounts(amounts) {
     typeof amount === 'number' ? exact(amount) : amount,
     amounts.burst && `burst ${exact(amounts.burst)}`,
     amounts.weight && `weight ${amounts.weight}`,
+    amounts.overage !== undefined && describeOverage(amounts.overage),
   ];
   return parts.filter(Boolean).join(', ');
 }

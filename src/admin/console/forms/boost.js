@@ -28,11 +28,11 @@ function amountsOf({ limit, usual, boosted, present }, values) {
   const text = values[`limits.${limit.name}`];
   const amount = values[`unlimited.${limit.name}`] ? 'unlimited' : text ? Number(text) : usual;
   if (amount === present) return boosted;
-  // A weight that the API gave the boost outlives a change of the amount.
-  const weight = boosted?.weight;
-  if (amount === usual) return weight && { weight };
-  if (!weight || amount === 'unlimited') return amount;
-  return { [limit.unit ? 'requests_per_unit' : 'max_in_flight']: amount, weight };
+  // A weight, an overage or a warning that the API gave the boost outlives a change of the amount.
+  const kept = Object.entries(boosted ?? {}).filter(([key]) => ['weight', 'overage', 'warn_at'].includes(key));
+  if (amount === usual) return kept.length > 0 ? Object.fromEntries(kept) : undefined;
+  if (kept.length === 0 || amount === 'unlimited') return amount;
+  return { [limit.unit ? 'requests_per_unit' : 'max_in_flight']: amount, ...Object.fromEntries(kept) };
 }
 
 function rowField(row, redraw) {

@@ -25,6 +25,7 @@ const WORDING = {
   ...Object.fromEntries(['cost', 'reserve', 'message', 'penalty.for'].map(key => [key, { placeholder: INHERITED }])),
   counts: { label: 'What it counts', placeholder: 'requests' },
   replaces: { placeholder: 'name, name' },
+  warn_at: { placeholder: '0.8, or 0.5, 0.8' },
   time_zone: { placeholder: 'UTC', needs: 'calendar' },
 };
 const INPUT_TYPES = { integer: 'number', number: 'number', boolean: 'checkbox' };
@@ -61,6 +62,11 @@ export function draftOf(limit) {
   };
 }
 
+function sharesOf(text) {
+  const shares = String(text).split(',').map(Number);
+  return shares.length === 1 ? shares[0] : shares;
+}
+
 export function limitOf(draft) {
   const limit = {};
   for (const { key, type } of applying(KEYS, draft)) {
@@ -69,6 +75,7 @@ export function limitOf(draft) {
     const [outer, inner] = key.split('.');
     if (inner) limit[outer] = { ...limit[outer], [inner]: value };
     else if (key === 'replaces') limit.replaces = value.split(',').map(name => ({ name: name.trim() }));
+    else if (key === 'warn_at') limit.warn_at = sharesOf(value);
     else limit[key] = value;
   }
   return limit;

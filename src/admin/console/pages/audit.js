@@ -9,7 +9,7 @@ import { pager } from '../parts/table.js';
 
 const PAGE_SIZE = 50;
 const KINDS = [
-  ['', 'Every kind'], ['assignment', 'Plans'], ['boost', 'Boosts'], ['block', 'Blocks'], ['override', 'Overrides'],
+  ['', 'Every kind'], ['assignment', 'Plans'], ['credits', 'Credits'], ['boost', 'Boosts'], ['block', 'Blocks'], ['override', 'Overrides'],
   ['buckets', 'Resets'], ['penalty', 'Penalties'], ['pin', 'Pins'], ['rules', 'Rules'],
 ];
 /** The filters that links from other pages set, and that have no box here. */

@@ -34,7 +34,7 @@ export function overviewPage() {
 const healthOf = ({ fleet, store, rules }) => joined(
   fleet ? counted(fleet.nodes, 'node') : 'This node only',
   store.kind === 'embedded' ? 'Embedded store' : `Redis is ${store.healthy ? 'healthy' : 'failing'}`,
-  `${counted(rules.count, 'rule')} in force`,
+  onlyDomain() ? `Only the domain ${onlyDomain()}` : `${counted(rules.count, 'rule')} in force`,
 );
 
 const rulesCard = () =>

@@ -2,57 +2,84 @@
 
 import { send, withQuery } from '../core/api.js';
 import { h } from '../core/dom.js';
-import { dayAndTime, exact } from '../core/format.js';
+import { counted, dayAndTime, exact, joined, periodOf } from '../core/format.js';
 import { watch } from '../core/live.js';
 import { go, linkTo, linkWith, onlyDomain } from '../core/view.js';
 import { toast } from '../forms/toast.js';
 import { clientLink } from '../parts/links.js';
 import { notice } from '../parts/notices.js';
-import { button, card, empty, heading, loaded, select, tabs } from '../parts/page.js';
+import { button, card, empty, figure, footer, heading, loaded, meter, select, tabs, titled } from '../parts/page.js';
 import { pager, table } from '../parts/table.js';
 
 const PERIODS = [['current', 'This window'], ['previous', 'The last']];
+
+/** The parts of the usage that get a total and a column, where some row has any. */
+const PARTS = [['credits', 'From credits'], ['overage', 'Overage'], ['held', 'Still estimated']];
 
 export const usagePage = view => [
   heading({ title: 'Usage', below: 'Who used each window of a metered limit.' }),
   loaded(watch('domains', { domain: onlyDomain() }, { seconds: 10 }), ({ domains }) => {
     const metered = domains.flatMap(({ name, limits }) =>
-      limits.filter(limit => limit.metered).map(limit => ({ domain: name, limit: limit.name })));
+      limits.filter(limit => limit.metered).map(limit => ({ domain: name, limit: limit.name, counts: limit.counts })));
     // A limit that has left the rules can still be billed, so a link to one works.
-    const chosen = view.domain && view.limit ? { domain: view.domain, limit: view.limit } : metered[0];
+    const linked = view.domain && view.limit && { domain: view.domain, limit: view.limit, counts: 'units' };
+    const chosen = linked ? metered.find(it => it.domain === view.domain && it.limit === view.limit) ?? linked : metered[0];
     if (chosen) return usageCard(chosen, metered, view);
     return card({ id: 'usage', title: 'Metered limits' }, empty('No limit has metered: true.'));
   }),
 ];
 
 function usageCard(chosen, metered, { period = 'current', after }) {
-  const query = { ...chosen, period };
+  const query = { domain: chosen.domain, limit: chosen.limit, period };
+  const linkOf = ({ domain, limit }) => linkTo('usage', { domain, limit });
   const actions = [
-    metered.length > 1 && select(metered.map(it => [linkTo('usage', it), `${it.domain} / ${it.limit}`]), {
-      'aria-label': 'Metered limit', value: linkTo('usage', chosen), onchange: ({ target }) => go(target.value),
+    metered.length > 1 && select(metered.map(it => [linkOf(it), `${it.domain} / ${it.limit}`]), {
+      'aria-label': 'Metered limit', value: linkOf(chosen), onchange: ({ target }) => go(target.value),
     }),
     tabs('Window', PERIODS.map(([name, title]) =>
       ({ title, href: linkWith({ period: name, after: null }), isCurrent: name === period }))),
     button('Download CSV', () => download(query)),
   ];
-  return card({ id: 'usage', title: chosen.limit, note: chosen.domain, actions },
-    loaded(watch('usage', { ...query, after }, { seconds: 10 }), ({ usage, next, gaps, since }) => [
-      ...gaps.map(({ from, to, detail }) =>
-        notice('bad', 'This usage is incomplete.', `From ${dayAndTime(from)} to ${dayAndTime(to)}, ${detail}.`)),
-      table({
-        rows: usage.toSorted((a, b) => b.used - a.used), keyOf: row => [row.descriptor, row.to],
-        ifEmpty: 'Nobody used this window.',
-        columns: [
-          { title: 'Client', cell: row => clientLink({ domain: chosen.domain, descriptor: row.descriptor }) },
-          { title: 'From', kind: 'text', cell: row => dayAndTime(row.from) },
-          { title: 'To', kind: 'text', cell: row => dayAndTime(row.to) },
-          { title: 'Used', kind: 'number', cell: row => h('b', exact(row.used)) },
-          { title: 'Of which estimates', kind: 'number', cell: row => exact(row.held) },
-        ],
-      }),
-      pager(next),
-      h('p.quiet', `Recorded since ${dayAndTime(since)}.`),
-    ]));
+  // Quotas are those in force now, which an earlier window may not have had.
+  const found = watch('usage', { ...query, after, with_quotas: period === 'current' }, { seconds: 10 });
+  return card({ id: 'usage', title: chosen.limit, note: chosen.domain, actions }, loaded(found, answer => [
+    answer.gaps.map(({ from, to, detail }) =>
+      notice('bad', 'This usage is incomplete.', `From ${dayAndTime(from)} to ${dayAndTime(to)}, ${detail}.`)),
+    totalsAndRows(chosen, answer, Boolean(after || answer.next)),
+    pager(answer.next),
+    footer(joined(`Recorded since ${dayAndTime(answer.since)}`, answer.gaps.length === 0 && 'No gaps in this window')),
+  ]));
+}
+
+function totalsAndRows({ domain, counts }, { usage, quotas }, isOnePage) {
+  const units = counts ?? 'requests';
+  const totalOf = name => usage.reduce((sum, row) => sum + row[name], 0);
+  const parts = PARTS.filter(([name]) => totalOf(name) > 0);
+  const clients = `${counted(usage.length, 'client')}${isOnePage ? ' on this page' : ''}`;
+  return [
+    usage.length > 0 && h('div.figures', { id: 'totals' },
+      figure({ title: 'Used', value: exact(totalOf('used')), detail: `${units}, by ${clients}` }),
+      parts.map(([name, title]) => figure({ title, value: exact(totalOf(name)), detail: units }))),
+    table({
+      rows: usage.toSorted((a, b) => b.used - a.used),
+      keyOf: row => [row.descriptor, row.to],
+      ifEmpty: 'Nobody used this window.',
+      columns: [
+        { title: 'Client', cell: row => titled(clientLink({ domain, descriptor: row.descriptor }), periodOf(row)) },
+        usage.some(row => row.plan) && { title: 'Plan', kind: 'text', cell: row => row.plan },
+        { title: `Used ${units}`, kind: 'number', cell: row => h('b', exact(row.used)) },
+        quotas && { title: 'Of its quota', kind: 'number', cell: row => shareOf(row, quotas[row.descriptor]) },
+        ...parts.map(([name, title]) => ({ title, kind: 'number', cell: row => row[name] > 0 && exact(row[name]) })),
+      ],
+    }),
+  ];
+}
+
+function shareOf({ used }, quota) {
+  if (!quota) return h('span.quiet', quota === null ? 'Unlimited' : '–');
+  return titled(
+    h('span.gauge', meter(used / quota, used < quota ? 'admitted' : 'warn'), h('b', `${Math.floor((100 * used) / quota)}%`)),
+    `of ${exact(quota)}`);
 }
 
 /** A plain link could not carry the token. */

@@ -19,6 +19,7 @@ const VALUE_IN_WORDS = new Map([
   ['override', value => joined(describeOverride(value), value.expires_at && until(value))],
   ['assignment', describeAssignment],
   ['boost', value => joined(describeBoost(value), until(value))],
+  ['credits', ({ limit, amount, id }) => joined(`${limit}: ${amount > 0 ? '+' : ''}${exact(amount)}`, id)],
   ['block', value => joined('Blocked', until(value))],
   ['pin', value => joined(`Pinned at ${exact(value.amount)}`, until(value))],
   ['penalty', value => joined(value.limit, `breach ${value.breach}`, `until ${dayAndTime(value.until)}`)],

@@ -1,4 +1,4 @@
-// Tables. On a narrow screen a row of more than two cells becomes a block, in which each carries its column's title.
+// Tables. On a narrow screen a wide row becomes a block, in which each cell carries its column's title.
 
 import { h } from '../core/dom.js';
 import { currentView, linkWith } from '../core/view.js';
@@ -9,7 +9,7 @@ export function table({ columns, rows, keyOf, ifEmpty }) {
   if (rows.length === 0) return empty(ifEmpty);
   const shown = columns.filter(Boolean);
   const cellOf = (row, { title, cell, kind }) => h('td', { class: kind, 'data-title': title }, cell(row));
-  return h('table', { class: shown.length > 2 && 'stacks' },
+  return h('table', { class: (shown.length > 2 || shown.some(({ kind }) => kind === 'half')) && 'stacks' },
     h('thead', h('tr', shown.map(({ title, kind }) => h(title ? 'th' : 'td', { class: kind }, title)))),
     h('tbody', { steady: true }, rows.map(row =>
       h('tr', { key: JSON.stringify(keyOf(row)) }, shown.map(column => cellOf(row, column))))));

@@ -143,3 +143,43 @@ plans: { pro: { budget: 3 } }
         (&json!(3), &json!("pro"))
     );
 }
+
+#[test]
+fn credits_are_added_and_usage_shows_what_paid_for_it() {
+    let rules = "domain: llm
+client_key: org
+plan_key: plan
+descriptors:
+  - key: org
+    rate_limit:
+      { name: monthly, counts: tokens, unit: month, calendar: true, requests_per_unit: 10, metered: true, credits: true }
+plans:
+  pro: { monthly: { requests_per_unit: 20, overage: 100, warn_at: [0.5, 0.8] } }
+  enterprise: { monthly: unlimited }
+";
+    let (weir, browser) = (Weir::setup().rules(rules).start(), Browser::start());
+    let client = weir.client();
+    let admitted = |descriptor, calls| (0..calls).filter(|_| client.admits("llm", &[descriptor])).count();
+    assert_eq!(admitted("org=acme", 11), 10);
+
+    browser.visit(&weir, "client?domain=llm&descriptor=org%3Dacme");
+    browser.wait_for_text("#why", "It is still spent");
+    browser.open_form("#credits-0 button");
+    browser.fill("amount", "5");
+    browser.save("goodwill");
+    browser.wait_for_text("#credits-0 tbody", "goodwill");
+    browser.wait_for_text("#why", "It has 5 left now");
+    browser.wait_for_text("#changes", "monthly: +5");
+    assert_eq!([admitted("org=acme", 3), admitted("org=big,plan=pro", 30)], [3, 30]);
+    assert_eq!(admitted("org=huge,plan=enterprise", 1), 1);
+    browser.wait_for_text("#limits", "10 of 10 used");
+    browser.wait_for_text("#limits", "3 from credits · 2 left in all");
+    browser.wait_for_text("#credits-0 strong", "2");
+
+    browser.visit(&weir, "usage");
+    browser.wait_for_text("#totals", "44\ntokens, by 3 clients\nFrom credits\n3\ntokens\nOverage\n10");
+    for (row, text) in [(1, "pro"), (1, "150%"), (2, "130%"), (3, "Unlimited")] {
+        browser.wait_for_text(&format!("#usage tbody tr:nth-child({row})"), text);
+    }
+    browser.assert_no_errors();
+}

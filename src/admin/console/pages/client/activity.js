@@ -2,7 +2,8 @@
 
 import { clientOf, lastValueOf } from '../../core/descriptor.js';
 import { h } from '../../core/dom.js';
-import { dayAndTime, exact, rounded } from '../../core/format.js';
+import { exact, joined, periodOf, rounded } from '../../core/format.js';
+import { describeExcess } from '../../core/limits.js';
 import { watch } from '../../core/live.js';
 import { domainNamed } from '../../core/session.js';
 import { chart } from '../../parts/chart.js';
@@ -27,19 +28,20 @@ export function penaltiesCard(subject) {
 }
 
 /** What would be billed for this window and the last of each metered limit. An override does not stop that. */
-export function usageCard({ domain, descriptor }, { explanation }) {
-  const metered = explanation.rule?.limits.filter(limit => limit.metered) ?? [];
+export function usageCard({ domain, descriptor }, { explanation, buckets }) {
+  const limits = [...explanation.rule?.limits ?? [], ...buckets.map(({ limit }) => limit)].filter(limit => limit.metered);
+  const metered = [...Map.groupBy(limits, limit => limit.name).values()].map(([first]) => first);
   if (metered.length === 0) return null;
   const sources = metered.flatMap(limit => ['current', 'previous'].map(period =>
     ({ limit, ...watch('usage', { domain, descriptor, limit: limit.name, period }, { seconds: 5 }) })));
   const rows = sources.flatMap(({ limit, answer }) => answer?.usage.map(row => ({ ...row, limit })) ?? []);
   const all = { answer: sources.every(it => it.answer), error: sources.find(it => it.error)?.error };
   const columns = [
-    { title: 'Window', cell: row => titled(`${dayAndTime(row.from)} to ${dayAndTime(row.to)}`, row.limit.name) },
-    { title: 'Used', kind: 'number', cell: row => titled(h('b', exact(row.used)), row.limit.counts ?? 'requests') },
+    { title: 'Window', cell: row => titled(periodOf(row), joined(row.limit.name, row.plan)) },
+    { title: 'Used', kind: 'number', cell: row => titled([h('b', exact(row.used)), ` ${row.limit.counts ?? 'requests'}`], describeExcess(row)) },
   ];
   return card({ id: 'usage', title: 'Metered usage', note: 'This window and the last' },
-    loaded(all, () => table({ rows, columns, keyOf: row => [row.limit.name, row.to], ifEmpty: 'It has used neither.' })));
+    loaded(all, () => table({ rows, columns, keyOf: row => [row.limit.name, row.to], ifEmpty: 'It has no usage in these windows.' })));
 }
 
 /** `found` is what is watched of the activity's route. */

@@ -4,7 +4,7 @@ import { descriptorPath } from '../../core/api.js';
 import { isWhole } from '../../core/descriptor.js';
 import { h } from '../../core/dom.js';
 import { ago, capitalised, ending, exact, joined, span } from '../../core/format.js';
-import { describeLimit, traitsOf } from '../../core/limits.js';
+import { describeExcess, describeLimit, traitsOf, UNLIMITED } from '../../core/limits.js';
 import { watch } from '../../core/live.js';
 import { domainNamed } from '../../core/session.js';
 import { openResetForm } from '../../forms/buckets.js';
@@ -61,12 +61,23 @@ function originOf({ source, name }, { plan, rule }) {
   return `From ${origin[source]}${ofRule ? `; the rule has ${describeLimit(ofRule)}` : ''}`;
 }
 
-function stateOf({ limit, used, remaining, fresh_in_seconds, penalty }) {
+/** A bucket's own numbers include credits and overage. The meter shows only the allowance. */
+const allowanceOf = ({ funds, size, used }) => (funds ? { size: funds.allowance, used: funds.included } : { size, used });
+
+function leftOf({ limit, funds, remaining }) {
+  if (limit.unlimited) return null;
+  if (funds?.max_overage >= UNLIMITED) return 'never refuses';
+  return `${exact(remaining)} left${funds && remaining > 0 ? ' in all' : ''}`;
+}
+
+function stateOf(bucket) {
+  const { limit, funds, fresh_in_seconds, penalty } = bucket;
   const renewal = limit.algorithm === 'fixed_window' ? 'the window ends' : 'fresh again';
   const ofPenalty = penalty?.until ? `the penalty ${ending(penalty.until)}` : 'served, but not yet forgotten';
   return capitalised(joined(
-    penalty?.until ? 'locked out' : !limit.unlimited && `${exact(remaining)} left`,
-    used > 0 && `${renewal} in ${span(fresh_in_seconds)}`,
+    funds && describeExcess(funds),
+    penalty?.until ? 'locked out' : leftOf(bucket),
+    allowanceOf(bucket).used > 0 && `${renewal} in ${span(fresh_in_seconds)}`,
     penalty && `breach ${penalty.breach}: ${ofPenalty}`));
 }
 
@@ -76,14 +87,16 @@ const isAmountUnknown = ({ limit }, { domain, is_plan_unknown }) =>
   && Object.values(domainNamed(domain)?.plans ?? {}).some(plan => Object.hasOwn(plan, limit.name));
 
 function meterOf(bucket, answer) {
-  const { limit, shadow_mode, size, used, remaining, penalty, error } = bucket;
+  const { limit, shadow_mode, remaining, penalty, error } = bucket;
+  const { size, used } = allowanceOf(bucket);
   if (error || limit.unlimited || isAmountUnknown(bucket, answer)) return meter(0);
   if (remaining === 0 || penalty?.until) return meter(1, shadow_mode ? 'warn' : 'bad');
-  return meter(used / size, used / size >= Math.min(...[limit.warn_at ?? []].flat()) ? 'warn' : 'admitted');
+  return meter(used / size, used / size >= Math.min(1, ...[limit.warn_at ?? []].flat()) ? 'warn' : 'admitted');
 }
 
 function usageOf(bucket, answer) {
-  const { limit, size, used, error } = bucket;
+  const { limit, error } = bucket;
+  const { size, used } = allowanceOf(bucket);
   const hasSize = !limit.unlimited && !isAmountUnknown(bucket, answer);
   return error ? '?' : [h('b', exact(used)), h('span.quiet', hasSize ? ` of ${exact(size)} used` : ' used')];
 }
@@ -93,7 +106,7 @@ function bucketRow(bucket, subject, answer) {
   const isUnknown = isAmountUnknown(bucket, answer);
   return h('li',
     h('div.split',
-      h('div', limit.name && h('b', `${limit.name} `), isUnknown ? 'Plan not known' : describeLimit(limit),
+      h('div', limit.name && h('b', `${limit.name} `), isUnknown ? badge('Plan not known') : describeLimit(limit),
         shadow_mode && badge(limit.trial ? 'trial' : 'shadow', 'warn')),
       h('div.used', usageOf(bucket, answer))),
     meterOf(bucket, answer),

@@ -11,6 +11,7 @@ import { clientLink } from '../../parts/links.js';
 import { badge, code, columns, heading, loaded } from '../../parts/page.js';
 import { currentRange } from '../../parts/range.js';
 import { penaltiesCard, trafficCard, usageCard } from './activity.js';
+import { creditsCards } from './credits.js';
 import { limitsCard, nestedCard } from './limits.js';
 import { headline, refusalsCard } from './refusals.js';
 import { termsCard } from './terms.js';
@@ -45,7 +46,7 @@ export function clientPage(view) {
       ],
       [
         domainNamed(domain) && termsCard(subject, answer),
-        usageCard(subject, answer),
+        creditsCards(subject), usageCard(subject, answer),
         recentChangesCard(isClient ? { domain, client } : { domain, descriptor }),
       ])),
   ];

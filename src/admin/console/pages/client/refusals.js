@@ -5,6 +5,7 @@ import { secondsUntil } from '../../core/clock.js';
 import { isWhole } from '../../core/descriptor.js';
 import { h } from '../../core/dom.js';
 import { ago, dayAndTime, ending, exact, span, timeOfDay } from '../../core/format.js';
+import { UNLIMITED } from '../../core/limits.js';
 import { watch } from '../../core/live.js';
 import { clientLink, ruleLink } from '../../parts/links.js';
 import { notice } from '../../parts/notices.js';
@@ -34,7 +35,7 @@ function standingOf(refusal, { domain }) {
   const bucket = answer?.buckets.find(({ limit }) => (refusal.limit ? limit.name === refusal.limit : limit.description === refusal.description));
   if (!bucket || bucket.error || answer.is_plan_unknown) return null;
   if (bucket.penalty?.until) return { isOver: true, text: `The penalty ${ending(bucket.penalty.until)}.` };
-  if (bucket.limit.unlimited) return { isOver: false, text: 'It is unlimited now.' };
+  if (bucket.limit.unlimited || bucket.funds?.max_overage >= UNLIMITED) return { isOver: false, text: 'It is unlimited now.' };
   if (bucket.remaining > 0) return { isOver: false, text: `It has ${exact(bucket.remaining)} left now.` };
   const wait = bucket.retry_in_seconds;
   return { isOver: true, text: `It is still spent${wait === null ? '' : `, and has room again in ${span(wait)}`}.` };
@@ -55,7 +56,8 @@ export function refusalsCard(subject, found) {
   const detailOf = ({ description, rule }) => [description && `${description} · `, ruleLink(rule)];
   const timeOf = ({ first_at, last_at }) =>
     titled(h('time', { datetime: last_at, title: dayAndTime(last_at) }, ago(last_at)), `since ${timeOfDay(first_at)}`);
-  return card({ id: 'refusals', title: 'Recent refusals', note: 'On any node' }, loaded(found, ({ refusals }) => table({
+  const note = { fleet: 'On any node', node: 'On this node only' }[found.answer?.scope];
+  return card({ id: 'refusals', title: 'Recent refusals', note }, loaded(found, ({ refusals }) => table({
     rows: refusals,
     keyOf: row => [row.cause, row.descriptor, row.limit, row.description, row.shadow, row.first_at],
     ifEmpty: 'None of its calls was refused lately.',
