@@ -77,8 +77,9 @@ pub async fn traffic(Call { admin, query, .. }: Call<HistoryQuery>) -> Answer<Re
     let (now, domains) = (admin.fleet.now(), admin.domains());
     let (since, until) = times(query.since.as_deref(), query.until.as_deref(), now)?;
     query.domain.iter().try_for_each(|domain| known_domain(&domains.rules, domain).map(drop))?;
-    // The calls of an only domain are not counted apart.
-    let domain = query.domain.filter(|_| domains.rules.domains().len() > 1);
+    // A token for one domain gets that domain's calls. If the rules have no other, those are not counted apart.
+    let only = domains.iter().next().filter(|_| domains.iter().count() == 1).map(|it| it.name.to_string());
+    let domain = query.domain.or(only).filter(|_| domains.rules.domains().len() > 1);
     let series = query.rule.clone().or_else(|| domain.as_deref().map(series_of_domain));
     let span = Span::covering(since, until, now / SECOND, series.is_some());
     let (coverage, points) =

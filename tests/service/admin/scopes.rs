@@ -109,7 +109,7 @@ fn no_operation_shows_or_changes_another_domain() {
 
         // The walk proves something only where a token without domains does find the other team.
         let shown = "limits clients boosts blocks shadows export pools penalties usage refused busiest unmatched rules \
-            domains history/refused nodes status audit";
+            domains history/refused search nodes status audit";
         for list in shown.split_whitespace() {
             wait_until(list, || {
                 traffic(&weir);
