@@ -7,6 +7,8 @@ local function concurrency()
 
   local now_text = string.format('%d', now)
   local after_now = '(' .. now_text
+  -- Holders that have timed out count for nothing, so it is enough that one call in four removes them.
+  local sweeps = now % 4 == 0
 
   function Holders:timeout_at(rank)
     return min(tonumber(call('ZRANGE', self.key, rank, rank, 'WITHSCORES')[2]) or 0, EXACT)
@@ -26,7 +28,7 @@ local function concurrency()
     if self.wrong_type then call('DEL', self.key) end
     limit.timeout_text = limit.timeout_text or string.format('%d', now + limit.window)
     call('ZADD', self.key, limit.timeout_text, holder)
-    if not self.is_swept then call('ZREMRANGEBYSCORE', self.key, '-inf', now_text) end
+    if sweeps and not self.is_swept then call('ZREMRANGEBYSCORE', self.key, '-inf', now_text) end
     self.used, self.fresh_at = self.used + 1, max(self.fresh_at, now + limit.window)
     self.wrong_type, self.is_swept, self.last_holder = false, true, false
   end

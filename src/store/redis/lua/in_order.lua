@@ -52,7 +52,7 @@ for index = 1, limit_count do
   local limit = {
     algorithm = algorithm, effect = effect, role = role, rate = rate, size = size, window = window, extra = extra,
     radix = radix, jitter = jitter, max_used = max_used, fresh_time = fresh_time, total = total, share = share,
-    reporting = reporting,
+    reporting = reporting, is_plain = option_bytes == 0 and algorithm <= TOKEN_BUCKET and not rooms_of,
     has_parts = algorithm == CONCURRENCY or share + guard + reporting + estimate > 0,
     -- On a calm bucket, the verdict alone says what becomes of such a check.
     is_simple = effect == IF_ADMITTED and role < FIRST_QUOTA and guard == 0,
@@ -78,6 +78,8 @@ for request = first_request, last_request do
   local last = at + words[at] * 3
   if now > earliest_deadline and now > unpack_struct('<d', input, deadlines_at + request * 8 - 8) then
     decided[request] = leave_out(at + 3, last)
+  elseif is_all_in_order and words[at + 1] == 0 and refuses_plainly(at + 3, last) then
+    decided[request] = 'R'
   else
     decided[request] = decide_request(at + 3, last, words[at + 1] == 1, words[at + 2], rooms_of and rooms_of(request, decided, now))
   end

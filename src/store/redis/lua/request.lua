@@ -254,6 +254,31 @@ local function leave_out(first, last)
   return 'L'
 end
 
+-- Refuses a request of plain checks, if one of them has no room. That is nearly all of a flood, and needs no judging.
+local function refuses_plainly(first, last)
+  local is_refused = false
+  for at = first, last, 3 do
+    local bucket, limit = words[at], limits[words[at + 1]]
+    if not limit.is_plain then return false end
+    if not values[bucket] then
+      if not opened[bucket] then open_counter(bucket, limit) end
+      if used[bucket] + words[at + 2] > limit.size then
+        is_refused = true
+        if limit.algorithm == TOKEN_BUCKET then refused_under[bucket] = limit end
+      end
+    end
+  end
+  if not is_refused then return false end
+  for at = first, last, 3 do
+    local bucket = words[at]
+    if values[bucket] then
+      local left = still_charged[bucket]
+      if left then still_charged[bucket] = left - words[at + 2] else withhold(bucket, limits[words[at + 1]], words[at + 2]) end
+    end
+  end
+  return true
+end
+
 -- Gives the verdict on a request. `rooms` has what is left to each check that is funded, by its number.
 local function decide_request(first, last, is_refused, max_wait, rooms)
   local admitted, has_costs = not is_refused, false
