@@ -32,6 +32,9 @@ descriptors:
     rate_limits:
       - { name: steady, algorithm: token_bucket, unit: minute, requests_per_unit: 5, burst: 5 }
       - { name: monthly, unit: month, calendar: true, requests_per_unit: 1000, warn_at: 0.004, metered: true }
+    descriptors:
+      - key: model
+        rate_limit: { name: prepaid, unit: day, requests_per_unit: 2, metered: true, credits: true, overage: 2 }
   - { key: spent, rate_limit: { unit: day, requests_per_unit: 1 } }
   - { key: open, rate_limit: { name: open, unit: day, requests_per_unit: 1000000 } }
 ---
@@ -64,6 +67,12 @@ descriptors:
       priority_key: priority
       priorities: [critical, normal]
       adapt: { target: 250, min: 10 }
+---
+domain: whole
+normalize: { user: lowercase, path: path }
+limits:
+  - { name: users, per: [user], unless: { remote_address: { cidr: 10.0.0.0/8 } }, unit: minute, requests_per_unit: 600 }
+  - { name: exports, when: { path: /exports* }, per: [user], unit: hour, requests_per_unit: 10 }
 ---
 domain: bench
 requests:

@@ -23,7 +23,9 @@ pub use self::kinds::{
 };
 pub use self::limits::{Displaces, OverrideLimits, adopt_buckets};
 pub use self::spec::{OverrideSpec, SpecCache, ValidSpec};
-pub use self::tables::{Listed, OverrideMatch, Tables};
+#[cfg(any(test, feature = "internals"))]
+pub use self::tables::Listed;
+pub use self::tables::{OverrideMatch, Tables};
 pub use crate::shared_state::{
     Changed, Collection, InvalidField, Kind, Merge, Mutation, Summary, Target, WriteError, json_text,
 };
