@@ -10,6 +10,7 @@ mod features;
 mod rows;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
+mod whole_request;
 
 use std::path::PathBuf;
 

@@ -14,6 +14,7 @@ use crate::common::workload::Shape;
 use crate::features::Feature;
 use crate::support::process::free_port;
 use crate::support::redis::{Redis, server_program};
+use crate::whole_request;
 
 /// Longer than anything takes under valgrind.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,6 +38,12 @@ pub enum Row {
     ServiceForwardAuth,
     /// The service, `layered`, to `/json`
     ServiceJson,
+    /// The service, four facts that meet three `limits`
+    ServiceLimits,
+    /// The same, among 1,000 `limits`
+    ServiceThousandLimits,
+    /// The same three `limits`, beside a list of 200,000 blocked ranges
+    ServiceList,
     /// Redis, `layered`, 64 calls at a time
     Redis,
     /// Redis, `layered`, a request alone
@@ -67,6 +74,9 @@ impl Row {
         let needs_weir = matches!(
             self,
             Self::RedisTokenBuckets
+                | Self::ServiceLimits
+                | Self::ServiceThousandLimits
+                | Self::ServiceList
                 | Self::ServiceAssignments
                 | Self::ServiceRefusal
                 | Self::ServiceForwardAuth
@@ -109,6 +119,9 @@ impl Row {
         }
 
         variant.feature.inspect(|feature| feature.prepare(&service, load.clients));
+        if self == Self::ServiceList {
+            whole_request::import_list(&service);
+        }
         let calls = if load.in_flight == 1 { 512 } else { 4096 };
         let mut generator = Generator::new(load, &service);
         let mut callers = match self {
@@ -149,6 +162,8 @@ impl Row {
                     + "response: { headers: ietf, retry_after: true, body: problem }"
             }
             Self::ServiceForwardAuth => daily_rules() + REQUESTS,
+            Self::ServiceLimits | Self::ServiceList => whole_request::rules(3),
+            Self::ServiceThousandLimits => whole_request::rules(1000),
             _ => daily_rules(),
         }
     }
@@ -157,6 +172,9 @@ impl Row {
         let usual = Load { pace: Pace::Bursts, deadline: TIMEOUT, ..Load::of(Shape::Layered) };
         match self {
             Self::Service | Self::ServiceAssignments | Self::ServiceForwardAuth | Self::ServiceJson => usual,
+            Self::ServiceLimits | Self::ServiceThousandLimits | Self::ServiceList => {
+                Load { shape: whole_request::shape(), ..usual }
+            }
             Self::ServiceFlood => Load { shape: Shape::Flood, ..usual },
             Self::ServiceRefusal => Load { clients: 500, ..usual },
             Self::ServiceTwenty => Load { shape: Shape::EverNew(20), ..usual },

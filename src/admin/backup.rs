@@ -10,7 +10,7 @@ use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 use super::call::{Answer, Call, Reply, in_background, reply};
 use super::description::{Describe, Schemas, describe};
-use super::import::{Import, Imported, MAX_ITEM_BYTES, require_loaded};
+use super::import::{Import, Imported, require_loaded};
 use super::input::{Form, OnlyDomain, for_each_item};
 use super::kinds::Resource;
 use super::problem::Problem;
@@ -18,8 +18,8 @@ use super::state::OwnDomains;
 use super::values::{Place, View};
 use crate::algorithm::Micros;
 use crate::overrides::{
-    Assignment, Block, Boost, Collections, Grant, InvalidField, Kind, Mutation, Override, Pin, Spending,
-    Target, json_text,
+    Assignment, Block, Boost, Collections, Exemption, Grant, InvalidField, Kind, Mutation, Override, Pin,
+    RangeList, Spending, Target, json_text,
 };
 use crate::rules::{RuleSet, descriptor};
 
@@ -30,6 +30,8 @@ const MASKS: &str = "some blocks name a credential by its mask, and match only u
 /// The lists, in the order in which they are restored.
 const LISTS: &[List] = &[
     List::of::<Block>(),
+    List::of::<Exemption>(),
+    List::of::<RangeList>(),
     List::of::<Override>(),
     List::of::<Pin>(),
     List::of::<Boost>(),
@@ -98,7 +100,7 @@ fn write<K: Resource>(all: &Collections, domains: OwnDomains, only: Option<&str>
     let values =
         K::collection(all).values(only, None).filter(move |(target, _)| domains.has(target.domain()));
     let lines = values.enumerate().map(|(index, (target, value))| {
-        let mut view = View { place: Place::of::<K>(&target), fields: value.fields() };
+        let mut view = View { place: Place::of::<K>(&target), fields: value.all_fields() };
         K::to_listed(&mut view.fields);
         format!("{}\n{}", if index == 0 { "" } else { "," }, json_text(&view))
     });
@@ -205,8 +207,11 @@ pub fn read_list<K: Resource>(
     };
     let (form, mut cache) = (Form::of::<K::Fields>(&["domain", K::NAMED_BY]), K::Cache::default());
     let mut read = |item: &RawValue| {
-        if item.get().len() > MAX_ITEM_BYTES {
-            return Err(InvalidField::new("body", format!("a value has at most {MAX_ITEM_BYTES} bytes")));
+        if item.get().len() > K::MAX_ITEM_BYTES {
+            return Err(InvalidField::new(
+                "body",
+                format!("a value has at most {} bytes", K::MAX_ITEM_BYTES),
+            ));
         }
         let object = form.parse(item.get().as_bytes())?;
         let place: Place = object.read()?;

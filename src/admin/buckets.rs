@@ -34,6 +34,7 @@ pub struct Buckets {
     pub assignment: Option<AssignmentFields>,
     pub boost: Option<BoostFields>,
     pub block: Option<BlockFields>,
+    pub exemption: Option<BlockFields>,
     pub buckets: Vec<Bucket>,
     pub explanation: Explanation,
     /// Set if the plan is the one that Envoy named in the last call that was seen, at this time.
@@ -97,7 +98,8 @@ pub async fn inspect<N: Naming>(call: Call<N>) -> Answer<Buckets> {
         in_background(move || limiter.explain(&domain, &entries)).await?
     };
     let client = limiter.rules().domain(domain.as_bytes()).and_then(|it| Target::client_in(it, &entries));
-    let block = explanation.blocked_by.as_deref().map(|descriptor| Target::unchecked(&domain, descriptor));
+    let [block, exemption] = [&explanation.blocked_by, &explanation.exempted_by]
+        .map(|by| Some(Target::unchecked(&domain, by.as_deref().filter(|_| explanation.list.is_none())?)));
     let entries = limiter.identifying_entries(&domain, &entries);
     Ok(reply(Buckets {
         descriptor,
@@ -107,6 +109,7 @@ pub async fn inspect<N: Naming>(call: Call<N>) -> Answer<Buckets> {
         assignment: client.as_ref().and_then(|client| Some(all.assignments.get(client)?.fields())),
         boost: client.as_ref().and_then(|client| Some(all.boosts.get(client)?.fields())),
         block: block.and_then(|target| Some(all.blocks.get(&target)?.fields())),
+        exemption: exemption.and_then(|target| Some(all.exemptions.get(&target)?.fields())),
         buckets: buckets.iter().map(show).collect(),
         domain,
         explanation,

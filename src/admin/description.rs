@@ -56,6 +56,8 @@ struct PathParameters {
     domain: String,
     /// `key=value,key=value`. A backslash escapes `,`, `=` and itself, and `\xFF` is a raw byte.
     descriptor: String,
+    /// The name of a list of address ranges.
+    list: String,
     /// The `id` of a running penalty.
     id: String,
     /// A limit's name, or for all of a rule's limits the rule's, as in /v1/rules.

@@ -15,8 +15,10 @@ use tokio::time::timeout;
 
 use super::access::Access;
 use super::import::{MAX_IMPORT_BYTES, too_large};
+use super::kinds::lists;
 use super::problem::Problem;
 use super::{backup, client_import, console, description, input};
+use crate::overrides::RangeList;
 use crate::server::MemoryBudget;
 use crate::server::read_body;
 
@@ -86,8 +88,15 @@ impl Guard {
         let is_public = path == description::PATH || console::is_public(path);
         let caller =
             (!is_public).then(|| self.access.check(request.method(), request.headers())).transpose()?;
-        let is_import = [backup::IMPORT_PATH, client_import::PATH].contains(&path);
-        let max_bytes = if is_import { MAX_IMPORT_BYTES } else { MAX_BODY_BYTES };
+        let is_list = path.starts_with(lists::PATH_OF_ONE);
+        let is_import = is_list || [backup::IMPORT_PATH, client_import::PATH].contains(&path);
+        let max_bytes = if is_list {
+            RangeList::MAX_BYTES
+        } else if is_import {
+            MAX_IMPORT_BYTES
+        } else {
+            MAX_BODY_BYTES
+        };
         let turn = if is_import { self.turn_for(request.body().size_hint().exact()).await? } else { None };
         let request = read_body(request, max_bytes, self.body_timeout, &self.unfinished).await;
         let request = request.map_err(|(status, detail)| Problem::new(status, detail))?;

@@ -14,12 +14,12 @@ use super::problem::Problem;
 use super::state::OwnDomains;
 use super::values::{Place, may_be_stored};
 use crate::fleet::Change;
-use crate::overrides::{Collection, Kind, Mutation, WriteError};
+use crate::overrides::{Assignment, Collection, Kind, Mutation, WriteError};
 
 /// The largest body of an import.
 pub const MAX_IMPORT_BYTES: usize = 128 << 20;
-/// The largest row of a list of clients, or value of a backup. Reading one can take many times its size.
-pub const MAX_ITEM_BYTES: usize = 256 << 10;
+/// The largest row of a list of clients.
+pub const MAX_ITEM_BYTES: usize = Assignment::MAX_ITEM_BYTES;
 /// A dry run shows this many of the changes, and counts the rest.
 const MAX_CHANGES_SHOWN: usize = 20;
 

@@ -13,14 +13,15 @@ use super::access::Access;
 use super::description::{self, Route, route};
 use super::guard::{self, Guard};
 use super::kinds::Resource;
+use super::kinds::lists::ByList;
 use super::kinds::pins::PinFields;
 use super::problem::Problem;
-use super::reports::{activity, audit, clients, history, nodes, rules, search, tail, unmatched};
+use super::reports::{activity, audit, clients, history, nodes, rules, search, tail, unmatched, xds_rules};
 use super::state::Admin;
 use super::subject::{ByClient, ByDescriptor, ForPlan, Naming};
 use super::tokens::Tokens;
 use super::{backup, buckets, client_import, console, credits, penalties, pools, shadows, usage, values};
-use crate::overrides::{Assignment, Block, Boost, Grant, Override, Pin, Shadow};
+use crate::overrides::{Assignment, Block, Boost, Exemption, Grant, Override, Pin, RangeList, Shadow};
 
 impl Admin {
     /// The routes read a request's body only after the access check, and wait `body_timeout` for it.
@@ -45,6 +46,8 @@ fn all() -> Vec<Route> {
         of_kind::<Assignment>("Assignment", "listClients"),
         of_kind::<Boost>("Boost", "listBoosts"),
         of_kind::<Block>("Block", "listBlocks"),
+        of_kind::<Exemption>("Exemption", "listExemptions"),
+        of_kind::<RangeList>("List", "listLists"),
         of_buckets::<ByClient>("/v1/buckets/{client}", "ClientBuckets"),
         of_buckets::<ByDescriptor>("/v1/domains/{domain}/buckets/{*descriptor}", "Buckets"),
         of_credits(),
@@ -70,6 +73,8 @@ fn of_kind<K: Resource>(id: &str, list_id: &str) -> Vec<Route> {
         routes.push(route(Patch, &by_client, "patchAssignment", values::patch).takes::<K::Fields>(K::EXAMPLE).about(
             "Change a plan or a billing day. A field that is absent stays as it is in the store, and null unsets one.",
         ));
+    } else if K::NAMED_BY == "list" {
+        routes.extend(of_value::<K, ByList, ByList>("/v1/lists/{list}", id));
     } else if K::NAMED_BY == "client" {
         routes.extend(of_value::<K, ByClient, ByClient>(&by_client, id));
     } else {
@@ -172,7 +177,8 @@ fn reports() -> Vec<Route> {
         route(Get, "/v1/unmatched", "listUnmatched", unmatched::list)
             .about("The domains and lists of keys that met no rule in the last hour"),
         route(Get, "/v1/rules", "listRules", rules::list).about("The busiest rules, with their hits since the start"),
-        route(Get, "/v1/domains", "listDomains", rules::domains).about("Each domain's named limits"),
+        route(Get, "/v1/xds-rules", "listXdsRules", xds_rules::list).about("The rules that came by xDS, without amendments"),
+route(Get, "/v1/domains", "listDomains", rules::domains).about("Each domain's named limits"),
         route(Get, "/v1/history", "history", history::traffic)
             .without("limit")
             .about("Calls by verdict over time, or one rule's hits"),

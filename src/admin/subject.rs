@@ -18,7 +18,7 @@ const MAX_DOMAINS_LISTED: usize = 20;
 pub struct Subject {
     pub domain: String,
     pub entries: Vec<Entry>,
-    /// The client's name, if the URL gave one in place of a descriptor.
+    /// The name of a client or of a list, if the URL gave one in place of a descriptor.
     pub client: Option<String>,
 }
 

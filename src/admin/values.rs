@@ -34,19 +34,24 @@ pub struct Place {
     /// For a shadow, the name of a limit or of a rule.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub list: Option<String>,
 }
 
 impl Place {
     pub fn of<K: Kind>(target: &Target) -> Self {
         let (domain, name) = target.parts();
-        let [descriptor, client, limit] =
-            ["descriptor", "client", "limit"].map(|field| (K::NAMED_BY == field).then(|| name.to_owned()));
-        Self { domain: Some(domain.to_owned()), descriptor, client, limit }
+        let [descriptor, client, limit, list] = ["descriptor", "client", "limit", "list"]
+            .map(|field| (K::NAMED_BY == field).then(|| name.to_owned()));
+        Self { domain: Some(domain.to_owned()), descriptor, client, limit, list }
     }
 
-    /// The client, the descriptor or the limit.
+    /// The client, the descriptor, the limit or the list.
     pub fn name(&self) -> &str {
-        self.client.as_deref().or(self.descriptor.as_deref()).or(self.limit.as_deref()).unwrap_or_default()
+        [&self.client, &self.descriptor, &self.limit, &self.list]
+            .into_iter()
+            .find_map(Option::as_deref)
+            .unwrap_or_default()
     }
 }
 
@@ -107,7 +112,7 @@ fn view<K: Resource>(rules: &RuleSet, target: &Target, value: &K) -> View<K::Fie
 /// The value, with the client or the descriptor by which the request named it.
 fn show<K: Resource>(rules: &RuleSet, subject: Subject, target: &Target, value: &K) -> View<K::Fields> {
     let view = view(rules, target, value);
-    match subject.client {
+    match subject.client.filter(|_| view.place.list.is_none()) {
         None => view,
         client => View { place: Place { client, ..Place::default() }, ..view },
     }
@@ -117,7 +122,7 @@ fn show<K: Resource>(rules: &RuleSet, subject: Subject, target: &Target, value: 
 fn locate<K: Resource, N: Naming>(call: &Call<N>) -> Result<(Subject, Target), Problem> {
     let mut subject = N::subject(call)?;
     K::redirect(&call.admin, &mut subject);
-    let client = subject.client.clone().filter(|_| K::NAMED_BY == "client");
+    let client = subject.client.clone().filter(|_| K::NAMED_BY != "descriptor");
     let target = K::target(&subject.domain, &client.unwrap_or_else(|| descriptor::write(&subject.entries)))?;
     Ok((subject, target))
 }
@@ -189,7 +194,8 @@ async fn change_limits<K: Resource>(
     Subject { domain, entries, .. }: &Subject,
     mutation: Mutation<K>,
 ) -> Result<Option<Changed<K>>, WriteError> {
-    let before = call.admin.limiter.refilling_buckets(domain, entries);
+    let before =
+        if entries.is_empty() { Vec::new() } else { call.admin.limiter.refilling_buckets(domain, entries) };
     let changed = apply(call, mutation).await?;
     if changed.is_some() && !before.is_empty() {
         call.admin.limiter.keep_drained(domain, entries, &before).await;

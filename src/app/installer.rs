@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::consequences;
 use crate::limiter::Engine;
-use crate::rules::{Charge, RuleSet};
+use crate::rules::{Charge, Consequence, RuleSet};
 use crate::source::{Fault, Sink};
 use crate::telemetry::{Metrics, RuleFault};
 
@@ -70,9 +71,18 @@ impl Installer {
 }
 
 impl Sink for Installer {
-    fn loaded(&self, rules: RuleSet) {
+    fn loaded(&self, mut rules: RuleSet) {
+        let old = self.engine.rules();
+        if !old.rules().is_empty() && old.version() != rules.version() {
+            rules.consequences = consequences::of_reload(&old, &rules, self.engine.tables(), &self.metrics);
+        }
+        drop(old);
+        for Consequence { subject, text } in &rules.consequences {
+            tracing::warn!(rule = subject, "with the new rules, {text}");
+        }
         self.warn_of_new_caveats(&rules);
         let version = rules.version().to_owned();
+        self.metrics.amendments_unmatched.set(rules.unmatched_amendments() as _);
         self.engine.install(rules);
         self.metrics.rules_loaded(&version);
     }

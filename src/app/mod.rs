@@ -1,5 +1,6 @@
 //! The wiring: builds the running service from its settings, and stops it.
 
+mod consequences;
 mod health;
 mod installer;
 mod migration;

@@ -154,6 +154,8 @@ impl Service {
             start_collection(&collections.assignments, &fleet),
             start_collection(&collections.boosts, &fleet),
             start_collection(&collections.blocks, &fleet),
+            start_collection(&collections.exemptions, &fleet),
+            start_collection(&collections.lists, &fleet),
             start_collection(&collections.pins, &fleet),
             start_collection(&collections.shadows, &fleet),
             start_collection(&collections.grants, &fleet),

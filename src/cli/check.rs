@@ -6,14 +6,14 @@ use std::process::ExitCode;
 
 use super::streams::{complain, print};
 use crate::envoy_config::{self, Envoys, Review};
-use crate::input;
 use crate::rules::{LoadError, LoadOptions, Problems, RuleSet, counted};
 use crate::settings::{self, Reader};
 use crate::source::files::load_path;
+use crate::{input, source};
 
 /// Check rule files, and exit with status 1 if they have errors
 ///
-/// MERGE_DOMAIN_CONFIG and WEIR_DEFAULT_* apply as they do in the service.
+/// MERGE_DOMAIN_CONFIG, WEIR_AMENDMENTS and WEIR_DEFAULT_* apply as they do in the service.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   weir check rules/
@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let Some(options) = options_from_environment() else { return ExitCode::FAILURE };
+    let Some(options) = options_from_environment(None) else { return ExitCode::FAILURE };
     let envoys = match (!args.envoy.is_empty()).then(|| Envoys::read(&args.envoy)).transpose() {
         Ok(envoys) => envoys,
         Err(error) => {
@@ -113,15 +113,25 @@ fn pointer_to_rules(folder: &Path, options: &LoadOptions) -> String {
 /// Loads rules as the service would, for a command that works on them. On an error it prints
 /// the problems and returns `None`.
 pub(super) fn load(path: &Path) -> Option<RuleSet> {
-    let options = options_from_environment()?;
+    load_amended(path, None)
+}
+
+/// As `load`, with these amendments in place of the environment's.
+pub(super) fn load_amended(path: &Path, amendments: Option<PathBuf>) -> Option<RuleSet> {
+    let options = options_from_environment(amendments)?;
     let complain =
         |error: LoadError| eprint!("{}{}", listed("error", &error.errors), pointer_to_rules(path, &options));
     load_path(path, &options).map_err(complain).ok()
 }
 
-fn options_from_environment() -> Option<LoadOptions> {
+fn options_from_environment(amendments: Option<PathBuf>) -> Option<LoadOptions> {
     let mut reader = Reader::from_environment();
-    let options = settings::rules::load_options(&mut reader);
+    let mut options = settings::rules::load_options(&mut reader);
+    if let Some(path) = amendments.or_else(|| reader.text("WEIR_AMENDMENTS").map(PathBuf::from)) {
+        let read =
+            source::amendments::load(&path).map_err(|error| eprint!("{}", listed("error", &error.errors)));
+        options.amendments = read.ok()?.into();
+    }
     for error in &reader.errors {
         complain(format!("error: {error}"));
     }

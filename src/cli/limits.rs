@@ -17,7 +17,7 @@ use crate::admin::input::{Lifetime, OnlyDomain};
 use crate::admin::kinds::overrides::OverrideFields;
 use crate::algorithm::MAX_AMOUNT;
 use crate::cli::streams::complain;
-use crate::overrides::{Block, Boost, Override};
+use crate::overrides::{Block, Boost, Exemption, Override};
 use crate::rules::explain::PlanSummary;
 use crate::store::usage::Funds;
 
@@ -149,6 +149,14 @@ fn buckets(report: &Buckets) -> String {
         Some(format!("{} in {} has {source}", report.descriptor.cell(), report.domain.cell())),
         Some(format!("In the log: {}", report.digest.cell())).filter(|_| report.digest != report.descriptor),
         report.block.as_ref().map(|block| format!("{blocked_by}: {}", Block::in_words(block))),
+        report
+            .exemption
+            .as_ref()
+            .map(|it| format!("{}: {}", explanation.exempted_by.cell(), Exemption::in_words(it))),
+        explanation.list.as_ref().map(|list| match &explanation.exempted_by {
+            Some(range) => format!("{}: exempt by the list {}", range.cell(), list.cell()),
+            None => format!("{blocked_by}: blocked by the list {}", list.cell()),
+        }),
         explanation.plan.as_ref().map(|it| plan(it, report.plan_seen_at)),
         report.is_plan_unknown.then(|| UNKNOWN_PLAN.to_owned()),
         report.assignment.as_ref().and_then(|it| it.billing_day).map(|day| format!("Billing day: {day}")),

@@ -8,6 +8,7 @@ mod call;
 mod check;
 mod clients;
 mod credits;
+mod diff;
 mod explain;
 mod health;
 mod init;
@@ -25,6 +26,7 @@ mod top;
 mod unknown_arguments;
 mod unmatched;
 mod usage;
+mod xds_rules;
 
 use std::process::ExitCode;
 
@@ -59,6 +61,7 @@ enum Command {
     Serve(serve::Args),
     Init(init::Args),
     Check(check::Args),
+    Diff(diff::Args),
     Test(test::Args),
     Explain(explain::Args),
     Call(call::Args),
@@ -68,6 +71,7 @@ enum Command {
     Boosts(boosts::Args),
     Credits(credits::Args),
     Blocks(blocks::Args),
+    Exemptions(blocks::ExemptionArgs),
     Shadows(shadows::Args),
     Pools(pools::Args),
     Penalties(penalties::Args),
@@ -78,6 +82,7 @@ enum Command {
     Nodes(nodes::Args),
     Audit(audit::Args),
     Usage(usage::Args),
+    XdsRules(xds_rules::Args),
     Health(health::Args),
     /// Print the completion script for a shell
     #[command(
@@ -105,6 +110,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args, ignored_arguments),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
+        Command::Diff(args) => diff::run(args),
         Command::Test(args) => test::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Call(args) => call::run(args),
@@ -114,6 +120,7 @@ pub fn run() -> ExitCode {
         Command::Boosts(args) => boosts::run(args),
         Command::Credits(args) => credits::run(args),
         Command::Blocks(args) => blocks::run(args),
+        Command::Exemptions(args) => blocks::run_for_exemptions(args),
         Command::Shadows(args) => shadows::run(args),
         Command::Penalties(args) => penalties::run(args),
         Command::Top(args) => top::top(args),
@@ -124,6 +131,7 @@ pub fn run() -> ExitCode {
         Command::Audit(args) => audit::run(args),
         Command::Usage(args) => usage::run(args),
         Command::Pools(args) => pools::run(args),
+        Command::XdsRules(args) => xds_rules::run(args),
         Command::Health(args) => health::run(args),
         Command::Completions { shell } => completions(shell),
     }

@@ -55,7 +55,7 @@ impl Change {
         let change = Self::new(K::NAME, action);
         if K::NAMED_BY == "client" {
             Self { client: Some(target.name().to_owned()), ..change.of(target.domain(), &[]) }
-        } else if K::NAMED_BY == "limit" {
+        } else if K::NAMED_BY != "descriptor" {
             // An entry says what it is about in a descriptor, which lists and filters already know.
             change.of(
                 target.domain(),

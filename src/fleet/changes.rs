@@ -11,6 +11,7 @@ use super::node::Fleet;
 use super::rule_changes::RuleChanges;
 use super::summary::ClientNames;
 use crate::algorithm::{Micros, SECOND};
+use crate::overrides::{Kind, RangeList};
 use crate::rules::{Entry, descriptor};
 use crate::shared_state::WriteError;
 use crate::telemetry::printable;
@@ -98,7 +99,12 @@ impl Fleet {
         };
         Subject {
             masked: descriptor::masked(&entries),
-            hidden: limiter.with_digests(domain, &entries),
+            // The name of a list is no client's value.
+            hidden: if change.kind == RangeList::NAME {
+                entries.clone()
+            } else {
+                limiter.with_digests(domain, &entries)
+            },
             entries,
             client_key,
         }

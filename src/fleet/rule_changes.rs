@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::audit::{Change, LimitChange};
-use crate::algorithm::{Algorithm, Micros, SECOND};
+use crate::algorithm::{Micros, SECOND};
 use crate::limiter::rule_name;
-use crate::rules::explain::LimitSummary;
-use crate::rules::{Charge, Limit, Rule, RuleSet};
+use crate::rules::wording::{plan_in_words, rule_in_words};
+use crate::rules::{Consequence, RuleSet};
 use crate::shared_state::{SharedState, Table, Write};
 use crate::store::StoreError;
 use crate::telemetry::{Metrics, printable};
@@ -87,6 +87,7 @@ impl RuleChanges {
         let is_small = rules.rules().len() <= MAX_RULES_STORED;
         let new = if is_small || old.is_some() { self.listing(&rules).await } else { None };
         let change = old_version.map(|from| describe(from, rules.version(), old.as_ref().zip(new.as_ref())));
+        let change = change.map(|change| with_consequences(change, &rules.consequences));
 
         let number = latest.map_or(0, |latest| latest.number).saturating_add(1);
         versions.push(Version { number, version: rules.version().to_owned() });
@@ -135,64 +136,28 @@ fn describe(old_version: &str, new_version: &str, listings: Option<(&Listing, &L
     Change { limits: limits.collect(), ..change.new_value(&new) }
 }
 
+/// Lists first each rule and plan that has a consequence, with that as a warning.
+fn with_consequences(mut change: Change, consequences: &[Consequence]) -> Change {
+    for Consequence { subject, text } in consequences.iter().rev() {
+        let listed =
+            change.limits.iter().position(|it| it.rule == *subject).map(|at| change.limits.remove(at));
+        let (old, new) = listed.map_or((None, None), |it| (it.old, it.new));
+        let new = format!("{}warning: {text}", new.map(|words| words + "; ").unwrap_or_default());
+        change.limits.insert(0, LimitChange { rule: subject.clone(), old, new: Some(new) });
+    }
+    change.limits.truncate(MAX_CHANGES_LISTED);
+    change
+}
+
 fn listing(rules: &RuleSet, metrics: &Metrics) -> Listing {
     let mut listing: Listing =
         rules.rules().iter().map(|rule| (rule_name(rule, metrics), rule_in_words(rule))).collect();
     for domain in rules.domains() {
-        let plans = domain
-            .plans()
-            .map(|(name, plan)| (format!("{} plan {name}", domain.name), in_words(&json!(plan))));
+        let plans =
+            domain.plans().map(|(name, plan)| (format!("{} plan {name}", domain.name), plan_in_words(plan)));
         listing.extend(plans);
     }
     listing
-}
-
-fn rule_in_words(rule: &Rule) -> String {
-    let limits = rule.limits.iter().map(limit_in_words);
-    let flags = [
-        (rule.limits.is_empty(), "unlimited"),
-        (rule.shadow_mode, "shadow_mode"),
-        (rule.quota_mode, "quota_mode"),
-    ];
-    let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
-    limits.chain(flags).chain(rule.conditions.as_deref().map(str::to_owned)).collect::<Vec<_>>().join("; ")
-}
-
-/// Such as `steady: 5 requests per second, algorithm token_bucket, burst 10`. It names each field of the summary that
-/// a bare limit of the same amount would not have, so a change to any of them shows.
-fn limit_in_words(limit: &Limit) -> String {
-    let mut bare = json!(LimitSummary::from(&Limit::new(
-        limit.params,
-        limit.period,
-        if limit.period.is_some() && limit.reserve.is_none() { Charge::Auto } else { Charge::Admitted },
-        None
-    )));
-    bare["algorithm"] = json!(Algorithm::default().name());
-    bare["burst"] = Value::Null;
-    bare["hold_timeout_seconds"] = Value::Null;
-    let mut fields = json!(LimitSummary::from(limit));
-    if let Value::Object(fields) = &mut fields {
-        fields
-            .retain(|key, value| *value != bare[key] && !["name", "description", "counts"].contains(&&**key));
-    }
-    let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-    let words = [name + &limit.describe(), in_words(&fields)];
-    words.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
-}
-
-/// A value without JSON's punctuation, such as `monthly 100, steady (burst 20)`.
-fn in_words(value: &Value) -> String {
-    let field = |(key, value): (&String, &Value)| match value {
-        Value::Null => None,
-        Value::Object(_) => Some(format!("{key} ({})", in_words(value))),
-        _ => Some(format!("{key} {}", in_words(value))),
-    };
-    match value {
-        Value::Object(fields) => fields.iter().filter_map(field).collect::<Vec<_>>().join(", "),
-        Value::Array(items) => items.iter().map(in_words).collect::<Vec<_>>().join(" "),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
 }
 
 #[cfg(test)]

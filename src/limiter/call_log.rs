@@ -84,6 +84,7 @@ fn what_applied(outcome: &Outcome, index: usize, descriptor: &Descriptor) -> Str
         _ if resolved.is_report() => {
             return format!("a report, for {} limits", outcome.limits_of(resolved).len());
         }
+        _ if resolution.is_exempt => return "exempt".to_owned(),
         _ if resolution.is_unmatched() && !resolved.is_unmatched() => return "read by `limits`".to_owned(),
         _ if resolution.is_unmatched() => {
             return format!("no rule: {}", domain.mismatch(&descriptor.entries));

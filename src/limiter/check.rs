@@ -1,6 +1,5 @@
 //! The limiter's one entry point for requests.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +12,10 @@ use super::engine::Engine;
 use super::expand::expand;
 use super::outcome::{Blocked, Outcome, RequestError, Verdict};
 use super::prepare::{PreparedRequest, ResolvedDescriptor, TooManyLimits};
-use super::request::Request;
+use super::request::{Intent, Request};
 use super::{events, pools, reservations, second_look};
-use crate::algorithm::{Algorithm, Micros};
+use crate::algorithm::Algorithm;
+use crate::overrides::{Asker, Treatment};
 use crate::rules::Domain;
 use crate::store::redis::{Batcher, BatcherSettings, Keys, Pool, ScriptRunner};
 use crate::store::{Store, StoreError};
@@ -140,15 +140,18 @@ impl Limiter {
         };
         let domain = &rules.set.domains()[domain_index];
         let expanded = expand(domain, request);
-        let request = expanded.as_deref().unwrap_or(request);
-        let mut blocked =
-            if engine.tables.blocks.is_empty() { None } else { self.find_block(domain, request) };
+        let (sent, request) = (request, expanded.as_deref().unwrap_or(request));
+        let (mut blocked, is_exempt) = if engine.tables.standings.is_empty() {
+            (None, false)
+        } else {
+            self.find_standing(domain, sent, request)
+        };
         if let Some(blocked) = blocked.take_if(|_| !shadow_mode && !request.may_settle()) {
             return Ok(Outcome { expanded, ..Outcome::blocked(rules, domain_index, blocked, shadow_mode) });
         }
 
         // Resolve.
-        let mut prepared = match engine.prepare(&rules, domain, request) {
+        let mut prepared = match engine.prepare(&rules, domain, request, is_exempt) {
             Ok(prepared) => prepared,
             Err(TooManyLimits) => return Ok(self.refuse_oversized()),
         };
@@ -220,15 +223,31 @@ impl Limiter {
     }
 
     /// A block comes before every limit, so a blocked request spends nothing. The cost of a request that was
-    /// admitted before the block still counts.
-    fn find_block(&self, domain: &Domain, request: &Request) -> Option<Box<Blocked>> {
-        let Engine { tables, clock, .. } = &*self.engine;
-        let asking = request.descriptors.iter().enumerate().filter(|(_, it)| request.intent_of(it).asks());
-        let blocks = asking.filter_map(|(index, it)| {
-            Some((index, tables.blocks.find(&domain.name, &it.entries)?.expires_at))
+    /// admitted before the block still counts. The flag says that the request is exempt.
+    fn find_standing(
+        &self,
+        domain: &Domain,
+        sent: &Request,
+        request: &Request,
+    ) -> (Option<Box<Blocked>>, bool) {
+        let Engine { tables, clock, metrics, .. } = &*self.engine;
+        let askers = request.descriptors.iter().enumerate().filter_map(|(index, descriptor)| {
+            let intent = request.intent_of(descriptor);
+            let as_sent = sent.descriptors.get(index).map_or(&[][..], |sent| &sent.entries);
+            let asker = Asker { entries: &descriptor.entries, as_sent, can_be_blocked: intent.asks() };
+            (intent != Intent::Report).then_some((index, asker))
         });
-        let (descriptor, end) = blocks.min_by_key(|(_, end)| Reverse(end.unwrap_or(Micros::MAX)))?;
-        Some(Box::new(Blocked { descriptor, retry_in: end.map(|end| end.saturating_sub(clock.now())) }))
+        match tables.standings.find(&domain.name, askers) {
+            None => (None, false),
+            Some(exemption) if exemption.treatment == Treatment::Exempt => {
+                metrics.exempt_requests.add(u64::from(!request.is_look));
+                (None, true)
+            }
+            Some(block) => {
+                let retry_in = block.found.expires_at.map(|end| end.saturating_sub(clock.now()));
+                (Some(Box::new(Blocked { descriptor: block.descriptor, retry_in })), false)
+            }
+        }
     }
 
     fn refuse_oversized(&self) -> Outcome {

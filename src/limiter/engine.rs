@@ -134,6 +134,10 @@ impl Engine {
         Arc::clone(&self.rules.load().set)
     }
 
+    pub fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
     /// Whether any rule set has been installed, even an empty one.
     pub fn has_loaded_rules(&self) -> bool {
         !self.rules.load().is_placeholder
@@ -145,10 +149,21 @@ impl Engine {
         rules: &ActiveRules,
         domain: &Domain,
         request: &Request,
+        is_exempt: bool,
     ) -> Result<PreparedRequest, TooManyLimits> {
         let Self { tables, pools, settings, clock, stages, .. } = self;
-        Preparation { request, domain, rules, tables, pools, adoption: &stages.adoption, settings, clock }
-            .run()
+        Preparation {
+            request,
+            is_exempt,
+            domain,
+            rules,
+            tables,
+            pools,
+            adoption: &stages.adoption,
+            settings,
+            clock,
+        }
+        .run()
     }
 
     /// Prepares a look at one descriptor, and at the `limits` that are `per` its entries.
@@ -163,7 +178,7 @@ impl Engine {
         let descriptor =
             |entries| Descriptor { entries, cost: is_look.then_some(0), ..Descriptor::default() };
         let descriptors = expand::of_subject(domain, entries).into_iter().map(descriptor).collect();
-        self.prepare(&rules, domain, &Request { descriptors, is_look, ..Request::default() })
+        self.prepare(&rules, domain, &Request { descriptors, is_look, ..Request::default() }, false)
             .unwrap_or_default()
     }
 }

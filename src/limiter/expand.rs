@@ -22,7 +22,19 @@ fn expanded(domain: &Domain, request: &Request) -> Box<Request> {
     let asking = descriptors.iter().map(|it| &it.entries[..]).enumerate().filter(|(_, entries)| {
         limit_named_by(entries).is_none() && !entries.iter().any(|it| it.key == TICKET_KEY.as_bytes())
     });
-    for made in domain.limits.applying(asking) {
+    let mut applying = domain.limits.applying(asking);
+    if descriptors.iter().any(|it| it.refund) {
+        // The call that releases a holder must not also refund the rate limits that read its entries.
+        let has_holder = |entries: &[Entry]| {
+            let rule = domain.find(entries).rule;
+            rule.is_some_and(|it| it.holder_key().is_some() && !it.limits.iter().any(|limit| limit.distinct))
+        };
+        let of_limits = applying.iter().map(|it| (&it.entries, descriptors[it.source].refund));
+        let mut all = descriptors.iter().map(|it| (&it.entries, it.refund)).chain(of_limits);
+        let is_release = all.any(|(entries, is_refund)| is_refund && has_holder(entries));
+        applying.retain(|it| !is_release || !descriptors[it.source].refund || has_holder(&it.entries));
+    }
+    for made in applying {
         let Descriptor { cost, refund, .. } = descriptors[made.source];
         let part = Part::Made { source: made.source as u16 };
         descriptors.push(Descriptor { entries: made.entries, limit: None, cost, refund, part });

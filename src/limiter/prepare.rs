@@ -85,6 +85,8 @@ pub struct TooManyLimits;
 /// One request, and all that its limits depend on.
 pub struct Preparation<'a> {
     pub request: &'a Request,
+    /// An exemption lifts the request's limits.
+    pub is_exempt: bool,
     pub domain: &'a Domain,
     pub rules: &'a ActiveRules,
     pub tables: &'a Tables,
@@ -109,6 +111,9 @@ impl Preparation<'_> {
             for (descriptor, resolved) in request.descriptors.iter().zip(&mut descriptors) {
                 resolved.resolution.add_terms(&finder, &descriptor.entries);
             }
+        }
+        if self.is_exempt {
+            descriptors.iter_mut().for_each(|resolved| resolved.resolution.is_exempt = true);
         }
         let mut replaced = Vec::new();
         for resolved in &descriptors {

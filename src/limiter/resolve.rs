@@ -2,7 +2,7 @@
 //! ask here, so they cannot disagree.
 //!
 //! An operator's override beats a limit that Envoy sends, which beats the rule. The amounts of the rule's limits that
-//! stay in force follow the client's `terms`. A `block` beats them all, and is looked for first.
+//! stay in force follow the client's `terms`. A block or an exemption beats them all, and is looked for first.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::request::{Descriptor, SentLimit};
 use super::terms::{Terms, TermsFinder};
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_WINDOW};
-use crate::overrides::{Displaces, OverrideLimits, OverrideMatch, Tables};
+use crate::overrides::{Displaces, OverrideLimits, OverrideMatch, Tables, Treatment};
 use crate::rules::explain::{Explanation, LimitSummary};
 use crate::rules::{
     AmountSource, Domain, Entry, FailurePolicy, Level, Limit, Period, Rule, RuleSet, Side, SideEntries,
@@ -25,6 +25,8 @@ pub struct Resolution {
     pub side: SideEntries,
     source: Source,
     terms: Option<Box<Terms>>,
+    /// An exemption lifts the limits. Those that are metered still count.
+    pub(super) is_exempt: bool,
 }
 
 /// Where a descriptor's limits come from.
@@ -74,7 +76,7 @@ pub fn resolve(domain: &Domain, tables: &Tables, entries: &[Entry], sent: Option
         }
         None => sent.map_or(Source::Rules, Source::Envoy),
     };
-    Resolution { matched_rule: rule.cloned(), side, source, terms: None }
+    Resolution { matched_rule: rule.cloned(), side, source, terms: None, is_exempt: false }
 }
 
 /// Says which rule a request with these entries would meet or, if none, where matching stops, and what is in force.
@@ -93,8 +95,15 @@ pub fn explain(rules: &RuleSet, tables: &Tables, domain: &str, entries: &[Entry]
             .extend((!matches!(limit, EffectiveLimit::MeterOnly(_))).then(|| LimitSummary::from(&*limit)));
     });
     explanation.plan = resolution.terms().and_then(Terms::summary);
-    explanation.blocked_by =
-        tables.blocks.find(&domain.name, entries).map(|block| block.target.name().to_owned());
+    if let Some(standing) = tables.standings.of(&domain.name, entries) {
+        let by = if standing.treatment == Treatment::Block {
+            &mut explanation.blocked_by
+        } else {
+            &mut explanation.exempted_by
+        };
+        *by = Some(standing.entries());
+        explanation.list = standing.list().map(str::to_owned);
+    }
     explanation
 }
 
@@ -138,6 +147,7 @@ impl Resolution {
     /// Whether the rule or the override says `unlimited`, which is not the same as matching no rule.
     pub fn is_unlimited(&self) -> bool {
         match &self.source {
+            _ if self.is_exempt => true,
             Source::Rules => self.rule().is_some_and(|rule| rule.limits.is_empty()),
             Source::Envoy(_) => false,
             Source::Operator(limits, _) => limits.is_unlimited(),
@@ -167,6 +177,11 @@ impl Resolution {
         let of_rule = self.matched_rule.as_ref().map_or(&[][..], |rule| &rule.limits);
         let is_replaced = |limit: &Limit| limit.name.as_ref().is_some_and(|name| replaced.contains(name));
         match (&self.source, &self.matched_rule) {
+            _ if self.is_exempt => self.displace(of_rule, [], |meter| {
+                if !is_replaced(&meter) {
+                    each(meter)
+                }
+            }),
             (Source::Operator(limits, sent), _) => {
                 let adjusted = |limit: &Limit| {
                     self.terms()

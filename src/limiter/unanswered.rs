@@ -92,12 +92,14 @@ impl Limiter {
         let rules = self.engine.rules.load();
         let Some(domain) = rules.set.domain(&request.domain) else { return false };
         let expanded = expand(domain, request);
-        self.engine.prepare(&rules, domain, expanded.as_deref().unwrap_or(request)).is_ok_and(|prepared| {
-            prepared
-                .limits
-                .iter()
-                .any(|it| it.is_place() || it.limit.reserve.is_some() || it.metering.is_some())
-        })
+        self.engine.prepare(&rules, domain, expanded.as_deref().unwrap_or(request), false).is_ok_and(
+            |prepared| {
+                prepared
+                    .limits
+                    .iter()
+                    .any(|it| it.is_place() || it.limit.reserve.is_some() || it.metering.is_some())
+            },
+        )
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::kinds::{Assignment, Block, Boost, DigestKey, Grant, Override, Pin, Shadow, Spending};
+use super::kinds::{
+    Assignment, Block, Boost, DigestKey, Exemption, Grant, Override, Pin, RangeList, Shadow, Spending,
+};
 use super::tables::{Listed, Tables};
 use crate::rules::counted;
 use crate::shared_state::{Collection, FileError, Keeping, SharedState, Target, WriteError};
@@ -27,6 +29,8 @@ pub struct Collections {
     pub assignments: Arc<Collection<Assignment>>,
     pub boosts: Arc<Collection<Boost>>,
     pub blocks: Arc<Collection<Block>>,
+    pub exemptions: Arc<Collection<Exemption>>,
+    pub lists: Arc<Collection<RangeList>>,
     pub pins: Arc<Collection<Pin>>,
     pub shadows: Arc<Collection<Shadow>>,
     pub grants: Arc<Collection<Grant>>,
@@ -46,6 +50,8 @@ impl Collections {
             assignments: open(state, settings.max_clients, tables)?,
             boosts: open(state, settings.max_overrides, tables)?,
             blocks: open(state, settings.max_overrides, tables)?,
+            exemptions: open(state, settings.max_overrides, tables)?,
+            lists: open(state, RangeList::MAX_LISTS, tables)?,
             pins: open(state, settings.max_overrides, tables)?,
             shadows: open(state, settings.max_overrides, tables)?,
             grants: open(state, settings.max_clients, tables)?,
@@ -92,13 +98,26 @@ impl Collections {
         self.shadows.catch_up().await?;
         self.spending.catch_up().await?;
         self.grants.catch_up().await?;
+        self.exemptions.catch_up().await?;
+        self.lists.catch_up().await?;
         self.pins.catch_up().await
     }
 
     /// Stores what Redis has lost, before the node stops.
     pub async fn finish(&self) {
-        let Self { overrides, assignments, boosts, blocks, pins, shadows, grants, spending, digest_keys } =
-            self;
+        let Self {
+            overrides,
+            assignments,
+            boosts,
+            blocks,
+            exemptions,
+            lists,
+            pins,
+            shadows,
+            grants,
+            spending,
+            digest_keys,
+        } = self;
         tokio::join!(
             digest_keys.finish(),
             grants.finish(),
@@ -108,6 +127,8 @@ impl Collections {
             assignments.finish(),
             boosts.finish(),
             blocks.finish(),
+            exemptions.finish(),
+            lists.finish(),
             pins.finish()
         );
     }
@@ -117,12 +138,26 @@ impl Collections {
         fn of<K: Listed>(collection: &Collection<K>) -> Option<String> {
             Some(collection.unstored_count()).filter(|count| *count > 0).map(|count| counted(count, K::NAME))
         }
-        let Self { overrides, assignments, boosts, blocks, pins, shadows, grants, spending, .. } = self;
+        let Self {
+            overrides,
+            assignments,
+            boosts,
+            blocks,
+            exemptions,
+            lists,
+            pins,
+            shadows,
+            grants,
+            spending,
+            ..
+        } = self;
         [
             of(overrides),
             of(assignments),
             of(boosts),
             of(blocks),
+            of(exemptions),
+            of(lists),
             of(pins),
             of(shadows),
             of(grants),

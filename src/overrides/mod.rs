@@ -1,4 +1,4 @@
-//! All that operators set on a running fleet: overrides, assignments of plans, boosts, blocks, pins and credits. Each of these
+//! All that operators set on a running fleet, such as overrides, assignments of plans, blocks and credits. Each of these
 //! *kinds* is a collection of `shared_state`. A request must not wait for storage to learn what applies to it, so each
 //! collection also keeps a table in memory current.
 //!
@@ -12,6 +12,7 @@
 mod collections;
 mod kinds;
 mod limits;
+mod range_set;
 mod spec;
 mod tables;
 #[cfg(test)]
@@ -19,13 +20,14 @@ mod tests;
 
 pub use self::collections::{Collections, OverrideSettings};
 pub use self::kinds::{
-    Assignment, AssignmentCache, Block, Boost, Grant, Override, Owner, Pin, Shadow, Spending,
+    Assignment, AssignmentCache, Block, Boost, Exemption, Grant, Override, Owner, Pin, RangeList, Shadow,
+    Spending, Treatment,
 };
 pub use self::limits::{Displaces, OverrideLimits, adopt_buckets};
 pub use self::spec::{OverrideSpec, SpecCache, ValidSpec};
 #[cfg(any(test, feature = "internals"))]
 pub use self::tables::Listed;
-pub use self::tables::{OverrideMatch, Tables};
+pub use self::tables::{Asker, OverrideMatch, Tables};
 pub use crate::shared_state::{
     Changed, Collection, InvalidField, Kind, Merge, Mutation, Summary, Target, WriteError, json_text,
 };

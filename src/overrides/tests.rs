@@ -64,6 +64,17 @@ fn the_other_kinds_records_have_format_1() {
     let text = r#"{"version":7,"blocked":true,"expires_at":9,"reason":"abuse"}"#;
     assert_stored(target(), Some(block), of_descriptor, text);
     assert_stored(target(), Some(Block::default()), of_descriptor, r#"{"version":7,"blocked":true}"#);
+    assert_stored(target(), Some(Exemption::default()), of_descriptor, r#"{"version":7,"exempt":true}"#);
+    let ranges = ["10.1.0.0/16", "2001:db8::/32"].map(|text| text.parse().unwrap()).into_iter().collect();
+    let list = RangeList {
+        effect: Treatment::Block,
+        key: "ip".into(),
+        ranges: std::sync::Arc::new(ranges),
+        expires_at: None,
+        reason: None,
+    };
+    let text = r#"{"version":7,"effect":"block","key":"ip","ranges":"EAoBYCABDbg="}"#;
+    assert_stored(RangeList::target("d", "drop").unwrap(), Some(list), r#"["d","drop"]"#, text);
     assert_stored::<Block>(target(), None, of_descriptor, r#"{"version":7}"#);
 
     let pin = Pin { amount: 0, expires_at: Some(9) };
@@ -76,8 +87,8 @@ fn a_block_matches_descriptors_that_have_all_of_its_entries() {
     let set =
         |text: &str, block: Option<Block>| tables.set(&Block::target("d", text).unwrap(), block.as_ref());
     let found = |text: &str| {
-        let found = tables.blocks.find("d", &descriptor::parse(text).unwrap());
-        found.map(|block| block.target.name().to_owned())
+        let found = tables.standings.of("d", &descriptor::parse(text).unwrap());
+        found.map(|block| block.entries())
     };
     let blocks =
         ["user=u,org=a", "org=a,user=v", "ip=203.0.113.9/24", "ip=2001:DB8::/32,org=b", "ip=::ffff:10.0.0.1"];
@@ -98,13 +109,13 @@ fn a_block_matches_descriptors_that_have_all_of_its_entries() {
     ] {
         assert_eq!(found(asked).as_deref(), block, "{asked}");
     }
-    assert_eq!(tables.blocks.find("e", &descriptor::parse("ip=10.0.0.1").unwrap()), None);
+    assert!(tables.standings.of("e", &descriptor::parse("ip=10.0.0.1").unwrap()).is_none());
 
     set("org=a", Some(Block { expires_at: Some(5), reason: None }));
     assert_eq!(found("org=a,user=u").unwrap(), "org=a,user=u", "the one that ends last");
     set("org=a,user=u", None);
     assert_eq!([found("org=a,user=u").unwrap(), found("org=a,user=v").unwrap()], ["org=a", "org=a,user=v"]);
     blocks.iter().chain(&["org=a"]).for_each(|text| set(text, None));
-    assert!(tables.blocks.is_empty());
+    assert!(tables.standings.is_empty());
     assert!(Block::target("d", "ip=10.0.0.0/33").unwrap_err().message.contains("at most 32"));
 }

@@ -4,6 +4,7 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use ipnet::IpNet;
 
 use super::calendar::Calendar;
 use super::matching::{KeyLists, Siblings};
@@ -134,6 +135,14 @@ impl Domain {
             }
         }
         Ok(())
+    }
+
+    /// Whether requests have a wider range than this one under the key, so that none lies within it.
+    pub fn is_sent_wider(&self, key: &str, range: IpNet) -> bool {
+        let entry = Entry { key: key.to_owned().into(), value: range.to_string().into() };
+        let sent = requests::address_as_sent(self.requests.as_ref(), &entry);
+        sent.and_then(|sent| parse_address(sent.as_bytes()))
+            .is_some_and(|it| it.prefix_len() < range.prefix_len())
     }
 
     /// The value that requests have in place of the entry's, if the domain has a spelling for it.

@@ -33,6 +33,10 @@ pub struct Explanation {
     pub limits: Vec<LimitSummary>,
     /// The descriptor of a block that refuses these entries whatever the limits say.
     pub blocked_by: Option<String>,
+    /// The descriptor of an exemption that lifts the limits of a request with these entries.
+    pub exempted_by: Option<String>,
+    /// The named list that the block or the exemption is in.
+    pub list: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -76,6 +80,7 @@ pub struct Miss {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct RuleSummary {
     pub path: String,
+    /// For an amended rule, both of its sources.
     pub location: String,
     /// Empty if the rule is `unlimited`.
     pub limits: Vec<LimitSummary>,
@@ -149,7 +154,10 @@ impl From<&Rule> for RuleSummary {
     fn from(rule: &Rule) -> Self {
         Self {
             path: visible(&rule.levels.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
-            location: rule.location.to_string(),
+            location: match &rule.amended_at {
+                Some(amendment) => format!("{}, amended at {amendment}", rule.location),
+                None => rule.location.to_string(),
+            },
             limits: rule.limits.iter().map(LimitSummary::from).collect(),
             replaces: rule.replaces.iter().map(ToString::to_string).collect(),
             holder_key: rule.holder_key().map(str::to_owned),

@@ -8,8 +8,10 @@
 //!
 //! A new key of a limit is a row in `spec`, a field of `Limit`, and the line of `validate/limits.rs` that joins the two.
 
+mod amendments;
 mod calendar;
 pub mod descriptor;
+pub mod diff;
 mod domain;
 pub mod explain;
 mod limit;
@@ -30,9 +32,11 @@ pub mod spec;
 mod tests;
 mod validate;
 mod whole_request;
+pub mod wording;
 mod words;
 pub mod yaml;
 
+pub use amendments::Amendments;
 pub use calendar::{BillingDay, Calendar};
 pub use descriptor::{Entry, MAX_DEPTH};
 pub use domain::Domain;
@@ -46,7 +50,7 @@ pub use problem::{LoadError, Location, Problems};
 pub use reach::PossibleEntry;
 pub use read::parse_response;
 pub use rule::{HeaderStyle, Level, ResponseOptions, Rule};
-pub use set::RuleSet;
+pub use set::{Consequence, RuleSet};
 pub use side_entries::{LIMIT_KEY, Side, SideEntries, TICKET_KEY};
 pub use validate::{LoadOptions, Loader};
 pub use whole_request::{Applicability, limit_named_by, without_limit_name};

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::requests::{DEFAULT_IPV6_PREFIX, MASKED_KEY, address, path};
-use super::words::words;
+use super::words::{Word, words};
 use super::{Entry, parse_address};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +29,11 @@ impl Normalize {
 
     pub fn spelling_of(&self, key: &[u8]) -> Option<Spelling> {
         self.0.iter().find(|(known, _)| known.as_bytes() == key).map(|(_, spelling)| *spelling)
+    }
+
+    /// Each key, and the word for its spelling.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        self.0.iter().map(|(key, spelling)| (&**key, spelling.word()))
     }
 
     /// The entry as it is matched and counted.

@@ -24,6 +24,8 @@ impl fmt::Display for Location {
 /// Where a mapping and its keys were written. The default suits a source without lines.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
+    /// The file, if the mapping is an amendment's and so may end up in another source's rules.
+    pub(super) source: Option<Arc<str>>,
     pub(super) line: Option<usize>,
     pub(super) key_lines: Vec<(&'static str, Option<usize>)>,
     /// The key that holds this mapping, and the index if that key holds a list.
@@ -36,6 +38,11 @@ pub struct Origin {
 impl Origin {
     pub fn line_of(&self, key: &str) -> Option<usize> {
         self.key_lines.iter().find(|(name, _)| *name == key).map_or(self.line, |(_, line)| *line)
+    }
+
+    /// Where the key was written, if in an amendment.
+    pub(super) fn amendment(&self, key: &str) -> Option<Location> {
+        self.source.clone().map(|source| Location { source, line: self.line_of(key) })
     }
 
     pub(super) fn field(&self, key: &str) -> String {
@@ -152,6 +159,8 @@ pub struct Report {
     warnings: Problems,
     /// The number of errors so far, repeats included. A step has failed if this rose while it ran.
     pub failures: usize,
+    /// Each mapping that is read remembers its file.
+    pub(super) marks_origins: bool,
 }
 
 impl Report {
@@ -163,8 +172,14 @@ impl Report {
         Location { source: self.source.clone(), line }
     }
 
+    fn location_of(&self, origin: &Origin, key: &str) -> Location {
+        origin.amendment(key).unwrap_or_else(|| self.location(origin.line_of(key)))
+    }
+
     pub fn error(&mut self, origin: &Origin, key: &str, message: impl Into<String>) {
-        self.error_in(origin.line_of(key), Some(origin.field(key)), message);
+        self.failures += 1;
+        let location = self.location_of(origin, key);
+        self.errors.push(Problem { location, field: Some(origin.field(key)), message: message.into() });
     }
 
     pub fn error_at(&mut self, line: Option<usize>, message: impl Into<String>) {
@@ -177,7 +192,7 @@ impl Report {
     }
 
     pub fn warn(&mut self, origin: &Origin, key: &str, message: impl Into<String>) {
-        self.warn_at(self.location(origin.line_of(key)), message);
+        self.warn_at(self.location_of(origin, key), message);
     }
 
     pub fn warn_at(&mut self, location: Location, message: impl Into<String>) {

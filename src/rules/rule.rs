@@ -57,6 +57,8 @@ pub struct Rule {
     /// The `when` and `unless` of one of the domain's `limits`, in words.
     pub conditions: Option<Box<str>>,
     pub location: Location,
+    /// The amendment that has changed a gateway's rule.
+    pub amended_at: Option<Box<Location>>,
 }
 
 impl Rule {

@@ -15,6 +15,18 @@ pub struct RuleSet {
     pub(super) version: String,
     pub(super) all_quota: bool,
     pub(super) warnings: Problems,
+    pub(super) unmatched_amendments: usize,
+    pub(super) received: Vec<(String, String)>,
+    /// What putting these rules in force has done on this node, for the audit log.
+    pub consequences: Vec<Consequence>,
+}
+
+/// Something that a reload does, and that its author may not have meant.
+#[derive(Debug)]
+pub struct Consequence {
+    /// The name of a rule, or such as `shop plan pro`.
+    pub subject: String,
+    pub text: String,
 }
 
 impl RuleSet {
@@ -70,6 +82,16 @@ impl RuleSet {
     /// Things in the rules that loaded but are probably mistakes.
     pub fn warnings(&self) -> &Problems {
         &self.warnings
+    }
+
+    /// How many of the amendments' selections have found nothing.
+    pub fn unmatched_amendments(&self) -> usize {
+        self.unmatched_amendments
+    }
+
+    /// Each resource that came by xDS: its domain, and the JSON of a rule file that says the same.
+    pub fn received(&self) -> &[(String, String)] {
+        &self.received
     }
 
     /// A line for each limit, as envoyproxy/ratelimit's `/rlconfig` has it, with Weir's keys at the end.

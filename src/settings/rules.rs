@@ -85,5 +85,6 @@ pub fn load_options(reader: &mut Reader) -> LoadOptions {
         quota_mode: reader.flag("QUOTA_MODE", false),
         calendar_months: reader.flag("USE_CALENDAR_MONTH_RATE_LIMIT", false),
         metering_refusal: None,
+        amendments: Default::default(),
     }
 }

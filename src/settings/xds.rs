@@ -22,6 +22,7 @@ pub fn settings(reader: &mut Reader) -> XdsSettings {
         headers: reader.headers("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", ':', str::to_owned),
         max_message_bytes: size.filter(|size| *size > 0).unwrap_or(MAX_MESSAGE_BYTES),
         backoff: backoff(reader),
+        amendments: reader.text("WEIR_AMENDMENTS").map(Into::into),
     }
 }
 

@@ -58,6 +58,7 @@ pub enum WriteError {
     Interrupted(#[from] tokio::task::JoinError),
     #[error("what is stored is changing too fast to keep up with")]
     Contended,
-    #[error("there would be more than {max} {kind}s; delete some, or raise {setting}")]
+    /// `setting` is empty if none raises the bound.
+    #[error("there would be more than {max} {kind}s; delete some{}{setting}", if setting.is_empty() { "" } else { ", or raise " })]
     Full { max: usize, kind: &'static str, setting: &'static str },
 }

@@ -54,7 +54,7 @@ pub trait Kind: Clone + Debug + PartialEq + Send + Sync + 'static {
 /// What a collection does with one value more than its bound.
 #[derive(PartialEq, Eq)]
 pub enum WhenFull {
-    /// Refuses it, and names the setting that raises the bound.
+    /// Refuses it, and names the setting that raises the bound, if any does.
     Refuse(&'static str),
     /// Drops the first value in the order of targets. This makes a log of a kind whose targets sort by time.
     DropFirst,

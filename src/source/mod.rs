@@ -1,5 +1,6 @@
 //! Delivers new rule sets.
 
+pub mod amendments;
 pub mod files;
 mod keeper;
 pub mod kubernetes;

@@ -17,7 +17,7 @@ use super::sink::{Sink, announce};
 use crate::rules::LoadError;
 
 /// A change is loaded once two polls in a row have seen the same files.
-const POLL_INTERVAL: Duration = Duration::from_millis(150);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(150);
 
 type Listing = Result<Vec<ListedFile>, LoadError>;
 

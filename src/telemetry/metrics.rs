@@ -56,11 +56,15 @@ metrics! {
         pub oversized_requests: Counter = "weir_oversized_requests_total", "weir.oversized_requests";
         /// Calls refused by a block.
         pub blocked_requests: Counter = "weir_blocked_requests_total", "weir.blocked_requests";
+        /// Calls that met no limit because of an exemption.
+        pub exempt_requests: Counter = "weir_exempt_requests_total", "weir.exempt_requests";
         /// Calls dropped because their caller gave up before this node got to them.
         pub abandoned_calls: Counter = "weir_abandoned_calls_total", "weir.abandoned_calls";
         /// Calls and connections that the gRPC port ended for a protocol error.
         pub rejected_calls as "call", rejected_connections as "connection": Counter
             = "weir_rejected_total", "weir.rejected.{}", by "scope";
+        /// Selections of the amendments that match no rule.
+        pub amendments_unmatched: Gauge = "weir_amendments_unmatched", "weir.amendments_unmatched";
         /// Calls that wait for their turn in a leaky bucket.
         pub held_calls: Gauge = "weir_held_calls", "weir.held_calls";
         /// Calls of clients whose plan the rules do not have.

@@ -88,6 +88,25 @@ limits:
 }
 
 #[test]
+fn credits_pay_for_a_limit_and_an_exempt_client_spends_none() {
+    let rules = "domain: api
+client_key: client
+limits: [{ name: wallet, per: [client], unit: month, requests_per_unit: 0, metered: true, credits: true }]";
+    on_both_stores(|setup| {
+        let weir = setup.rules(rules).patient().start();
+        admin(&weir, "POST", "/v1/clients/acme/credits", r#"{"limit": "wallet", "amount": 2, "id": "1"}"#);
+        let admits = |()| weir.client().admits("api", &["path=/", "client=acme"]);
+        assert!(admits(()));
+        admin(&weir, "PUT", "/v1/exemptions/acme", "{}");
+        assert_eq!([(); 2].map(admits), [true, true]);
+        http::send("DELETE", &weir.url("WEIR_ADMIN_PORT", "/v1/exemptions/acme"), &[], "").unwrap();
+        assert_eq!([(); 2].map(admits), [true, false]);
+        let row = admin(&weir, "GET", "/v1/usage", "")["usage"][0].take();
+        assert_eq!([&row["used"], &row["credits"]], [4, 2]);
+    });
+}
+
+#[test]
 fn forward_auth_reads_a_query_parameter_and_a_cookie() {
     let weir = Weir::start(
         "domain: api

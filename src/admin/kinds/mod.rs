@@ -4,6 +4,7 @@ pub mod assignments;
 pub mod blocks;
 pub mod boosts;
 pub mod credits;
+pub mod lists;
 pub mod overrides;
 pub mod pins;
 pub mod shadows;
@@ -40,12 +41,19 @@ pub trait Resource: Kind {
 
     /// Whether a restore only adds to the values, by `MERGE`, and never replaces or deletes one.
     const IS_PERMANENT: bool = false;
+    /// The largest value in a backup. Reading one can take many times its size.
+    const MAX_ITEM_BYTES: usize = 256 << 10;
     /// A value in the body of a `PUT`, in a reply and in a backup.
     type Fields: Serialize + DeserializeOwned + ToSchema + Send + 'static;
 
     fn collection(all: &Collections) -> &Arc<Collection<Self>>;
 
     fn fields(&self) -> Self::Fields;
+
+    /// The fields with those that are too large to show, for a backup.
+    fn all_fields(&self) -> Self::Fields {
+        self.fields()
+    }
 
     /// The fields, with a note of anything that they name and the rules' domain lacks.
     fn fields_under(&self, _: Option<&Domain>) -> Self::Fields {
@@ -130,6 +138,17 @@ impl<'a> Put<'a> {
         let domain = known_domain(rules, &subject.domain)?;
         subject.check_addresses(domain, K::MATCHES_RANGES)?;
         Ok(Self { admin: &call.admin, rules, domain, subject, is_forced: call.query.is_forced() })
+    }
+
+    /// Whether the domain's rules have this key anywhere.
+    fn knows_key(&self, key: &[u8]) -> bool {
+        let Self { rules, domain, .. } = self;
+        let of_rules = rules.rules_of(domain).flat_map(|rule| {
+            let side_keys = rule.side_keys.iter().flat_map(|keys| keys.iter().map(|(_, key)| key));
+            rule.levels.iter().map(|level| &*level.key).chain(side_keys)
+        });
+        domain.limits.reads(key)
+            || domain.plan_key.as_deref().into_iter().chain(of_rules).any(|known| known.as_bytes() == key)
     }
 
     /// The warning for a plan or a boost that the client's override hides.

@@ -9,6 +9,7 @@ pub mod rules;
 pub mod search;
 pub mod tail;
 pub mod unmatched;
+pub mod xds_rules;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -113,6 +113,8 @@ pub struct Status {
     clients: Summary,
     boosts: Summary,
     blocks: Summary,
+    exemptions: Summary,
+    lists: Summary,
     /// The first 20 limits that an operator has stopped from refusing.
     shadows: Vec<View<ShadowFields>>,
 }
@@ -189,6 +191,8 @@ pub async fn status(Call { admin, query, .. }: Call<NodesQuery>) -> Answer<Repor
         clients: admin.collections.assignments.summary(),
         boosts: admin.collections.boosts.summary(),
         blocks: admin.collections.blocks.summary(),
+        exemptions: admin.collections.exemptions.summary(),
+        lists: admin.collections.lists.summary(),
         shadows: shadows(&admin),
     };
     Ok(report(coverage, status))

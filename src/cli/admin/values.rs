@@ -17,13 +17,17 @@ use crate::admin::kinds::Resource;
 use crate::admin::kinds::assignments::AssignmentFields;
 use crate::admin::kinds::blocks::BlockFields;
 use crate::admin::kinds::boosts::BoostFields;
+use crate::admin::kinds::lists::ListFields;
 use crate::admin::kinds::overrides::OverrideFields;
 use crate::admin::kinds::shadows::ShadowFields;
 use crate::admin::subject::ByClient;
 use crate::admin::values::{ListQuery, Page, View};
 use crate::failure::Failure;
 use crate::input;
-use crate::overrides::{Assignment, Block, Boost, Kind, Override, Shadow, json_text};
+use crate::overrides::{
+    Assignment, Block, Boost, Exemption, Kind, Override, RangeList, Shadow, Treatment, json_text,
+};
+use crate::rules::counted;
 
 #[derive(clap::Args)]
 pub struct ClientName {
@@ -142,6 +146,8 @@ pub fn in_words(kind: &str, value: &Value) -> String {
         Boost::NAME => read::<Boost>(value),
         Block::NAME => read::<Block>(value),
         Shadow::NAME => read::<Shadow>(value),
+        Exemption::NAME => read::<Exemption>(value),
+        RangeList::NAME => read::<RangeList>(value),
         _ => Imported::deserialize(value).ok().as_ref().map(imported),
     };
     words.unwrap_or_else(|| keys(value))
@@ -256,10 +262,39 @@ impl InWords for Block {
     }
 
     fn table(values: &[View<BlockFields>]) -> String {
-        let rows = values.iter().map(|View { place, fields }| {
-            row![place.domain, place.descriptor, fields.expires_at, fields.reason]
-        });
-        table(["DOMAIN", "DESCRIPTOR", "UNTIL", "REASON"], rows, "There are no blocks.")
+        descriptors_table(values, "There are no blocks.")
+    }
+}
+
+impl InWords for Exemption {
+    fn in_words(fields: &BlockFields) -> String {
+        with_end("exempt".to_owned(), &fields.expires_at, &fields.reason)
+    }
+
+    fn table(values: &[View<BlockFields>]) -> String {
+        descriptors_table(values, "There are no exemptions.")
+    }
+}
+
+fn descriptors_table(values: &[View<BlockFields>], if_empty: &str) -> String {
+    let rows = values
+        .iter()
+        .map(|View { place, fields }| row![place.domain, place.descriptor, fields.expires_at, fields.reason]);
+    table(["DOMAIN", "DESCRIPTOR", "UNTIL", "REASON"], rows, if_empty)
+}
+
+impl InWords for RangeList {
+    fn in_words(fields: &ListFields) -> String {
+        let effect = if fields.effect == Some(Treatment::Block) { "blocked" } else { "exempt" };
+        let ranges = counted(fields.count.unwrap_or_default(), "range");
+        with_end(format!("{ranges} of {}, {effect}", fields.key.cell()), &fields.expires_at, &fields.reason)
+    }
+
+    fn table(values: &[View<ListFields>]) -> String {
+        let rows = values
+            .iter()
+            .map(|View { place, fields }| row![place.domain, place.list, Self::in_words(fields)]);
+        table(["DOMAIN", "LIST", "HAS"], rows, "There are no lists.")
     }
 }
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::node::Node;
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_COST, MAX_WINDOW, SECOND};
-use crate::overrides::{Assignment, Block, Boost, Listed, Override, Pin};
+use crate::overrides::{Assignment, Block, Boost, Exemption, Listed, Override, Pin, RangeList};
 use crate::shared_state::replica::{Replica, records_of};
 use crate::shared_state::{Record, state_file};
 use crate::store::redis::codec::Layout;
@@ -30,6 +30,8 @@ fn as_each_kind(records: &[Record]) -> bool {
         | merge::<Assignment>(records)
         | merge::<Boost>(records)
         | merge::<Block>(records)
+        | merge::<Exemption>(records)
+        | merge::<RangeList>(records)
         | merge::<Pin>(records)
 }
 

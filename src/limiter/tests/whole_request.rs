@@ -64,6 +64,21 @@ async fn a_ticket_settles_a_reservation_and_frees_a_place() {
 }
 
 #[tokio::test]
+async fn the_release_of_a_holder_refunds_no_rate_limit() {
+    let place = "algorithm: concurrency, max_in_flight: 1, holder_key: id";
+    let rate = "{ name: daily, per: [org], unit: day, requests_per_unit: 5 }";
+    for rules in [
+        format!("descriptors: [{{ key: org, rate_limit: {{ {place} }} }}]\nlimits: [{rate}]"),
+        format!("limits: [{{ name: open, per: [org], {place} }}, {rate}]"),
+    ] {
+        let (limiter, _) = limiter(&rules);
+        assert_eq!(limiter.ask(&request("org=a,id=1")).await, "OK 0 4");
+        assert_eq!(limiter.ask(&request("org=a,id=1").refunded()).await, "OK 1");
+        assert_eq!(limiter.ask(&request("org=a,id=2")).await, "OK 0 3");
+    }
+}
+
+#[tokio::test]
 async fn a_value_that_is_counted_always_passes_and_leaves_after_the_window() {
     let (limiter, clock) = limiter(
         "normalize: { user: lowercase }

@@ -1,9 +1,10 @@
-//! Finds the blocks whose entries are all among a descriptor's.
+//! Finds the blocks whose entries are all among a descriptor's. Exemptions have a table of the same kind.
 //!
 //! A block's entries, in sorted order, are a path in a tree, and each node of the tree is an item of a hash table.
 //! A search sorts the descriptor's entries the same way, with each address also standing for the ranges around it,
 //! and follows only paths that exist. So its cost does not grow with the number of blocks.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -26,6 +27,27 @@ type Path = SmallVec<[u8; 256]>;
 pub struct BlockMatch {
     pub target: Target,
     pub expires_at: Option<Micros>,
+    pub narrowness: Narrowness,
+}
+
+/// A block with more entries is narrower. Of two with as many, the one whose ranges hold fewer addresses is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Narrowness {
+    entries: u8,
+    free_bits: Reverse<u16>,
+}
+
+impl Narrowness {
+    /// Each item stands for an entry, and has its range if it is one.
+    pub fn of(ranges: impl IntoIterator<Item = Option<IpNet>>) -> Self {
+        ranges.into_iter().fold(Self { entries: 0, free_bits: Reverse(0) }, |so_far, range| {
+            let free_bits = range.map_or(0, |range| range.max_prefix_len() - range.prefix_len());
+            Self {
+                entries: so_far.entries + 1,
+                free_bits: Reverse(so_far.free_bits.0 + u16::from(free_bits)),
+            }
+        })
+    }
 }
 
 struct Node {
@@ -58,8 +80,8 @@ impl BlockTable {
         self.count.load(Relaxed) == 0
     }
 
-    /// Of the blocks on a descriptor with these entries, the one that ends last.
-    pub fn find(&self, domain: &str, entries: &[Entry]) -> Option<BlockMatch> {
+    /// Passes on each block on a descriptor with these entries.
+    pub fn for_each_match(&self, domain: &str, entries: &[Entry], found: &mut dyn FnMut(&BlockMatch)) {
         let has_masks = self.with_masks.load(Relaxed) > 0;
         let credentials = entries.iter().filter(|it| has_masks && secrets::is_credential(&it.key, &it.value));
         let masks: Vec<_> = credentials.map(|entry| (&entry.key[..], secrets::mask(&entry.value))).collect();
@@ -77,9 +99,7 @@ impl BlockTable {
         }
         steps.sort_unstable();
         steps.dedup();
-        let mut latest = None;
-        self.search(&mut root(domain), &steps, &mut latest);
-        latest
+        self.search(&mut root(domain), &steps, found);
     }
 
     /// Passes on each range of a length in use that holds `address`, which may itself be a range.
@@ -92,8 +112,7 @@ impl BlockTable {
     }
 
     /// Visits the nodes that `path` leads to by some of `steps`. It goes no deeper than the longest block.
-    fn search(&self, path: &mut Path, steps: &[Step], latest: &mut Option<BlockMatch>) {
-        let end = |block: &BlockMatch| block.expires_at.unwrap_or(Micros::MAX);
+    fn search(&self, path: &mut Path, steps: &[Step], found: &mut dyn FnMut(&BlockMatch)) {
         let length = path.len();
         for (index, step) in steps.iter().enumerate() {
             extend(path, *step);
@@ -101,14 +120,12 @@ impl BlockTable {
             let stripe = self.nodes.of(hash).read();
             let node = stripe.find(hash, |node| *node.path == path[..]);
             let goes_on = node.is_some_and(|node| node.longer > 0);
-            if let Some(block) = node.and_then(|node| node.block.as_ref())
-                && latest.as_ref().is_none_or(|latest| end(latest) < end(block))
-            {
-                *latest = Some(block.clone());
+            if let Some(block) = node.and_then(|node| node.block.as_ref()) {
+                found(block);
             }
             drop(stripe);
             if goes_on {
-                self.search(path, &steps[index + 1..], latest);
+                self.search(path, &steps[index + 1..], found);
             }
             path.truncate(length);
         }
@@ -124,7 +141,11 @@ impl BlockTable {
             steps.iter().for_each(|step| extend(&mut path, *step));
             path
         };
-        let new = new.map(|block| BlockMatch { target: target.clone(), expires_at: block.expires_at });
+        let narrowness = Narrowness::of(
+            steps.iter().map(|(_, pattern)| if let Pattern::Range(it) = pattern { Some(*it) } else { None }),
+        );
+        let new =
+            new.map(|block| BlockMatch { target: target.clone(), expires_at: block.expires_at, narrowness });
         let is_added = new.is_some();
         let old = self.edit(&path_of(&steps), |node| std::mem::replace(&mut node.block, new));
         if old.is_some() == is_added {

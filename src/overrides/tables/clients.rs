@@ -33,6 +33,13 @@ impl<V: Clone> ClientTable<V> {
         stripe.find(hash, |(target, _)| target.is(domain, client)).map(|(_, value)| value.clone())
     }
 
+    /// Shows `visit` every value. There can be millions, so it is not for the request's path.
+    pub fn for_each(&self, mut visit: impl FnMut(&Target, &V)) {
+        for stripe in self.items.all() {
+            stripe.read().iter().for_each(|(target, value)| visit(target, value));
+        }
+    }
+
     /// Sets the client's value, or removes it if `new` is `None`.
     pub fn set(&self, target: &Target, new: Option<V>) {
         let hash_of = |target: &Target| {

@@ -3,17 +3,20 @@
 mod blocks;
 mod clients;
 mod overrides;
+mod standing;
 mod stripes;
 mod wallets;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
-pub use self::blocks::BlockTable;
 pub use self::clients::ClientTable;
 pub use self::overrides::{OverrideMatch, OverrideTable};
+pub use self::standing::{Asker, Standings};
 pub use self::wallets::WalletTable;
-use super::kinds::{Assignment, Block, Boost, DigestKey, Grant, Override, Pin, Shadow, Spending};
+use super::kinds::{
+    Assignment, Block, Boost, DigestKey, Exemption, Grant, Override, Pin, RangeList, Shadow, Spending,
+};
 use crate::rules::{BillingDay, Plan};
 use crate::shared_state::{Kind, Target};
 use crate::telemetry::secrets;
@@ -24,7 +27,8 @@ pub struct Tables {
     pub overrides: OverrideTable,
     pub assignments: ClientTable<Assignment>,
     pub boosts: ClientTable<Arc<Plan>>,
-    pub blocks: BlockTable,
+    /// Blocks, exemptions and the named lists of both.
+    pub standings: Standings,
     /// The pinned amounts, by the pool's descriptor.
     pub pins: ClientTable<u64>,
     /// The limits that refuse nobody, by their name or their rule's.
@@ -94,7 +98,19 @@ impl Listed for Boost {
 
 impl Listed for Block {
     fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
-        tables.blocks.set(target, value);
+        tables.standings.blocks.set(target, value);
+    }
+}
+
+impl Listed for Exemption {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.standings.exemptions.set(target, value.map(|exemption| &exemption.0));
+    }
+}
+
+impl Listed for RangeList {
+    fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
+        tables.standings.set_list(target, value);
     }
 }
 

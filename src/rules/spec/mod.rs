@@ -4,6 +4,7 @@
 //! A source that is not YAML fills the specs in and gives them to a `Loader`. The keys whose values are not
 //! plain mappings have their own rows in `plans`, `requests` and `whole_request`.
 
+pub(super) mod amendments;
 pub(super) mod plans;
 pub(super) mod requests;
 pub(super) mod whole_request;

@@ -1,4 +1,6 @@
+mod amendments;
 mod calendar;
+mod diff;
 mod errors;
 mod explain;
 mod files;

@@ -16,11 +16,12 @@ use hashbrown::HashMap;
 use self::tree::{Builder, Output};
 use super::domain::DEFAULT_SHARD_COUNT;
 use super::matching::{KeyLists, Siblings};
+use super::spec::amendments::as_received;
 use super::spec::{DefaultsSpec, Document, DomainSpec};
 use super::whole_request::RequestLimits;
 use super::words::quoted;
 use super::yaml::{Report, Spec};
-use super::{Charge, Defaults, Domain, LoadError, Location, ResponseOptions, RuleSet, read};
+use super::{Amendments, Charge, Defaults, Domain, LoadError, Location, ResponseOptions, RuleSet, read};
 
 /// What the environment says about all rules.
 #[derive(Clone, Debug, Default, Hash)]
@@ -41,6 +42,7 @@ pub struct LoadOptions {
     pub calendar_months: bool,
     /// Why no limit can be `metered`.
     pub metering_refusal: Option<std::sync::Arc<str>>,
+    pub amendments: Arc<Amendments>,
 }
 
 /// Gathers files or specs into one rule set.
@@ -49,12 +51,19 @@ pub struct Loader<'a> {
     /// The documents of each domain. Only `merge_domains` allows more than one.
     domains: Vec<Vec<Document>>,
     by_name: HashMap<Box<[u8]>, usize>,
+    received: Vec<(String, String)>,
     output: Output,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(options: &'a LoadOptions) -> Self {
-        Self { options, domains: Vec::new(), by_name: HashMap::new(), output: Output::default() }
+        Self {
+            options,
+            domains: Vec::new(),
+            by_name: HashMap::new(),
+            received: Vec::new(),
+            output: Output::default(),
+        }
     }
 
     pub fn add_file(&mut self, source: &str, bytes: &[u8]) {
@@ -80,6 +89,12 @@ impl<'a> Loader<'a> {
     /// Whether something that was added could not be read. `finish` can find more errors.
     pub fn has_errors(&self) -> bool {
         self.output.report.failures > 0
+    }
+
+    /// As `add_spec`, for what a gateway has sent. The rule set keeps a copy.
+    pub fn add_received(&mut self, source: Arc<str>, spec: DomainSpec) {
+        self.received.push((spec.domain().to_owned(), as_received(&spec)));
+        self.add_spec(source, spec);
     }
 
     pub fn add_spec(&mut self, source: Arc<str>, spec: DomainSpec) {
@@ -110,7 +125,8 @@ impl<'a> Loader<'a> {
     }
 
     pub fn finish(self) -> Result<RuleSet, LoadError> {
-        let Self { options, domains, by_name, mut output } = self;
+        let Self { options, mut domains, by_name, received, mut output } = self;
+        let unmatched_amendments = options.amendments.apply(&mut domains, &mut output.report);
         let mut digest = DefaultHasher::new();
         options.hash(&mut digest);
         domains.iter().flatten().for_each(|document| document.spec.hash(&mut digest));
@@ -123,6 +139,9 @@ impl<'a> Loader<'a> {
             rules: output.rules,
             version: format!("{:016x}", digest.finish()),
             all_quota: options.quota_mode,
+            unmatched_amendments,
+            received,
+            consequences: Vec::new(),
         })
     }
 }

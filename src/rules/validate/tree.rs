@@ -106,6 +106,12 @@ impl Builder<'_> {
             metadata: spec.metadata.clone(),
             conditions: self.scope.as_ref().and_then(conditions_in_words),
             location: report.location(spec.origin.line),
+            amended_at: spec
+                .limits()
+                .iter()
+                .filter(|_| spec.origin.source.is_none())
+                .find_map(|limit| limit.origin.amendment(""))
+                .map(Box::new),
         });
         rules.push(rule.clone());
         rule

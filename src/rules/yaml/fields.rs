@@ -24,6 +24,7 @@ impl<'n, 'r> Fields<'n, 'r> {
         report: &'r mut Report,
     ) -> Self {
         origin.line = node.pairs().first().and_then(|pair| pair.line).or(origin.line);
+        origin.source = report.marks_origins.then(|| report.source.clone());
         let mut fields = Self { values: Vec::new(), format, origin, report };
         if !matches!(node, Node::Map(_)) {
             let message = format!("{} must have keys, such as `{}`", section.name, section.example);

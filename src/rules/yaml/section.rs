@@ -144,6 +144,17 @@ macro_rules! section {
         const _: () = {
             use $crate::rules::yaml::{Fields, Given, Key, Kind, Origin, Section, Spec};
 
+            impl $spec {
+                /// Takes the keys that `other` gives, and its origin.
+                #[allow(dead_code, reason = "only limits are amended")]
+                pub fn overlay(&mut self, other: &Self) {
+                    $(if other.$key.is_given() {
+                        self.$key.clone_from(&other.$key);
+                    })*
+                    self.origin = other.origin.clone();
+                }
+            }
+
             impl Spec for $spec {
                 const SECTION: &'static Section = &Section {
                     name: $name,

@@ -122,7 +122,7 @@ impl Node {
             self.rate("a").is_some(),
             self.tables.assignments.get("d", b"a").is_some(),
             self.tables.boosts.get("d", b"a").is_some(),
-            self.tables.blocks.find("d", &target("a").entries()).is_some(),
+            self.tables.standings.of("d", &target("a").entries()).is_some(),
             self.tables.pins.get("d", b"client=a").is_some(),
         ]
     }

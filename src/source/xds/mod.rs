@@ -1,5 +1,6 @@
 //! Rules from an xDS server: state of the world, over ADS.
 
+mod amended;
 mod resources;
 mod settings;
 mod stream;
@@ -13,9 +14,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use self::amended::Amended;
 pub use self::settings::{Backoff, XdsSettings};
 use self::stream::{Client, Progress};
-use super::keeper::Keeper;
 use super::sink::Sink;
 use crate::dialer::GrpcTarget;
 use crate::failure::root_cause;
@@ -38,8 +39,8 @@ pub async fn start(
     let hangups = signal(SignalKind::hangup()).map_err(|error| unusable(error.to_string()))?;
 
     let (progress, mut seen) = watch::channel(Progress::Starting);
-    let keeper = Arc::new(Keeper::new(options).into());
-    tokio::spawn(follow(Client { settings, keeper, sink, progress }, target, hangups));
+    let rules = Amended::start(options, settings.amendments.clone(), &sink)?;
+    tokio::spawn(follow(Client { settings, rules, sink, progress }, target, hangups));
 
     let _ = timeout(FIRST_RULES_TIMEOUT, seen.wait_for(|progress| *progress != Progress::Starting)).await;
     if *seen.borrow() == Progress::Loaded {

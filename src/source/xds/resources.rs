@@ -25,7 +25,7 @@ impl Part for Resource {
 
     fn add_to(&self, loader: &mut Loader, is_wanted: &mut dyn FnMut(&str) -> bool) {
         if is_wanted(&self.config.domain) {
-            loader.add_spec(self.name.as_str().into(), domain(&self.config, &self.config.descriptors));
+            loader.add_received(self.name.as_str().into(), domain(&self.config, &self.config.descriptors));
         }
     }
 }

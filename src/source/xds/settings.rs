@@ -28,6 +28,8 @@ pub struct XdsSettings {
     pub headers: HeaderMap,
     pub max_message_bytes: usize,
     pub backoff: Backoff,
+    /// The file or the folder of amendments.
+    pub amendments: Option<std::path::PathBuf>,
 }
 
 impl XdsSettings {

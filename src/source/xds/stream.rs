@@ -14,14 +14,15 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
-use super::resources::{self, Resource};
+use super::amended::Amended;
+use super::resources;
 use super::settings::XdsSettings;
 use crate::failure::root_cause;
 use crate::proto::envoy::config::core::v3::Node;
 use crate::proto::envoy::service::discovery::v3::DiscoveryRequest;
 use crate::proto::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
 use crate::proto::{google, to_struct};
-use crate::source::keeper::Keeper;
+
 use crate::source::sink::{Sink, announce};
 
 /// go-control-plane answers a NACK with the same rules at once, so NACKs after the first are paced.
@@ -38,7 +39,7 @@ pub enum Progress {
 
 pub struct Client {
     pub settings: XdsSettings,
-    pub keeper: Arc<Mutex<Keeper<Resource>>>,
+    pub rules: Arc<Mutex<Amended>>,
     pub sink: Arc<dyn Sink>,
     pub progress: watch::Sender<Progress>,
 }
@@ -117,12 +118,13 @@ impl Client {
     /// Puts the good resources in force, and returns what is wrong with the others. A `repeated` rejection is not
     /// logged or counted again.
     async fn load(&self, resources: Vec<Any>, repeated: bool) -> Result<Option<String>, Status> {
-        let (keeper, sink) = (self.keeper.clone(), self.sink.clone());
+        let (rules, sink) = (self.rules.clone(), self.sink.clone());
         // The load runs off this thread, which also answers the health check.
         let load = spawn_blocking(move || {
-            let mut keeper = keeper.lock();
-            let load = resources::load(&resources, &mut keeper);
+            let mut rules = rules.lock();
+            let (mut load, of_amendments) = rules.load(resources);
             let errors = Vec::from_iter(load.faults.iter().map(|fault| fault.error.to_string()));
+            load.faults.extend(of_amendments);
             let has_rules = load.rules.is_some();
             if has_rules || !repeated {
                 announce(load, &*sink);

@@ -217,12 +217,20 @@ fn set_values(checker: &mut Checker, weir: &Weir) {
         ("Boost", &["bob"], r#"{"limits": {"steady": {"burst": 7}}}"#),
         ("ClientBlock", &["bob"], r#"{"expires_in": "1h", "reason": "abuse"}"#),
         ("Block", &["test", "ip=10.0.0.0%2F8"], "{}"),
+        ("ClientExemption", &["fay"], r#"{"reason": "a partner"}"#),
+        ("List", &["probes"], r#"{"effect": "exempt", "key": "job", "ranges": ["::2"]}"#),
+        ("Exemption", &["test", "ip=10.1.0.0%2F16"], "{}"),
+        (
+            "List",
+            &["drop"],
+            r#"{"effect": "block", "key": "job", "ranges": ["::1"], "expires_in": 600, "reason": "bots"}"#,
+        ),
     ] {
         let shown = checker.call(weir, &format!("put{id}"), values, "", body);
         assert_eq!(checker.call(weir, &format!("get{id}"), values, "", ""), shown);
     }
     checker.call(weir, "patchAssignment", &["ann"], "", r#"{"billing_day": 17}"#);
-    for id in ["listOverrides", "listClients", "listBoosts", "listBlocks"] {
+    for id in ["listOverrides", "listClients", "listBoosts", "listBlocks", "listExemptions", "listLists"] {
         checker.call(weir, id, &[], "limit=1", "");
     }
     checker.call(weir, "pinPool", &["test", "backend=shop"], "", r#"{"amount": 5, "expires_in": "1h"}"#);
@@ -286,11 +294,14 @@ fn read_reports(checker: &mut Checker, weir: &Weir) {
     });
     checker.call(weir, "listUsage", &[], "format=csv", "");
     checker.call(weir, "whoami", &[], "", "");
+    checker.call(weir, "listXdsRules", &[], "", "");
     checker.call(weir, "getPools", &["test", "backend=shop"], "", "");
-    for client in ["ann", "bob", "cat"] {
+    for client in ["ann", "bob", "cat", "fay"] {
         checker.call(weir, "inspectClientBuckets", &[client], "", "");
     }
-    for descriptor in ["login=ann", "job=a,id=1", "usr=ann", "backend=shop,user=ann", "user=eve,plan=pro"] {
+    for descriptor in
+        ["login=ann", "job=a,id=1", "job=::1", "usr=ann", "backend=shop,user=ann", "user=eve,plan=pro"]
+    {
         checker.call(weir, "inspectBuckets", &["test", descriptor], "", "");
     }
 }
@@ -308,6 +319,9 @@ fn undo_everything(checker: &mut Checker, weir: &Weir) {
         ("deleteAssignment", &["ann"]),
         ("deleteBoost", &["ann"]),
         ("deleteClientBlock", &["bob"]),
+        ("deleteClientExemption", &["fay"]),
+        ("deleteExemption", &["test", "ip=10.1.0.0%2F16"]),
+        ("deleteList", &["drop"]),
         ("deleteBlock", &["test", "ip=10.0.0.0%2F8"]),
     ] {
         checker.call(weir, id, values, "reason=done", "");
@@ -348,7 +362,7 @@ fn every_operation_answers_as_described() {
     });
     checker.call(&weir, "listNodes", &[], "", "");
 
-    // These need a token, a second page of usage, and a backend's reports. Each is one text or number.
+    // These need a token, xDS, a second page of usage, and a backend's reports. Each is one text or number.
     let out_of_reach = [
         "Identity.name",
         "Identity.domains",
@@ -356,6 +370,7 @@ fn every_operation_answers_as_described() {
         "Usage.next",
         "Adaptation.signal",
         "Move.signal",
+        "XdsRules.documents",
     ];
     let mut unseen = checker.unseen();
     unseen.retain(|it| !out_of_reach.contains(&it.as_str()));

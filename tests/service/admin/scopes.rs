@@ -64,6 +64,7 @@ fn urls(path: &str, operation: &Value, penalty: &str) -> Vec<String> {
         "descriptor" => Some(format!("{MARK}user={MARK}bob")),
         "rule" => Some(format!("{OTHER}.{MARK}login")),
         "limit" if path.contains("{limit}") => Some(format!("{MARK}pool")),
+        "list" => Some("drop".to_owned()),
         "id" => Some(penalty.to_owned()),
         "scope" => Some("fleet".to_owned()),
         "format" => Some("csv".to_owned()),

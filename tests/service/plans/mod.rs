@@ -2,6 +2,8 @@
 
 mod api;
 mod commands;
+mod diff;
+mod exemptions;
 mod recipe;
 mod stored;
 

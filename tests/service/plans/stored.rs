@@ -88,6 +88,10 @@ fn a_backup_with_each_kind_has_format_1() {
     let backup = r#"{"format":1,"overrides":[
 ],"blocks":[
 {"domain":"saas","descriptor":"ip=203.0.113.0/24,org=a","expires_at":"2100-01-01T00:00:00Z","reason":"abuse"}
+],"exemptions":[
+{"domain":"saas","descriptor":"org=b"}
+],"lists":[
+{"domain":"saas","list":"drop","effect":"block","key":"ip","ranges":["10.0.0.0/8","2001:db8::/32"],"count":2}
 ],"pins":[
 {"domain":"saas","descriptor":"backend=search","amount":5,"expires_at":"2100-01-01T00:00:00Z"}
 ],"boosts":[

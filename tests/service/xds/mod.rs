@@ -1,5 +1,6 @@
 //! Rules from an xDS server.
 
+mod amendments;
 pub mod gateway;
 
 use std::net::{SocketAddr, TcpStream};

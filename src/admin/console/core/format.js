@@ -18,6 +18,8 @@ export function rounded(number) {
 export const exact = number => EXACT.format(number);
 export const counted = (number, noun) => `${exact(number)} ${noun}${number === 1 ? '' : 's'}`;
 export const words = name => name.replaceAll('_', ' ');
+/** A rule's sources, without the folders of its files. */
+export const sourcesOf = location => location.replace(/(^|amended at )[^"]*?([^/"]+:\d+)/g, '$1$2');
 export const capitalised = text => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** Joins the parts that are there. */

@@ -1,6 +1,7 @@
 // One rule: its traffic, its limits under each plan, its clients and its changes.
 
 import { h } from '../core/dom.js';
+import { joined, sourcesOf } from '../core/format.js';
 import { describeAmounts, describeLimit, traitsOf } from '../core/limits.js';
 import { watch } from '../core/live.js';
 import { domainNamed } from '../core/session.js';
@@ -23,7 +24,7 @@ export function rulePage({ rule: name }) {
       above: [h('a', { href: linkTo('rules') }, 'Rules'), rule && ` / ${rule.domain}`],
       title: code(rule?.path ?? name),
       badges: rule && ruleBadges(rule),
-      below: rule && h('span', { title: rule.location }, rule.location.split('/').at(-1)),
+      below: rule && h('span', { title: rule.location }, joined(rule.conditions, sourcesOf(rule.location))),
       actions: rangePicker(),
     }),
     trafficCard({ rule: name, rates: rule?.per_second }),

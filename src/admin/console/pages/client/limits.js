@@ -3,7 +3,7 @@
 import { descriptorPath } from '../../core/api.js';
 import { isWhole } from '../../core/descriptor.js';
 import { h } from '../../core/dom.js';
-import { ago, capitalised, ending, exact, joined, span } from '../../core/format.js';
+import { ago, capitalised, ending, exact, joined, sourcesOf, span } from '../../core/format.js';
 import { describeExcess, describeLimit, traitsOf, UNLIMITED } from '../../core/limits.js';
 import { watch } from '../../core/live.js';
 import { domainNamed } from '../../core/session.js';
@@ -14,16 +14,18 @@ import { table } from '../../parts/table.js';
 
 /** `answer` is that of /v1/buckets. */
 export function limitsCard(subject, answer) {
-  const { buckets, block, explanation } = answer;
+  const { buckets, explanation } = answer;
+  const byList = explanation.list ? ` by the list ${explanation.list}` : '';
   const rows = buckets.map(bucket => bucketRow(bucket, subject, answer));
   const reset = rows.length > 0 && action('Reset buckets', () => openResetForm(subject), { id: 'reset' });
   return card({ id: 'limits', title: 'Limits', actions: reset },
-    block && h('p.problem', 'It is blocked, so every request is refused whatever the limits say.'),
+    explanation.blocked_by && h('p.problem', `It is blocked${byList}, so every request is refused whatever the limits say.`),
+    explanation.exempted_by && h('p.problem', `It is exempt${byList}, so none of its limits applies.`),
     rows.length > 0 ? h('ul.buckets', rows) : empty(whyNoLimit(answer)),
     explanation.rule && footer(h('span',
       answer.override ? 'An override stands in for the rule ' : 'It matches the rule ',
       ruleLink(answer.rule, code(explanation.rule.path)),
-      ` in ${explanation.rule.location.split('/').at(-1)}`)));
+      ` in ${sourcesOf(explanation.rule.location)}`)));
 }
 
 /** The longer descriptors that were active lately, each with its buckets. */

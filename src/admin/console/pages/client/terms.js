@@ -63,8 +63,8 @@ function overrideRow(subject, answer) {
 }
 
 /** A block can be that of fewer entries, or of an address range. The buttons then act on that block. */
-function blockRow(subject, { block, explanation: { blocked_by } }) {
-  const blocked = { domain: subject.domain, descriptor: blocked_by ?? subject.descriptor };
+function blockRow(subject, { block, explanation: { blocked_by, list } }) {
+  const blocked = { domain: subject.domain, descriptor: (list ? null : blocked_by) ?? subject.descriptor };
   const title = blocked.descriptor === subject.descriptor ? 'Blocked' : ['Blocked as ', clientLink(blocked)];
   return row('block', 'Block', block && titled(title, term(block)),
     block && action('Unblock', () => openUnblockForm(blocked), { key: 'unblock', name: 'remove' }),

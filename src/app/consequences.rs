@@ -1,0 +1,44 @@
+//! What a reload does that its author may not have meant: long buckets that start afresh, and plans in use that stop
+//! applying. `weir diff` says the same beforehand.
+
+use std::collections::BTreeMap;
+
+use crate::algorithm::{Micros, SECOND};
+use crate::limiter::rule_name;
+use crate::overrides::Tables;
+use crate::rules::diff::{DomainChange, pairs, stranded_plan};
+use crate::rules::{Consequence, RuleSet};
+use crate::telemetry::Metrics;
+
+/// A shorter bucket that starts afresh lets little more through.
+const LONG_WINDOW: Micros = 3600 * SECOND;
+const MAX_CONSEQUENCES: usize = 20;
+
+pub fn of_reload(old: &RuleSet, new: &RuleSet, tables: &Tables, metrics: &Metrics) -> Vec<Consequence> {
+    let mut lost = BTreeMap::new();
+    for change in DomainChange::all(old, new) {
+        lost.extend(change.lost_plans().map(|(plan, cause)| ((&*change.old.name, plan), (cause, 0))));
+    }
+    if !lost.is_empty() {
+        tables.assignments.for_each(|target, assignment| {
+            let is_own = |(domain, plan): &(&str, &str)| {
+                *domain == target.domain() && Some(*plan) == assignment.plan()
+            };
+            lost.iter_mut().filter(|(key, _)| is_own(key)).for_each(|(_, (_, clients))| *clients += 1);
+        });
+    }
+    let plans = lost.into_iter().filter(|(_, (_, clients))| *clients > 0).map(
+        |((domain, plan), (cause, clients))| Consequence {
+            subject: format!("{domain} plan {plan}"),
+            text: stranded_plan(plan, cause, clients),
+        },
+    );
+    let buckets = pairs(old, new).into_iter().filter_map(|pair| {
+        let was =
+            pair.old?.limit.filter(|limit| limit.period.is_some_and(|it| it.length() >= LONG_WINDOW))?;
+        let cause = pair.cause_of_fresh_buckets()?;
+        let text = format!("the buckets of {} start afresh, since {cause}", was.describe());
+        Some(Consequence { subject: rule_name(pair.new?.rule, metrics), text })
+    });
+    plans.chain(buckets).take(MAX_CONSEQUENCES).collect()
+}
