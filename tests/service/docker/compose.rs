@@ -32,8 +32,8 @@ impl Stack {
         // A busy test machine can take longer than a user should wait.
         let bootstrap = example.join("compose/envoy.yaml");
         let text = fs::read_to_string(&bootstrap).unwrap();
-        assert!(text.contains("failure_mode_deny: true") && text.contains("timeout: 0.25s"));
-        fs::write(bootstrap, text.replace("timeout: 0.25s", "timeout: 10s")).unwrap();
+        assert!(text.contains("failure_mode_deny: true") && text.contains("timeout: 2s"));
+        fs::write(bootstrap, text.replace("timeout: 2s", "timeout: 10s")).unwrap();
         rules.inspect(|rules| fs::write(example.join("rules/api.yaml"), rules).unwrap());
         open_to_all(example);
 
