@@ -26,7 +26,8 @@ const MAX_FIELDS: usize = 1000;
 pub fn invalid(field: &str) -> InvalidField {
     let valid = match field {
         "after" => "the `next` of a page",
-        "amount" | "capacity" => "a whole number that is not negative",
+        "amount" => "a whole number, which only a correction of credits may have negative",
+        "capacity" => "a whole number that is not negative",
         "at" => "like 2026-03-15 or 2026-03-15T12:00:00Z",
         "billing_day" => "a whole number from 1 to 31",
         "client" | "descriptor" | "domain" | "plan" => "text",

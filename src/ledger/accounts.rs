@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hashbrown::HashSet;
+use parking_lot::Mutex;
 
 use super::notes::{Account, Note, Notes, Session};
 use crate::algorithm::{Micros, SECOND};
@@ -80,6 +81,8 @@ pub struct Accounts {
     pub notes: Arc<Notes>,
     pub store: Store,
     pub witness: Arc<Witness>,
+    /// Since when this node knows each of its rules' series to have been recorded.
+    pub earliest: Mutex<BTreeMap<Series, Micros>>,
 }
 
 impl Accounts {
@@ -102,13 +105,22 @@ impl Accounts {
     /// Opens or renews the account, if that is due.
     pub async fn keep_open(&self, wanted: &Account, now: Micros) -> Result<(), WriteError> {
         let covers_to = now / SECOND + wanted.longest + COVER_AHEAD;
-        match self.notes.account(&wanted.target()) {
+        let stored = self.notes.account(&wanted.target());
+        let since = {
+            let mut earliest = self.earliest.lock();
+            let known = earliest.entry(wanted.series).or_insert(now);
+            *known = stored.as_ref().map_or(*known, |account| account.since.min(*known));
+            *known
+        };
+        match stored {
+            // A new node has opened the account again in an emptied Redis, which would hide the time that was lost.
+            Some(account) if since < account.since => self.record(Account { since, ..account }).await,
             Some(account) if account.covers_to + COVER_AHEAD / 2 >= covers_to => Ok(()),
             Some(account) => self.record(Account { covers_to, ..account }).await,
             None => {
                 self.carry_over(wanted, now).await?;
                 let since =
-                    self.notes.accounts(Some(wanted.series)).iter().map(|it| it.since).fold(now, Micros::min);
+                    self.notes.accounts(Some(wanted.series)).iter().map(|it| it.since).fold(since, Micros::min);
                 self.open(Account { covers_to, since, changed_at: now, ..wanted.clone() }).await
             }
         }

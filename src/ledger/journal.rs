@@ -13,10 +13,10 @@ use tokio::time::Instant;
 use super::accounts::metered_in;
 use super::notes::Account;
 use crate::algorithm::{BucketParams, Estimates, MAX_COST, Micros, SECOND};
-use crate::overrides::Tables;
-use crate::rules::{Calendar, RuleSet};
+use crate::overrides::{Assignment, Tables};
+use crate::rules::{Limit, RuleSet};
 use crate::shared_state::Target;
-use crate::store::usage::{Cause, Loss, Losses, Meter, Part, Posting, Row, RowId, Wallet};
+use crate::store::usage::{Cause, Funding, Loss, Losses, Part, Posting, Row, RowId, Wallet};
 use crate::store::{BucketId, CALLS_AT_ONCE, Check, Store, StoreError, Transaction};
 use crate::telemetry::Metrics;
 use crate::throttle::Throttle;
@@ -34,8 +34,8 @@ pub struct Line {
     pub posting: Posting,
     /// What the limit's bucket has missed too.
     pub charge: Option<BucketCharge>,
-    /// Set if the node did not know the client's billing day.
-    pub months: Option<ClientMonths>,
+    /// Set if the node did not know the client's terms.
+    pub terms: Option<Arc<UnknownTerms>>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,10 +45,9 @@ pub struct BucketCharge {
     pub amount: i64,
 }
 
-/// What it takes to find a client's windows once its billing day is known.
-#[derive(Clone)]
-pub struct ClientMonths {
-    pub calendar: Arc<Calendar>,
+/// What it takes to find a client's windows and funding, once its terms are known.
+pub struct UnknownTerms {
+    pub limit: Limit,
     pub domain: Arc<str>,
     pub client: Box<[u8]>,
 }
@@ -145,21 +144,36 @@ impl Line {
 
     /// The client may have topped up since it was served.
     fn with_present_credit(mut self, tables: &Tables) -> Self {
-        let place = self.posting.meter.place();
+        let part = self.posting.meter.part;
         if let Some(id) = self.posting.meter.funding.and_then(|funding| funding.wallet) {
             let funding = Arc::make_mut(&mut self.posting.meter).funding.iter_mut();
-            funding.for_each(|funding| funding.credit = tables.wallets.credit(id, place));
+            funding
+                .for_each(|funding| funding.credit = tables.wallets.credit(id, part.tag, part.is_per_second));
         }
         self
     }
 
-    fn with_billing_day(mut self, tables: &Tables) -> Self {
-        let Some(ClientMonths { calendar, domain, client }) = self.months.take() else { return self };
-        let day = tables.assignments.get(&domain, &client).and_then(|assignment| assignment.billing_day());
-        let boundaries = calendar.boundaries(self.at(), day);
-        let edges = boundaries.into_iter().flatten().map(|edge| edge / SECOND).collect();
-        self.posting.meter = Arc::new(Meter { edges, ..(*self.posting.meter).clone() });
-        self.charge.iter_mut().for_each(|charge| charge.params.boundaries = boundaries);
+    fn with_known_terms(mut self, tables: &Tables, rules: &RuleSet) -> Self {
+        let Some(terms) = self.terms.take() else { return self };
+        let (UnknownTerms { domain, client, .. }, mut limit, at) = (&*terms, terms.limit.clone(), self.at());
+        let assignment = tables.assignments.get(domain, client);
+        let plan_of = |name: &str| rules.domain(domain.as_bytes())?.plan(name.as_bytes()).cloned();
+        let name = assignment.as_ref().and_then(Assignment::plan).filter(|name| plan_of(name).is_some());
+        for layer in name.and_then(plan_of).into_iter().chain(tables.boosts.get(domain, client)) {
+            layer.amounts_for(&terms.limit).inspect(|amounts| amounts.apply_to(&mut limit));
+        }
+        let meter = Arc::make_mut(&mut self.posting.meter);
+        meter.plan = name.unwrap_or_default().into();
+        if limit.is_funded() {
+            let (allowance, overage) = (limit.params.size, limit.overage.unwrap_or(0));
+            meter.funding = Some(Funding { allowance, overage, ..meter.funding.unwrap_or_default() });
+        }
+        if limit.has_calendar_months() {
+            limit.billing_day = assignment.as_ref().and_then(Assignment::billing_day);
+            let boundaries = limit.params_at(at).boundaries;
+            meter.edges = boundaries.into_iter().flatten().map(|edge| edge / SECOND).collect();
+            self.charge.iter_mut().for_each(|charge| charge.params.boundaries = boundaries);
+        }
         self
     }
 
@@ -259,14 +273,19 @@ impl Journal {
     }
 
     /// Hands the lines to the store, each exactly once. A part that fails holds up no other. Calls must take turns.
-    pub(super) async fn flush(&self, store: &Store, tables: &Tables) -> Result<(), StoreError> {
+    pub(super) async fn flush(
+        &self,
+        store: &Store,
+        tables: &Tables,
+        rules: &RuleSet,
+    ) -> Result<(), StoreError> {
         let parts = Vec::from_iter(
             self.contents.lock().queues.iter().map(|(part, queue)| (*part, queue.lines.len())),
         );
         let flush_part = async |(part, lines): (Part, usize)| {
             // Lines that arrive meanwhile wait for the next flush, so that this one ends.
             for _ in 0..=lines.div_ceil(BATCH) {
-                let Some(Batch { number, lines, .. }) = self.next_batch(part, tables) else { break };
+                let Some(Batch { number, lines, .. }) = self.next_batch(part, tables, rules) else { break };
                 store
                     .post(part, number, &Vec::from_iter(lines.iter().map(|line| line.posting.clone())))
                     .await?;
@@ -281,7 +300,7 @@ impl Journal {
         results.into_iter().collect()
     }
 
-    fn next_batch(&self, part: Part, tables: &Tables) -> Option<Batch> {
+    fn next_batch(&self, part: Part, tables: &Tables, rules: &RuleSet) -> Option<Batch> {
         let Contents { queues, batches, .. } = &mut *self.contents.lock();
         let Queue { lines, since, batch } = queues.get_mut(&part)?;
         if batch.is_none() {
@@ -289,7 +308,7 @@ impl Journal {
             let taken = lines
                 .extract_if(|_, _| true)
                 .take(BATCH)
-                .map(|(_, line)| line.with_billing_day(tables).with_present_credit(tables));
+                .map(|(_, line)| line.with_known_terms(tables, rules).with_present_credit(tables));
             *batch = Some(Batch { number: *batches, since: (*since)?, lines: taken.collect() });
             since.take_if(|_| lines.is_empty());
         }

@@ -71,6 +71,7 @@ impl Ledger {
                 notes: notes.clone(),
                 store: inputs.store.clone(),
                 witness: inputs.witness.clone(),
+                earliest: Mutex::default(),
             },
             sessions: Sessions::new(notes.clone(), state.clone()),
             inputs,
@@ -152,7 +153,8 @@ impl Ledger {
             result = result.and(opened.inspect(|()| journal.confirm_account(account)));
         }
         if tables.are_known() {
-            result = result.and(journal.flush(store, tables).await.map_err(WriteError::from));
+            result = result
+                .and(journal.flush(store, tables, &(self.inputs.rules)()).await.map_err(WriteError::from));
         }
         for loss in journal.losses.all() {
             self.notes.store(vec![self.notes.gap(loss)]).await?;

@@ -30,5 +30,5 @@ mod sessions;
 mod wallets;
 
 pub use self::export::{Period, UsageCursor, UsagePage, UsageRequest, UsageRow};
-pub use self::journal::{Awaited, BucketCharge, ClientMonths, Journal, Line};
+pub use self::journal::{Awaited, BucketCharge, Journal, Line, UnknownTerms};
 pub use self::keeper::{Ledger, LedgerInputs};

@@ -70,7 +70,11 @@ impl Ledger {
                 let own = metered
                     .iter()
                     .filter(|it| it.account.domain == *name && it.limit.name.as_deref() == Some(limit));
-                places.extend(own.map(|it| Place { tag, is_per_second: it.limit.params.window == SECOND }));
+                places.extend(own.map(|it| Place {
+                    tag,
+                    is_per_second: it.limit.params.window == SECOND,
+                    since: purse.since,
+                }));
             }
             places
         });

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::request::Intent;
 use super::resolve::EffectiveLimit;
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, Micros, SECOND};
-use crate::ledger::ClientMonths;
+use crate::ledger::UnknownTerms;
 use crate::store::usage::Posting;
 use crate::store::{self, BucketStatus, Check, Cost, PenaltyStatus, Reporting, Role, StoreError, admits};
 use crate::telemetry::PoolCause;
@@ -40,8 +40,8 @@ pub struct Metering {
     pub posting: Posting,
     /// Where the store cannot say, the cost is taken for a report, since the rule is known to get those.
     pub presumes_report: bool,
-    /// Set if the node does not know the client's billing day yet.
-    pub months: Option<ClientMonths>,
+    /// Set if the node does not know the client's terms yet.
+    pub terms: Option<Arc<UnknownTerms>>,
     pub delivery: Delivery,
 }
 
@@ -62,7 +62,7 @@ pub enum Delivery {
 
 impl Metering {
     pub fn new(posting: Posting) -> Box<Self> {
-        Box::new(Self { posting, presumes_report: false, months: None, delivery: Delivery::Unsent })
+        Box::new(Self { posting, presumes_report: false, terms: None, delivery: Delivery::Unsent })
     }
 
     /// The end of the window of a posting that has its time.
@@ -223,7 +223,12 @@ impl AppliedLimit {
     /// For a limit without room, the time until it has some. `None` if the cost can never fit.
     pub fn retry_in(&self) -> Option<Micros> {
         // A store that is down is worth asking again soon.
-        self.outcome.status().map_or(Some(SECOND), |status| status.retry_in)
+        self.outcome.status().map_or(Some(SECOND), |status| {
+            // Only the store knows of funds. Without it, a wallet looks like a bucket that its window's end refills.
+            let is_wallet =
+                self.limit.credits && self.limit.params.size + self.limit.overage.unwrap_or(0) == 0;
+            status.retry_in.filter(|_| status.funds.is_some() || !is_wallet)
+        })
     }
 
     /// The time until the limit has room again or, if it has room, until its bucket is fresh.

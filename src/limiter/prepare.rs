@@ -16,10 +16,10 @@ use super::terms::{Terms, TermsFinder};
 use crate::adapt::PoolTable;
 use crate::algorithm::{Algorithm, BucketParams, HolderId, MAX_COST, Micros, SECOND};
 use crate::clock::Clock;
-use crate::ledger::ClientMonths;
+use crate::ledger::UnknownTerms;
 use crate::overrides::Tables;
 use crate::rules::{Charge, DEFAULT_PLAN, Domain, Limit, Rule, Side, descriptor};
-use crate::store::usage::{Funding, Meter, Place, Posting, Series, WalletId, When};
+use crate::store::usage::{Funding, Meter, Posting, Series, WalletId, When};
 use crate::store::{
     BucketId, Check, Derivation, Effect, Estimate, Guard, Identity, MAX_CHECKS, NotSent, Reporting, Share,
     Tag, Tenant, holder_id,
@@ -240,24 +240,16 @@ impl Preparation<'_> {
         if self.adoption.is_on() && limit.counts.is_none() && !limit.is_funded() {
             applied.adopted = self.adoption.counter_of(&self.domain.name, entries.clone(), &check.params);
         }
-        // A stored window keeps its end, so one that is opened on the wrong day would stay wrong for a month.
         let client_key = self.domain.client_key.as_deref().map(str::as_bytes);
-        let client = entries.clone().find(|(key, _)| Some(*key) == client_key);
-        let months = client
-            .filter(|_| !are_terms_known)
-            .zip(limit.calendar.clone())
-            .filter(|_| limit.has_calendar_months());
-        let months = months.map(|((_, client), calendar)| ClientMonths {
-            calendar,
-            domain: self.domain.name.clone(),
-            client: client.into(),
-        });
-        if months.is_some() {
-            let cause = "the clients' billing days have not been read from it yet";
+        let client = entries.clone().find(|(key, _)| Some(*key) == client_key).map(|(_, client)| client);
+        let unknown_client = client.filter(|_| !are_terms_known);
+        // A stored window keeps its end, so one that is opened on the wrong day would stay wrong for a month. And a cost
+        // that is split under the wrong terms would stay so on the bill.
+        if unknown_client.is_some() && (limit.has_calendar_months() || limit.is_funded()) {
+            let cause = "the clients' billing days, plans and credits have not been read from it yet";
             applied.outcome = CheckOutcome::Failed(NotSent::Unavailable(cause.into()).into());
         }
-        let funding = (limit.is_funded() && are_terms_known)
-            .then(|| self.funding(limit, check, client.map(|(_, client)| client), *mode));
+        let funding = limit.is_funded().then(|| self.funding(limit, check, client, *mode));
         if let Some(funding) = &funding {
             check.params.size = funding.size();
         }
@@ -273,7 +265,10 @@ impl Preparation<'_> {
             let state = resolution.rule().map(|rule| self.rules.state(rule));
             metering.presumes_report =
                 state.is_some_and(|it| it.gets_zero_costs.load(Relaxed) || it.gets_reports.load(Relaxed));
-            metering.months = months;
+            metering.terms = unknown_client.map(|client| {
+                let (domain, limit) = (self.domain.name.clone(), (**limit).clone());
+                Arc::new(UnknownTerms { limit, domain, client: client.into() })
+            });
             applied.metering = Some(metering);
         }
     }
@@ -311,12 +306,11 @@ impl Preparation<'_> {
         let name = limit.name.as_deref().unwrap_or_default();
         let wallet =
             client.filter(|_| limit.credits).map(|client| WalletId::new(&self.domain.name, name, client));
-        let place = Place { tag: check.tag, is_per_second: check.is_per_second() };
         Funding {
             allowance: limit.params.size,
             overage: limit.overage.unwrap_or(0),
             wallet,
-            credit: wallet.and_then(|id| self.tables.wallets.credit(id, place)),
+            credit: wallet.and_then(|id| self.tables.wallets.credit(id, check.tag, check.is_per_second())),
             is_shadow: mode.is_shadow() || self.settings.shadow_mode,
             resets: false,
         }

@@ -384,7 +384,9 @@ impl<'a> Reader<'a> {
         meter.funding = item.reservation.as_ref().and_then(|reservation| {
             let Funded { allowance, overage, ref wallet } = *reservation.funded.as_ref()?;
             let wallet = wallet[..].try_into().ok().map(|id| WalletId(u128::from_be_bytes(id)));
-            let credit = wallet.and_then(|id| self.reservations.tables.wallets.credit(id, meter.place()));
+            let credit = wallet.and_then(|id| {
+                self.reservations.tables.wallets.credit(id, bucket.tag, bucket.is_per_second())
+            });
             let is_shadow = reservation.is_shadow || reservation.is_declined;
             Some(Funding { allowance, overage, wallet, credit, is_shadow, resets: false })
         });

@@ -133,8 +133,9 @@ impl OverrideLimits {
             others.filter(|(_, other)| other.trial_name() == own.trial_name() && counts_alike(own, other));
         let nearness = |other: &Limit| (distance(own, other), other.params.algorithm != own.params.algorithm);
         let found = match self.displaces {
+            // A rate is never meant to lift what a client pays for.
             Displaces::Shortest => alike
-                .filter(|(_, other)| other.period.is_some() && !other.distinct)
+                .filter(|(_, other)| other.period.is_some() && !other.is_funded() && !other.distinct)
                 .min_by_key(|(_, other)| (window(other), nearness(other))),
             _ => alike
                 .filter(|(_, other)| window(other) == window(own))

@@ -37,7 +37,7 @@ mod words;
 pub mod yaml;
 
 pub use amendments::Amendments;
-pub use calendar::{BillingDay, Calendar};
+pub use calendar::BillingDay;
 pub use descriptor::{Entry, MAX_DEPTH};
 pub use domain::Domain;
 pub use limit::{AmountSource, Charge, Defaults, FailurePolicy, Limit, SharedPool, Thresholds, WarnAt};

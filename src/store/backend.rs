@@ -160,8 +160,9 @@ impl Store {
 
     /// What has been spent of each wallet, in their order. It takes fewest calls if they are sorted.
     pub async fn spent(&self, wallets: &[Wallet]) -> Result<Vec<Spent>, StoreError> {
+        let home = |wallet: &Wallet| (wallet.place.tag, wallet.place.is_per_second);
         let some =
-            wallets.chunk_by(|one, other| one.place == other.place).flat_map(|it| it.chunks(WALLETS_IN_CALL));
+            wallets.chunk_by(|one, other| home(one) == home(other)).flat_map(|it| it.chunks(WALLETS_IN_CALL));
         let read = async |some: &[Wallet]| match self.keeper(some[0].place.is_per_second) {
             Keeper::Memory(store, _) => Ok(some.iter().map(|wallet| store.usage.spent(wallet)).collect()),
             Keeper::Redis(parts) => parts.spent(some[0].place.tag, some).await,

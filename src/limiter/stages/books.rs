@@ -27,8 +27,7 @@ impl Books {
         let is_report = costs_are_report(limits) == Some(true);
 
         for (index, AppliedLimit { metering, check, outcome, .. }) in limits.iter_mut().enumerate() {
-            let Some(Metering { posting, presumes_report, months, delivery }) = metering.as_deref_mut()
-            else {
+            let Some(Metering { posting, presumes_report, terms, delivery }) = metering.as_deref_mut() else {
                 continue;
             };
             if posting.when == When::Never {
@@ -56,12 +55,12 @@ impl Books {
                 check.cost.cast_signed()
             };
             let charge = is_charged.then_some(BucketCharge { params: check.params, amount });
-            let owed = is_owed.then(|| Line { posting: posting.clone(), charge, months: months.clone() });
+            let owed = is_owed.then(|| Line { posting: posting.clone(), charge, terms: terms.clone() });
             match (*delivery, owed) {
                 (Delivery::Answered { is_posted: true }, None) => self.reverse(posting),
                 (Delivery::Answered { is_posted: true }, Some(_)) => {}
                 (Delivery::NotRun, Some(line)) => self.journal.add(line),
-                (Delivery::Unsent, Some(line)) if line.months.is_some() => self.journal.add(line),
+                (Delivery::Unsent, Some(line)) if line.terms.is_some() => self.journal.add(line),
                 (Delivery::Unsent | Delivery::Answered { .. }, Some(line)) => {
                     self.journal.add(Line { charge: None, ..line })
                 }
@@ -97,7 +96,7 @@ impl Books {
 
     /// Takes a posting that has its time off the bill again.
     fn reverse(&self, posting: &Posting) {
-        self.journal.add(Line { posting: posting.reversed(), charge: None, months: None });
+        self.journal.add(Line { posting: posting.reversed(), charge: None, terms: None });
     }
 }
 
@@ -123,7 +122,7 @@ impl LatePosting {
                     .counts_for(verdict)
                     .then(|| Posting { at: as_sent.at.or(Some(status.time)), ..as_sent.reversed() });
                 for posting in posted.into_iter().chain(owed.map(|line| line.posting)) {
-                    journal.add(Line { posting, charge: None, months: None });
+                    journal.add(Line { posting, charge: None, terms: None });
                 }
             }
             Err(failure) if matches!(failure.error, StoreError::MayHaveRun(_)) => {

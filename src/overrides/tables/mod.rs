@@ -128,7 +128,7 @@ impl Listed for Shadow {
 
 impl Listed for Grant {
     fn publish(tables: &Tables, target: &Target, value: Option<&Self>) {
-        tables.wallets.set_grant(target, value.map(|grant| grant.amount));
+        tables.wallets.set_grant(target, value);
     }
 }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::stripes::Stripes;
-use crate::algorithm::MAX_COST;
-use crate::overrides::kinds::Owner;
+use crate::algorithm::{MAX_COST, Micros};
+use crate::overrides::kinds::{Grant, Owner};
 use crate::shared_state::Target;
+use crate::store::Tag;
 use crate::store::usage::{Credit, Place, Spent, WalletId};
 
 #[derive(Clone)]
@@ -15,6 +16,8 @@ pub struct Purse {
     pub grants: BTreeMap<Target, i64>,
     /// The sum of `grants`.
     granted: i128,
+    /// The time of the earliest.
+    pub since: Micros,
     pub spent: BTreeMap<Place, Spent>,
 }
 
@@ -31,11 +34,12 @@ impl Purse {
 
 impl WalletTable {
     /// `None` for a client that has never had a grant.
-    pub fn credit(&self, id: WalletId, place: Place) -> Option<Credit> {
-        let credit = |purse: &Purse| {
+    pub fn credit(&self, id: WalletId, tag: Tag, is_per_second: bool) -> Option<Credit> {
+        let credit = |purse @ &Purse { since, .. }: &Purse| {
+            let place = Place { tag, is_per_second, since };
             let elsewhere = purse.spent.iter().filter(|(other, _)| **other != place).map(|(_, spent)| *spent);
             let floor = purse.spent.get(&place).copied().unwrap_or_default();
-            (!purse.grants.is_empty()).then(|| Credit { granted: purse.balance(elsewhere), floor })
+            (!purse.grants.is_empty()).then(|| Credit { granted: purse.balance(elsewhere), floor, since })
         };
         self.with(id, credit)?
     }
@@ -49,8 +53,10 @@ impl WalletTable {
         self.0.all().flat_map(|stripe| Vec::from_iter(stripe.read().iter().map(|purse| purse.id))).collect()
     }
 
-    pub fn set_grant(&self, target: &Target, amount: Option<i64>) {
+    pub fn set_grant(&self, target: &Target, grant: Option<&Grant>) {
         self.edit(target, "id", |purse, _| {
+            let amount = grant.map(|grant| grant.amount);
+            purse.since = grant.map_or(purse.since, |grant| grant.at.min(purse.since));
             let old = match amount {
                 Some(amount) => purse.grants.insert(target.clone(), amount),
                 None => purse.grants.remove(target),
@@ -73,7 +79,14 @@ impl WalletTable {
         let (id, hash) = (owner.wallet(), self.0.hash(owner.wallet()));
         let mut stripe = self.0.of(hash).write();
         let entry = stripe.entry(hash, |purse| purse.id == id, |purse| self.0.hash(purse.id));
-        let new = || Purse { id, owner, grants: BTreeMap::new(), granted: 0, spent: BTreeMap::new() };
+        let new = || Purse {
+            id,
+            owner,
+            grants: BTreeMap::new(),
+            granted: 0,
+            since: Micros::MAX,
+            spent: BTreeMap::new(),
+        };
         change(entry.or_insert_with(new).into_mut(), last);
     }
 }

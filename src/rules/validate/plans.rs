@@ -127,6 +127,14 @@ impl<'a> NamedLimits<'a> {
         if let Some(misfit) = limits.iter().find_map(|(_, limit)| self.misfit(amounts, limit)) {
             return report.error_at(line, format!("{subject}, {misfit}"));
         }
+        if matches!(amounts, Amounts::Keys { overage: Some(_), .. })
+            && limits.iter().any(|(it, _)| it.quota_mode)
+        {
+            return report.error_at(
+                line,
+                format!("{subject}, whose `quota_mode` would not bound `overage`; remove it"),
+            );
+        }
         let is_log = |(_, limit): &(_, &Limit)| limit.params.algorithm == Algorithm::SlidingLog;
         let warning = if !limits.iter().any(|(rule, limit)| self.can_reach(rule, limit)) {
             "whose descriptors have no entry for the `client_key`, so it never applies; put the limit under that key"

@@ -92,6 +92,11 @@ impl Builder<'_> {
         }
 
         check_credits(spec.limits(), path, self.domain, report);
+        let mut funded = spec.limits().iter().filter(|limit| limit.credits || limit.overage.is_some());
+        if let Some(limit) = funded.next().filter(|_| spec.quota_mode || self.all_quota) {
+            let cause = "a spent quota is served while another has room, so nothing would bound `credits` or `overage`";
+            report.error(&limit.origin, "metered", format!("{cause}; turn `quota_mode` off for this rule"));
+        }
         let rule = Arc::new(Rule {
             index: rules.len(),
             domain: self.domain.name.clone(),

@@ -88,6 +88,8 @@ struct SavedRow {
     overage: i64,
     #[prost(sint64, tag = "9")]
     forgiven: i64,
+    #[prost(sint64, repeated, tag = "10")]
+    earlier: Vec<i64>,
 }
 
 #[derive(Message)]
@@ -155,6 +157,7 @@ impl MemoryStore {
                     credits: row.split.credits,
                     overage: row.split.overage,
                     forgiven: row.split.forgiven,
+                    earlier: if row.split.earlier == [0; 3] { Vec::new() } else { row.split.earlier.into() },
                 });
                 write(Chunk { rows: saved.collect(), ..Chunk::default() })?;
                 rows = self.usage.copy(page, Some(last), STEP);
@@ -197,12 +200,25 @@ impl MemoryStore {
             let id = BucketId(bucket.id[..].try_into().ok()?);
             self.shards[self.home(&id)].lock().restore(id, bucket)?;
         }
-        for SavedRow { series, descriptor, edges, used, estimates, plan, credits, overage, forgiven } in rows
+        for SavedRow {
+            series,
+            descriptor,
+            edges,
+            used,
+            estimates,
+            plan,
+            credits,
+            overage,
+            forgiven,
+            earlier,
+        } in rows
         {
             let [from, to, next_to] = edges.try_into().ok().filter(|[from, to, _]: &[u64; 3]| from < to)?;
             let row = Row::new(RowId::new(&descriptor), descriptor, Window { from, to, next_to });
-            let (estimates, split) =
-                (Estimates(estimates.as_chunks().0.into()), Split { credits, overage, forgiven });
+            let (estimates, split) = (
+                Estimates(estimates.as_chunks().0.into()),
+                Split { credits, overage, forgiven, earlier: earlier.try_into().unwrap_or_default() },
+            );
             self.usage.restore(Series(series), Row { used, estimates, split, plan: plan.into(), ..row });
         }
         for SavedWallet { id, place, taken, returned } in wallets {

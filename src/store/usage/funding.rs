@@ -13,7 +13,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::algorithm::MAX_AMOUNT;
+use crate::algorithm::{MAX_AMOUNT, Micros};
 use crate::store::bucket_id::Tag;
 
 /// No sum goes further from zero, so that it is exact in the script.
@@ -34,17 +34,20 @@ impl WalletId {
     }
 }
 
-/// Where a wallet's spending is counted, which is beside the rows that it pays for. An edit of `shard_count` moves it.
+/// One count of a wallet's spending, which lies beside the rows that it pays for. The counts of all places add up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Place {
     pub tag: Tag,
     pub is_per_second: bool,
+    /// The time of the first grant that was known. A fleet that has lost everything counts in another place than its
+    /// backup did, so a restore adds the two.
+    pub since: Micros,
 }
 
-/// The stored form: eight hex digits, and an `s` for a window of one second.
+/// The stored form: the tag in eight hex digits, an `s` for a window of one second or else a dash, and `since`.
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:08x}{}", self.tag.to_bits(), if self.is_per_second { "s" } else { "" })
+        write!(f, "{:08x}{}{}", self.tag.to_bits(), if self.is_per_second { 's' } else { '-' }, self.since)
     }
 }
 
@@ -52,9 +55,9 @@ impl FromStr for Place {
     type Err = ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        let digits = text.strip_suffix('s');
-        let tag = Tag::from_bits(u32::from_str_radix(digits.unwrap_or(text), 16)?);
-        Ok(Self { tag, is_per_second: digits.is_some() })
+        let (tag, since) = text.split_once(['s', '-']).unwrap_or_default();
+        let tag = Tag::from_bits(u32::from_str_radix(tag, 16)?);
+        Ok(Self { tag, is_per_second: text.contains('s'), since: since.parse()? })
     }
 }
 
@@ -88,6 +91,8 @@ pub struct Credit {
     pub granted: i64,
     /// The last copy of what was spent here. It counts if the store has lost its own.
     pub floor: Spent,
+    /// That of the [`Place`].
+    pub since: Micros,
 }
 
 /// The terms on which a posting is paid for.
@@ -113,6 +118,9 @@ pub struct Split {
     pub overage: i64,
     /// How much of the rest a reset has taken off the allowance's count.
     pub forgiven: i64,
+    /// The included part, the credits and the overage as they were when the order of payment last started again, after a
+    /// top-up, a reset or a larger allowance. A refund goes back to what was paid since then first.
+    pub earlier: [i64; 3],
 }
 
 /// What the store says of a funded posting: the room that its request had, and how things stood after it.
@@ -163,7 +171,7 @@ impl Funding {
 
     /// How a row that has `used` and `split` stands, if its wallet has `spent` this much.
     pub fn standing(&self, used: i64, split: Split, spent: Spent) -> Standing {
-        let Credit { granted, floor } = self.credit.unwrap_or_default();
+        let Credit { granted, floor, .. } = self.credit.unwrap_or_default();
         let (Split { credits, overage, .. }, balance) = (split, granted - spent.latest(floor).net());
         Standing { room: 0, counted: split.counted(used), credits, overage, balance }
     }
@@ -184,15 +192,28 @@ impl Funding {
     pub fn divide(&self, amount: i64, used: i64, split: &mut Split, spent: &mut Spent) {
         let standing = self.standing(used, *split, *spent);
         *spent = spent.latest(self.credit.unwrap_or_default().floor);
-        let (credits, overage);
+        let now = [used - split.credits - split.overage, split.credits, split.overage];
+        let [since_included, since_credits, since_overage] =
+            [0, 1, 2].map(|it| (now[it] - split.earlier[it]).max(0));
+        let (mut credits, mut overage);
         if amount >= 0 {
             let rest = (amount - self.allowance_left(standing.counted)).max(0);
             credits = if self.overdraws() { rest } else { rest.min(standing.balance.max(0)) };
             overage = rest - credits;
             spent.taken = (spent.taken + credits).min(MAX_SUM);
+            if (rest < amount && since_credits + since_overage > 0) || (credits > 0 && since_overage > 0) {
+                split.earlier = now;
+            }
         } else {
-            overage = amount.max(-split.overage);
-            credits = self.credit.map_or(0, |_| (amount - overage).max(-split.credits));
+            let to_wallet = |most: i64| self.credit.map_or(0, |_| most);
+            overage = amount.max(-since_overage);
+            credits = to_wallet((amount - overage).max(-since_credits));
+            let rest = (amount - overage - credits + since_included).min(0);
+            if rest < 0 {
+                let more_overage = rest.max(-split.overage - overage);
+                credits += to_wallet((rest - more_overage).max(-split.credits - credits));
+                (overage, split.earlier) = (overage + more_overage, [0; 3]);
+            }
             spent.returned = (spent.returned - credits).min(MAX_SUM);
         }
         split.credits = (split.credits + credits).min(MAX_SUM);

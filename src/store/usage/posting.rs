@@ -107,14 +107,10 @@ impl Meter {
         }
     }
 
-    pub fn place(&self) -> Place {
-        Place { tag: self.part.tag, is_per_second: self.part.is_per_second }
-    }
-
     /// The wallet that pays, if the client has ever been granted credits.
     pub fn wallet(&self) -> Option<Wallet> {
-        let funding = self.funding.filter(|funding| funding.credit.is_some())?;
-        Some(Wallet { id: funding.wallet?, place: self.place() })
+        let (Funding { wallet, credit, .. }, Part { tag, is_per_second, .. }) = (self.funding?, self.part);
+        Some(Wallet { id: wallet?, place: Place { tag, is_per_second, since: credit?.since } })
     }
 
     /// The window that holds this instant. `window_at` in `redis/usage/rows.lua` is the same in Lua.

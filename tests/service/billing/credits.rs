@@ -1,6 +1,7 @@
 //! Prepaid credits and overage, as operators and clients meet them.
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{charge, get_usage, usage_command};
 use crate::support::cluster::Cluster;
@@ -107,7 +108,11 @@ fn no_restore_gives_credit_twice() {
         let backup = weir.admin("GET", "/v1/export", "").body;
 
         let elsewhere = Weir::start(&rules("requests_per_unit: 0"));
-        assert_eq!(elsewhere.admin("POST", "/v1/import", &backup).status, 200);
+        top_up(&elsewhere, "after the loss", 80);
+        assert!(charge(&elsewhere.client(), "org=acme", 80));
+        for _ in 0..2 {
+            assert_eq!(elsewhere.admin("POST", "/v1/import", &backup).status, 200);
+        }
         assert!(!charge(&elsewhere.client(), "org=acme", 71) && charge(&elsewhere.client(), "org=acme", 70));
 
         top_up(&weir, "second", 5);
@@ -115,6 +120,24 @@ fn no_restore_gives_credit_twice() {
         assert_eq!(weir.admin("POST", "/v1/import?replace=true", &backup).status, 200);
         assert_eq!(balance(&weir), 25);
     });
+}
+
+#[test]
+fn a_node_that_starts_in_an_outage_has_its_usage_paid_for_under_the_clients_terms() {
+    let folder = TempDir::new().unwrap();
+    let mut redis = Redis::start_with(&["--appendonly", "yes", "--dir", folder.path().to_str().unwrap()]);
+    let rules = rules("requests_per_unit: 0, on_store_failure: allow") + "plans: { pro: { yearly: 20 } }";
+    let mut weir = Weir::setup().rules(&rules).redis(&redis).start();
+    top_up(&weir, "first", 100);
+    assert_eq!(weir.admin("PUT", "/v1/clients/acme", r#"{"plan": "pro"}"#).status, 200);
+    weir.stop();
+    redis.kill();
+    let mut weir = weir.again().spawn();
+    weir.wait_until_listening();
+    assert!(charge(&weir.client(), "org=acme", 70));
+    redis.restart();
+    wait_until("it is billed", || split(&weir) == json!([70, 20, 50, 0]));
+    assert_eq!(balance(&weir), 50);
 }
 
 #[test]

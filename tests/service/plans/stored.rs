@@ -100,7 +100,7 @@ fn a_backup_with_each_kind_has_format_1() {
 {"domain":"saas","client":"a","plan":"pro","billing_day":17},
 {"domain":"saas","client":"b","billing_day":31}
 ],"spending":[
-{"domain":"saas","descriptor":"client=a,limit=monthly,place=0116bb41","taken":70,"returned":20}
+{"domain":"saas","descriptor":"client=a,limit=monthly,place=0116bb41-1798761600000000","taken":70,"returned":20}
 ],"grants":[
 {"domain":"saas","descriptor":"client=a,limit=monthly,id=invoice-81","amount":500,"at":"2027-01-01T00:00:00Z"}
 ]}

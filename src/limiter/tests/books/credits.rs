@@ -187,3 +187,36 @@ async fn what_is_served_in_an_outage_is_paid_for_afterwards() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_refund_goes_back_to_what_has_just_paid() {
+    on_both_stores("requests_per_unit: 10, credits: true, overage: 5", async |fleet| {
+        let take_and_refund = async |fleet: &Fleet<'_>, cost: u32, refund: u64| {
+            assert!(fleet.takes(cost).await);
+            fleet.send(request("org=a").costing(refund).refunded()).await;
+        };
+        assert!(fleet.takes(15).await);
+        fleet.grant("a", "monthly", 100);
+        take_and_refund(fleet, 4, 3).await;
+        assert_eq!((fleet.bill().await.0, fleet.balance().await), ([10, 1, 5], 99));
+        fleet.limiter(0).reset("d", &descriptor::parse("org=a").unwrap()).await.unwrap();
+        take_and_refund(fleet, 12, 12).await;
+        assert_eq!((fleet.bill().await.0, fleet.balance().await), ([10, 1, 5], 99));
+        take_and_refund(fleet, 1, 8).await;
+        assert_eq!((fleet.bill().await.0, fleet.balance().await), ([9, 0, 0], 100));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn no_override_makes_usage_free() {
+    on_both_stores("requests_per_unit: 1, credits: true", async |fleet| {
+        fleet.grant("a", "monthly", 5);
+        fleet.set::<Override>("org=a", Some(r#"{"rate": 1000}"#.into()));
+        assert!(!fleet.takes(7).await && fleet.takes(2).await);
+        fleet.set::<Override>("org=a", Some(r#"{"rate_limit": {"unlimited": true}}"#.into()));
+        assert!(fleet.takes(30).await);
+        assert_eq!((fleet.bill().await.0, fleet.balance().await), ([1, 5, 26], 0));
+    })
+    .await;
+}

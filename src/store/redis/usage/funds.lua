@@ -1,10 +1,11 @@
 -- Divides what is posted to a row among the allowance, the client's credits and overage. `store/usage/funding.rs` is the
 -- same in Rust, and explains the terms.
 --
--- A wallet's key is `<prefix>w1{<tag>}c1:<its id in 32 hex digits>`, with an `s` added for a window of one second. It
+-- A wallet's key is `<prefix>w1{<tag>}c1:<its id in 32 hex digits>:<its place>`. It
 -- never expires, and holds two big-endian 7-byte sums: all that was ever taken, and all that was given back.
 
 local FUNDED, OVERDRAWS, RESETS, MAX_ROOM = 1, 2, 4, 1e14
+local NO_EARLIER = { 0, 0, 0 }
 -- The wallets that this call has opened, by the number of their key.
 local wallets = {}
 
@@ -32,14 +33,26 @@ end
 -- `row` does not have the amount yet.
 local function divide(row, terms, amount)
   local wallet, credits, overage = terms.wallet, 0, 0
+  local min, max, earlier = math.min, math.max, row.earlier
+  local was_included = row.used - row.credits - row.overage
+  local since_credits, since_overage = max(row.credits - earlier[2], 0), max(row.overage - earlier[3], 0)
   if amount >= 0 then
-    local rest = math.max(amount - math.max(terms.allowance - counted(row), 0), 0)
-    credits = terms.overdraws and rest or math.min(rest, math.max(terms.balance, 0))
-    overage, wallet.taken = rest - credits, math.min(wallet.taken + credits, MAX_USED)
+    local rest = max(amount - max(terms.allowance - counted(row), 0), 0)
+    credits = terms.overdraws and rest or min(rest, max(terms.balance, 0))
+    overage, wallet.taken = rest - credits, min(wallet.taken + credits, MAX_USED)
+    if rest < amount and since_credits + since_overage > 0 or credits > 0 and since_overage > 0 then
+      row.earlier = { was_included, row.credits, row.overage }
+    end
   else
-    overage = math.max(amount, -row.overage)
-    credits = terms.has_wallet and math.max(amount - overage, -row.credits) or 0
-    wallet.returned = math.min(wallet.returned - credits, MAX_USED)
+    overage = max(amount, -since_overage)
+    credits = terms.has_wallet and max(amount - overage, -since_credits) or 0
+    local rest = min(amount - overage - credits + max(was_included - earlier[1], 0), 0)
+    if rest < 0 then
+      local more_overage = max(rest, -row.overage - overage)
+      if terms.has_wallet then credits = credits + max(rest - more_overage, -row.credits - credits) end
+      overage, row.earlier = overage + more_overage, NO_EARLIER
+    end
+    wallet.returned = min(wallet.returned - credits, MAX_USED)
   end
   row.credits, row.overage = math.min(row.credits + credits, MAX_USED), math.min(row.overage + overage, MAX_USED)
   local included = math.max(row.used + amount - row.credits - row.overage, 0)

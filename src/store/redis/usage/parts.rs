@@ -199,7 +199,7 @@ impl UsageParts {
     }
 
     fn key_of(&self, Wallet { id, place }: &Wallet) -> Bytes {
-        let name = format!("c1:{:032x}{}", id.0, if place.is_per_second { "s" } else { "" });
+        let name = format!("c1:{:032x}:{place}", id.0);
         [&self.keys.of_tag(place.tag)[..], name.as_bytes()].concat().into()
     }
 
@@ -229,7 +229,7 @@ impl UsageParts {
                 keys_before + index + 1
             });
             out.put_u16_le(number as u16);
-            let Credit { granted, floor: Spent { taken, returned } } = credit.unwrap_or_default();
+            let Credit { granted, floor: Spent { taken, returned }, .. } = credit.unwrap_or_default();
             let numbers = [allowance.cast_signed(), overage.cast_signed(), granted, taken, returned];
             numbers.into_iter().for_each(|number| out.put_f64_le(number as f64));
         }
@@ -262,11 +262,12 @@ fn row(bytes: &mut &[u8]) -> Option<Row> {
         value.split_off(..length as usize)
     };
     let (plan, mut split, mut estimates, _carried) = (text(1)?, text(1)?, text(2)?, text(2)?);
-    let [credits, overage, forgiven] = [(); 3].map(|()| split.try_get_f64_le().map_or(0, signed));
+    let [credits, overage, forgiven, earlier @ ..] =
+        [(); 6].map(|()| split.try_get_f64_le().map_or(0, signed));
     let estimates = std::iter::from_fn(|| Some([number(&mut estimates).ok()?, number(&mut estimates).ok()?]));
     Some(Row {
         plan: String::from_utf8_lossy(plan).into(),
-        split: Split { credits, overage, forgiven },
+        split: Split { credits, overage, forgiven, earlier },
         estimates: Estimates(estimates.collect()),
         used,
         ..Row::new(id, String::from_utf8_lossy(value).into_owned(), window)

@@ -4,7 +4,8 @@
 --   PART:index   a sorted set of each ROW, scored by its position
 --   PART         a hash of these fields, whose numbers are little-endian doubles:
 --     ROW          5 bytes of the window's end and 16 of the row's id -> used, the window's start, the next one's end;
---                  after a u8 length each, the plan and the split (credits, overage and forgiven, unless all are 0);
+--                  after a u8 length each, the plan and the split (credits, overage and forgiven, unless all are 0, and
+--                  perhaps the three earlier amounts);
 --                  after a u16 length each, the estimates and the carried records; and the descriptor
 --     h<id>        the end of the descriptor's head
 --     #book        the number of writes, the time of the last, and the number of rows
@@ -137,15 +138,18 @@ local function unpack_row(value)
   if not is_whole then
     plan, split, estimates, carried, used, start, next_to = '', '', '', '', three_numbers(value and sub(value, 1, 24))
   end
+  local earlier = NO_EARLIER
+  if #split == 48 then split, earlier = sub(split, 1, 24), { three_numbers(sub(split, 25)) } end
   local credits, overage, forgiven = three_numbers(split)
   return {
     used = used, start = start, next_to = next_to, plan = plan, estimates = estimates, carried = carried,
-    credits = credits, overage = overage, forgiven = forgiven,
+    credits = credits, overage = overage, forgiven = forgiven, earlier = earlier,
   }
 end
 
 local function pack_row(row, descriptor)
   local split = row.credits + row.overage + row.forgiven > 0 and pack('<ddd', row.credits, row.overage, row.forgiven) or ''
+  if split ~= '' and row.earlier ~= NO_EARLIER then split = split .. pack('<ddd', unpack(row.earlier)) end
   return pack(ROW, row.used, row.start, row.next_to, #row.plan, row.plan, #split, split, #row.estimates, row.estimates,
     #row.carried, row.carried) .. descriptor
 end
