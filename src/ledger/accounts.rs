@@ -119,8 +119,12 @@ impl Accounts {
             Some(account) => self.record(Account { covers_to, ..account }).await,
             None => {
                 self.carry_over(wanted, now).await?;
-                let since =
-                    self.notes.accounts(Some(wanted.series)).iter().map(|it| it.since).fold(since, Micros::min);
+                let since = self
+                    .notes
+                    .accounts(Some(wanted.series))
+                    .iter()
+                    .map(|it| it.since)
+                    .fold(since, Micros::min);
                 self.open(Account { covers_to, since, changed_at: now, ..wanted.clone() }).await
             }
         }
