@@ -7,8 +7,8 @@ import { linkTo } from '../core/view.js';
 
 const COLLECTIONS = ['overrides', 'clients', 'boosts', 'blocks'];
 
-export const notice = (tone, title, text, detail) =>
-  h('div.notice', { key: title, class: tone }, h('strong', title), ' ', text, detail && h('pre', detail));
+export const notice = (tone, title, text, detail, key = title) =>
+  h('div.notice', { key, class: tone }, h('strong', title), ' ', text, detail && h('pre', detail));
 
 export function notices({ answer, error }) {
   const silence = () =>

@@ -48,8 +48,9 @@ export function headline(subject, activity) {
   const standing = standingOf(refusal, subject);
   if (!standing?.isOver && -secondsUntil(refusal.last_at) > HEADLINE_SECONDS) return null;
   const prefix = CAUSES[refusal.cause].replace(/^./, letter => letter.toLowerCase());
+  // The title changes every second, so it cannot be the key: the link would lose the focus.
   return h('div', { id: 'why' }, notice(standing?.isOver === false ? 'warn' : 'bad', `Refused ${ago(refusal.last_at)}`,
-    ['by ', causeOf(refusal, subject, prefix), refusal.description && ` (${refusal.description})`, '. ', standing?.text]));
+    ['by ', causeOf(refusal, subject, prefix), refusal.description && ` (${refusal.description})`, '. ', standing?.text], null, 'why'));
 }
 
 export function refusalsCard(subject, found) {
