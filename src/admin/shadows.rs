@@ -1,4 +1,4 @@
-//! Sets and ends the shadow of a limit.
+//! The routes that set and end the shadow of a limit. Its fields are in `kinds/shadows.rs`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use crate::rules::diff::{DomainChange, pairs, stranded_plan};
 use crate::rules::{Consequence, RuleSet};
 use crate::telemetry::Metrics;
 
-/// A shorter bucket that starts afresh lets little more through.
+/// Only windows this long draw a warning. A shorter bucket that starts afresh lets little more through.
 const LONG_WINDOW: Micros = 3600 * SECOND;
 const MAX_CONSEQUENCES: usize = 20;
 

@@ -10,7 +10,7 @@
 //!
 //! ```toml
 //! [dependencies]
-//! weir-ratelimit = { version = "0.1", default-features = false }
+//! weir-ratelimit = { version = "0.2", default-features = false }
 //! ```
 
 mod builder;

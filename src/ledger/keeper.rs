@@ -24,7 +24,8 @@ use crate::throttle::Throttle;
 /// How often the journal is handed in and a heartbeat sent. An export waits for the next heartbeat of each node.
 const INTERVAL: Duration = Duration::from_millis(250);
 const SILENCE_INTERVAL: Duration = Duration::from_millis(500);
-/// A store that loses its data gives back the credits that were spent in about this long.
+/// How often spent credits are copied. If the store loses its data, clients get back what they spent since the last
+/// copy.
 const WALLET_INTERVAL: Duration = Duration::from_secs(2);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// Format 1 is looked at again after this many sweeps.

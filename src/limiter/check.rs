@@ -1,4 +1,4 @@
-//! The limiter's one entry point for requests.
+//! Takes a request through the four parts of a check.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -223,7 +223,7 @@ impl Limiter {
     }
 
     /// A block comes before every limit, so a blocked request spends nothing. The cost of a request that was
-    /// admitted before the block still counts. The flag says that the request is exempt.
+    /// admitted before the block still counts. Gives the block, and whether the request is exempt.
     fn find_standing(
         &self,
         domain: &Domain,

@@ -1,9 +1,10 @@
 //! The limiter: [`Limiter::check`] takes a [`Request`] and gives an [`Outcome`].
 //!
-//! Every protocol comes in through that one function, and nothing outside this folder touches a rule's
-//! counters, a lease or the store on a request's behalf. A check has four parts:
+//! Every protocol comes in through that function or its variants in `unanswered`, and nothing outside this folder
+//! touches a rule's counters, a lease or the store on a request's behalf. A check has four parts:
 //!
-//! 1. *Classify.* Each descriptor has an [`Intent`](request::Intent), and a block may refuse the request outright.
+//! 1. *Classify.* `expand` applies the domain's `normalize` and `limits`. Each descriptor has an
+//!    [`Intent`](request::Intent). A block may refuse the request outright, and an exemption may lift its limits.
 //! 2. *Resolve.* `resolve` finds the limits in force for each descriptor: an operator's, Envoy's or the rule's with
 //!    the client's `terms`. `prepare` makes one [`AppliedLimit`] of each, with its bucket and its cost.
 //! 3. *Decide.* `stages` gives each applied limit its [`CheckOutcome`], nearly always from one call to the store, and

@@ -208,7 +208,7 @@ struct Reader<'a> {
     tickets: Vec<(&'a [u8], Option<OpenTicket>)>,
 }
 
-/// A ticket less the items that have been settled, and whether it had a place.
+/// A ticket less the items that have been settled, and whether it held a place in flight.
 type OpenTicket = (Ticket, bool);
 
 impl<'a> Reader<'a> {

@@ -17,9 +17,11 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct OverrideSettings {
     /// Where the overrides are kept when the store is embedded. The other kinds are kept in files beside it.
     pub keeping: Keeping,
-    /// At most this many overrides, and as many boosts, blocks and pins. Each kind also keeps as many tombstones.
+    /// At most this many overrides, and as many boosts, blocks, exemptions, pins and shadows. Each kind also keeps as
+    /// many tombstones.
     pub max_overrides: usize,
-    /// At most this many assignments, and as many tombstones. The same bound holds for grants of credits.
+    /// At most this many assignments, and as many tombstones. The same bound holds for grants of credits, and for
+    /// the copies of what is spent.
     pub max_clients: usize,
 }
 

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `kinds/` | Each kind's value and stored form. |
 //! | `spec`, `limits` | What the operator wrote for an override, and the limits that follow. |
+//! | `range_set` | The address ranges of a named list. |
 //! | `tables/` | The lookups on the request's path. |
 //! | `collections` | Opens the collections of all kinds. |
 

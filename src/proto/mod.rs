@@ -1,4 +1,4 @@
-//! Types generated from `proto/`. Only `server`, `client`, the xDS source and `weir call` use them.
+//! Types generated from `proto/`. Only `server`, `client`, the xDS source, `weir call` and the fuzz targets use them.
 
 #[cfg(feature = "server")]
 mod json;

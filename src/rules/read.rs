@@ -89,7 +89,7 @@ impl Manifest<'_> {
     fn rules_in(&self, object: &Node<'_>, implied_kind: &str, report: &mut Report) -> Vec<Document> {
         let kind = object.get("kind").and_then(Node::text).unwrap_or(implied_kind);
         let mut documents = Vec::new();
-        // The chart's hook has a copy of the release's rules.
+        // The chart's hook has a copy of the release's rules, which must not count twice.
         if object.get("metadata").and_then(|it| it.get("annotations")?.get("weir/copy-of")).is_some() {
             return documents;
         }

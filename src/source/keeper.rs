@@ -80,7 +80,7 @@ pub struct Keeper<P> {
     version: Option<String>,
 }
 
-/// A part, and the only domains to take from it if not all.
+/// A part, and the domains to take from it. `None` takes all.
 type Choice<P> = (Arc<P>, Option<Domains>);
 
 /// Parts that are linked by the domains that they share.

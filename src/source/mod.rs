@@ -1,4 +1,5 @@
-//! Delivers new rule sets.
+//! Delivers new rule sets to a [`Sink`], from one of three sources: files (`watch`), `xds` with its `amendments`, or
+//! `kubernetes`. Each loads through a `keeper`, so that a bad file holds back only its own domains.
 
 pub mod amendments;
 pub mod files;

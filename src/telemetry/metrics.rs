@@ -1,4 +1,4 @@
-//! Everything that the service counts. A row here is all that a new metric needs, beside its row in the manual.
+//! What the service counts. A row here or in `features` is all that a new metric needs, beside its row in the manual.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};

@@ -1,4 +1,5 @@
-//! An exemption: the opposite of a block. A request that has a descriptor with all of its entries meets no limit.
+//! An exemption: the opposite of a block. A request that has a descriptor with all of its entries meets no limit,
+//! though its usage is still metered.
 
 use std::borrow::Cow;
 

@@ -14,7 +14,7 @@ const FILES: &[(&str, &str)] = files! {
     "usage": "actions", "funds", "record", "rows";
 };
 
-/// Decides a group. Only `RECORD` has a `rooms_of`.
+/// Decides a group. Its `rooms_of` is nil: only `RECORD` has funded checks, whose room that function gives.
 pub static DECIDE: LazyLock<String> =
     LazyLock::new(|| format!("local keys, rooms_of = KEYS\n{}", joined("decide.lua")));
 pub static RECORD: LazyLock<String> = LazyLock::new(|| joined("record.lua"));

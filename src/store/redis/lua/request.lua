@@ -2,7 +2,8 @@
 -- the two must change together.
 --
 -- Counters are written after the group's last request, so until then only a calm bucket has anything in `values`.
--- Lists are written as they change, which is as safe: out of memory or read-only, Redis refuses a script's first write or none.
+-- Lists are written as they change, which is as safe: a Redis that is full or read-only refuses a script's first
+-- write, and never a later one.
 
 local DEBT_CAP = 11
 -- The limit of a counter of expected reports. See `store/reported_costs.rs`.
