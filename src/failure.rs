@@ -4,7 +4,8 @@ use std::error::Error;
 
 pub type Failure = Box<dyn Error + Send + Sync>;
 
-/// The message of the innermost cause, in plain words. The errors that tonic wraps around it say only "transport error".
+/// The message of the innermost cause, in plain words. The errors that tonic wraps around it say only "transport
+/// error".
 pub fn root_cause(mut error: &dyn Error) -> String {
     while let Some(source) = error.source() {
         error = source;

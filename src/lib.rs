@@ -1,7 +1,7 @@
 //! Weir, a global rate limit service for Envoy and other proxies.
 //!
-//! [`client`] is the library for programs that use Weir. The default feature `server` adds the service itself: the `weir`
-//! program, and `run`, which is its `main`.
+//! [`client`] is the library for programs that use Weir. The default feature `server` adds the service itself: the
+//! `weir` program, and `run`, which is its `main`.
 
 #[cfg(feature = "server")]
 mod adapt;

@@ -28,7 +28,8 @@ const MAX_MESSAGE: i64 = 2048;
 const METHOD_AND_PATH: &[u8] =
     b"\x83\x04\xab\x60\xb5\x77\x3f\xa5\xd0\x5b\x3b\x98\x85\x5e\xc1\xa4\xb4\x1a\x93\x25\x7e\xec\xaf\xb4\
     \x69\x2e\x73\x52\x64\xee\x2d\x9d\xcc\x42\xb1\xba\x73\xdb\x44\x9b\x46\x92\xe7\x35\x26\x4f";
-/// `:authority` from the dynamic table, `:scheme` from the static one, and the six regular headers from the dynamic one.
+/// `:authority` from the dynamic table, `:scheme` from the static one, and the six regular headers from the dynamic
+/// one.
 const INDEXED_HEADERS: &[u8] = b"\xc4\x86\xc3\xc2\xc1\xc0\xbf\xbe";
 
 struct Open {

@@ -36,7 +36,8 @@ impl Backend {
 
     /// Serves with half of the workers in the seconds `halved`, counted from `start`.
     pub async fn serve(self, start: Instant, halved: Range<u64>) {
-        // A request's turn is worked out when it arrives, so a busy machine that wakes a sleeper late costs no capacity.
+        // A request's turn is worked out when it arrives, so a busy machine that wakes a sleeper late costs no
+        // capacity.
         let free_at = Arc::new(Mutex::new([start; WORKERS]));
         let answer = move || {
             let mut free_at = free_at.lock();

@@ -1,4 +1,5 @@
-//! What every request passes through: the access check, the bounds on its body, the reason for a change, and the security headers.
+//! What every request passes through: the access check, the bounds on its body, the reason for a change, and the
+//! security headers.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! The tokens that the admin API accepts, each with a name, a role and its domains. The file of them is followed as it changes.
+//! The tokens that the admin API accepts, each with a name, a role and its domains. The file of them is followed as it
+//! changes.
 
 use std::path::PathBuf;
 use std::sync::Arc;

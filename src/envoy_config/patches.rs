@@ -1,4 +1,5 @@
-//! The patches of Istio's `EnvoyFilter`s. Only Istio knows what they are applied to, so each is taken to find its target.
+//! The patches of Istio's `EnvoyFilter`s. Only Istio knows what they are applied to, so each is taken to find its
+//! target.
 
 use super::field::Field;
 

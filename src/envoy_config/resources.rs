@@ -40,7 +40,8 @@ pub struct Inventory<'a> {
 }
 
 impl<'a> Inventory<'a> {
-    /// Returns whether there was anything of Envoy's. `egctl` nests its output by namespace and pod, and `kubectl` has lists.
+    /// Returns whether there was anything of Envoy's. `egctl` nests its output by namespace and pod, and `kubectl` has
+    /// lists.
     pub fn add(&mut self, field: Field<'a>) -> bool {
         let has = |name| field.get(name).is_set();
         if field.is_list() {
@@ -103,7 +104,8 @@ impl<'a> Resources<'a> {
     }
 
     /// Returns whether this is a section of a dump. A dump repeats the bootstrap's resources beside the delivered ones,
-    /// so those are not read twice. Nor are the listeners that are warming or draining, since they take no new requests.
+    /// so those are not read twice. Nor are the listeners that are warming or draining, since they take no new
+    /// requests.
     fn add_section(&mut self, section: Field<'a>) -> bool {
         let all = |list| section.get(list).items();
         let count = |it: &Self| it.listeners.len() + it.routes.len() + it.filters.len() + it.clusters.len();

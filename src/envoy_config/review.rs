@@ -103,7 +103,8 @@ impl<'a> Reviewer<'a> {
         }
     }
 
-    /// The rules that the descriptor can meet, in their order. The first time, this lists it and warns if it meets none.
+    /// The rules that the descriptor can meet, in their order. The first time, this lists it and warns if it meets
+    /// none.
     fn rules_of(&mut self, domain: &'a Domain, descriptor: &'a Prediction) -> Vec<&'a Rule> {
         if let Some(rules) = self.matches.get(&(&*domain.name, descriptor)) {
             return rules.clone();

@@ -2,10 +2,10 @@
 //!
 //! A request only puts an [`Event`] in the [`Outbox`]. The [`Publisher`], on the control thread, does the rest.
 //!
-//! A penalty is earned by exactly one request, so that request [emits](Outbox::emit) its event. A threshold is different:
-//! the request that crosses it may never see its reply, and a refund or a refill lets it be crossed again. So every
-//! request that finds a bucket past a threshold [raises](Outbox::raise) it, the outbox drops what this node has
-//! raised already, and the publisher asks the store for a `claim`, which only one node gets.
+//! A penalty is earned by exactly one request, so that request [emits](Outbox::emit) its event. A threshold is
+//! different: the request that crosses it may never see its reply, and a refund or a refill lets it be crossed again.
+//! So every request that finds a bucket past a threshold [raises](Outbox::raise) it, the outbox drops what this node
+//! has raised already, and the publisher asks the store for a `claim`, which only one node gets.
 
 mod backlog;
 mod claim;

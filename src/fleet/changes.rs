@@ -83,7 +83,8 @@ impl Fleet {
         timeout(SYNC_TIMEOUT, self.audit.sync()).await.unwrap_or(Err(WriteError::Contended))
     }
 
-    /// Logs the end of a temporary value. The audit log has no entry for it, since the one that set it says when it ends.
+    /// Logs the end of a temporary value. The audit log has no entry for it, since the one that set it says when it
+    /// ends.
     pub fn log_expiry(&self, change: Change) {
         self.log(&Author::default(), &change, &self.subject_of(&change));
     }

@@ -15,7 +15,8 @@ use crate::store::StoreError;
 const SETTLING_ROUNDS: u32 = 4;
 /// A node samples for at most this many filters of other nodes.
 const MAX_FOREIGN_FILTERS: usize = 8;
-/// Nodes never reload or start in the same instant, so a difference among them counts only once it has lasted this long.
+/// Nodes never reload or start in the same instant, so a difference among them counts only once it has lasted this
+/// long.
 const A_MOMENT: Micros = 5 * SECOND;
 
 /// What a node says of itself each second. It is stored as JSON, under the node's id.

@@ -73,7 +73,8 @@ pub struct UsagePage {
 /// A row never changes its position, so none comes twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UsageCursor {
-    /// The instant that the first page was about, so that an export which runs across a window's end stays in one period.
+    /// The instant that the first page was about, so that an export which runs across a window's end stays in one
+    /// period.
     at: u64,
     position: u64,
 }

@@ -85,8 +85,8 @@ impl Ledger {
         }))
     }
 
-    /// Takes note of what the embedded store has lost since its last process. `saved_at` is the time of the snapshot that it
-    /// started from, if it had one.
+    /// Takes note of what the embedded store has lost since its last process. `saved_at` is the time of the snapshot
+    /// that it started from, if it had one.
     pub async fn recover(&self, saved_at: Option<Micros>) -> Result<(), WriteError> {
         let (Store::Memory(store, _), now) = (&self.inputs.store, self.state.now()) else { return Ok(()) };
         let ended = self.sessions.end_earlier(saved_at.unwrap_or(0)).await?;

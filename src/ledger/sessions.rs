@@ -1,7 +1,8 @@
 //! How far each node has handed in its usage, and which nodes never will.
 //!
-//! A node that cannot reach the store cannot say that its journal has something. So every node that serves metered limits
-//! has a session, and says in a *heartbeat* until when it is complete. One that falls silent is taken to have lost the rest.
+//! A node that cannot reach the store cannot say that its journal has something. So every node that serves metered
+//! limits has a session, and says in a *heartbeat* until when it is complete. One that falls silent is taken to have
+//! lost the rest.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

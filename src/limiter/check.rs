@@ -181,7 +181,8 @@ impl Limiter {
         let mut outcome = Outcome::new(rules, Some(domain_index), prepared, shadow_mode);
         outcome.delay = deadlines.cap_delay(outcome.delay);
 
-        // Record. Until the node has read what operators have set, an event might be about a limit that is not the client's.
+        // Record. Until the node has read what operators have set, an event might be about a limit that is not the
+        // client's.
         if !request.is_look {
             if blocked.is_none() {
                 engine.accounting.record(request, &outcome);
@@ -205,8 +206,8 @@ impl Limiter {
         })
     }
 
-    /// Judges a request afresh if the places that it lacked come free soon. A struggling store is spared this, and so is
-    /// a replay, whose clock does not move meanwhile.
+    /// Judges a request afresh if the places that it lacked come free soon. A struggling store is spared this, and so
+    /// is a replay, whose clock does not move meanwhile.
     async fn look_again(
         &self,
         limits: &mut Vec<AppliedLimit>,

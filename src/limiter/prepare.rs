@@ -243,8 +243,8 @@ impl Preparation<'_> {
         let client_key = self.domain.client_key.as_deref().map(str::as_bytes);
         let client = entries.clone().find(|(key, _)| Some(*key) == client_key).map(|(_, client)| client);
         let unknown_client = client.filter(|_| !are_terms_known);
-        // A stored window keeps its end, so one that is opened on the wrong day would stay wrong for a month. And a cost
-        // that is split under the wrong terms would stay so on the bill.
+        // A stored window keeps its end, so one that is opened on the wrong day would stay wrong for a month. And a
+        // cost that is split under the wrong terms would stay so on the bill.
         if unknown_client.is_some() && (limit.has_calendar_months() || limit.is_funded()) {
             let cause = "the clients' billing days, plans and credits have not been read from it yet";
             applied.outcome = CheckOutcome::Failed(NotSent::Unavailable(cause.into()).into());

@@ -28,8 +28,8 @@ pub struct Request {
 pub enum Intent {
     /// To be admitted and charged. The descriptor has no cost of its own, or one of zero.
     Check,
-    /// A check with a cost of its own, or the cost of an earlier check that has no ticket. Envoy sends the two alike, so
-    /// the limit's `charge` tells them apart.
+    /// A check with a cost of its own, or the cost of an earlier check that has no ticket. Envoy sends the two alike,
+    /// so the limit's `charge` tells them apart.
     CheckOrReport,
     /// To learn a check's answer, and change nothing.
     Look,

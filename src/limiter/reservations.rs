@@ -1,8 +1,8 @@
 //! The ticket that an admitted request gets, and the report that brings it back.
 //!
-//! A *report* is a descriptor with a ticket. Its cost is the request's real one, or under `adapt` the backend's signal, and
-//! it ends the request's time in flight. [`Reservations::read_reports`] makes applied limits of the debts, refunds and
-//! releases that this calls for, which then pass the stages like any others.
+//! A *report* is a descriptor with a ticket. Its cost is the request's real one, or under `adapt` the backend's signal,
+//! and it ends the request's time in flight. [`Reservations::read_reports`] makes applied limits of the debts, refunds
+//! and releases that this calls for, which then pass the stages like any others.
 
 use std::sync::Arc;
 
@@ -239,7 +239,8 @@ impl<'a> Reader<'a> {
         result
     }
 
-    /// Takes from its ticket what a report is for, so that one call settles nothing twice. Each item comes with its cost.
+    /// Takes from its ticket what a report is for, so that one call settles nothing twice. Each item comes with its
+    /// cost.
     fn take_items(
         &mut self,
         descriptor: &'a Descriptor,
@@ -370,7 +371,8 @@ impl<'a> Reader<'a> {
         is_from_the_store: bool,
         cost: u64,
     ) -> Box<Metering> {
-        // What a node serves without Redis reaches the ledger through its journal, but another embedded store's never does.
+        // What a node serves without Redis reaches the ledger through its journal, but another embedded store's never
+        // does.
         let estimate =
             if is_from_the_store || self.store.is_remote() { billed.amount.cast_signed() } else { 0 };
         let series = Series::new(&self.domain.name, &item.name);

@@ -224,7 +224,8 @@ impl Resolution {
         limits: impl IntoIterator<Item = Limit>,
         mut each: impl FnMut(EffectiveLimit),
     ) {
-        // Such a limit takes no amount from a plan. It does keep the client's months, since it may count in the rule's bucket.
+        // Such a limit takes no amount from a plan. It does keep the client's months, since it may count in the rule's
+        // bucket.
         let in_force = |limit: Limit| {
             let billing_day =
                 self.terms().and_then(|terms| terms.billing_day).filter(|_| limit.has_calendar_months());
@@ -331,8 +332,8 @@ impl Resolution {
     }
 }
 
-/// Makes a whole limit of the amount and the window that Envoy sent. The `displaced` limits of the descriptor's rule say
-/// how it is enforced. With the rule's own window, it counts in the rule's own bucket.
+/// Makes a whole limit of the amount and the window that Envoy sent. The `displaced` limits of the descriptor's rule
+/// say how it is enforced. With the rule's own window, it counts in the rule's own bucket.
 fn complete(sent: SentLimit, displaced: &[Limit], domain: &Domain) -> Limit {
     let most = u32::try_from(MAX_WINDOW / sent.period.unit.length()).unwrap_or(u32::MAX);
     let period = Period { multiplier: sent.period.multiplier.clamp(1, most), ..sent.period };

@@ -1,7 +1,7 @@
 //! A short wait for a request that lacks only a place in flight.
 //!
-//! Envoy sends a release when a response has ended, so it races the client's next request, perhaps through another node.
-//! A client that keeps to `max_in_flight` would then be refused now and then.
+//! Envoy sends a release when a response has ended, so it races the client's next request, perhaps through another
+//! node. A client that keeps to `max_in_flight` would then be refused now and then.
 
 use std::time::Duration;
 

@@ -1,9 +1,9 @@
 //! A ticket: what an admitted request has taken, as the one string that Envoy sends back with its report.
 //!
 //! The ticket has all that a report needs, so any node can take it, whatever has become of the request's headers, the
-//! client's plan or the rules. Its text is the format's version, `2.`, and then in URL-safe Base64 a protobuf message and
-//! eight bytes of checksum. The checksum covers the domain, and tells damage and mix-ups from tickets. It is no signature:
-//! whoever can call Weir can send a refund anyway.
+//! client's plan or the rules. Its text is the format's version, `2.`, and then in URL-safe Base64 a protobuf message
+//! and eight bytes of checksum. The checksum covers the domain, and tells damage and mix-ups from tickets. It is no
+//! signature: whoever can call Weir can send a refund anyway.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
@@ -90,7 +90,8 @@ pub struct Reservation {
     /// The id of the embedded table from which it was taken, or zero if it was taken from Redis or not at all.
     #[prost(fixed32, tag = "5")]
     pub table: u32,
-    /// A limit in shadow mode would have refused the request. There would then have been no cost, so it is charged none.
+    /// A limit in shadow mode would have refused the request. There would then have been no cost, so it is charged
+    /// none.
     #[prost(bool, tag = "6")]
     pub is_declined: bool,
     #[prost(bool, tag = "7")]

@@ -1,8 +1,9 @@
 //! Checks whose caller may leave before the answer.
 //!
 //! Envoy reports a request's cost and releases its place only if it got the check's answer. So what an unanswered check
-//! has taken would stay taken, and Weir sends that report and that release itself. A client that hangs up is billed by the
-//! verdict, as if it had hung up a moment later. After a timeout the proxy has gone by its own setting, which leaves a gap.
+//! has taken would stay taken, and Weir sends that report and that release itself. A client that hangs up is billed by
+//! the verdict, as if it had hung up a moment later. After a timeout the proxy has gone by its own setting, which
+//! leaves a gap.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -20,8 +21,8 @@ use super::request::{Descriptor, Request};
 use crate::store::{MayHaveRun, StoreError};
 
 impl Limiter {
-    /// As [`check`](Self::check), but `None` once `poll_gone` says that the caller has left. A plain check stops there. One
-    /// that settles an earlier request is finished, and so is one that has to give something back.
+    /// As [`check`](Self::check), but `None` once `poll_gone` says that the caller has left. A plain check stops there.
+    /// One that settles an earlier request is finished, and so is one that has to give something back.
     pub async fn check_unless_gone(
         &self,
         request: &Request,

@@ -1,6 +1,6 @@
-//! All that operators set on a running fleet, such as overrides, assignments of plans, blocks and credits. Each of these
-//! *kinds* is a collection of `shared_state`. A request must not wait for storage to learn what applies to it, so each
-//! collection also keeps a table in memory current.
+//! All that operators set on a running fleet, such as overrides, assignments of plans, blocks and credits. Each of
+//! these *kinds* is a collection of `shared_state`. A request must not wait for storage to learn what applies to it, so
+//! each collection also keeps a table in memory current.
 //!
 //! | File | Its job |
 //! |---|---|

@@ -64,7 +64,8 @@ impl ValidSpec {
         self.limits.displaces != Displaces::All
     }
 
-    /// Validates the spec and fills in what it implies. With a `domain`, a limit that names no algorithm gets its default.
+    /// Validates the spec and fills in what it implies. With a `domain`, a limit that names no algorithm gets its
+    /// default.
     pub fn new(mut spec: OverrideSpec, domain: Option<&Domain>) -> Result<Self, InvalidField> {
         let is_long_form = spec.rate_limit.is_some() || spec.rate_limits.is_some();
         let is_short_form = spec.rate.is_some() || spec.capacity.is_some();

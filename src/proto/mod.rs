@@ -20,6 +20,7 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rls.des
 pub const LOOK_METADATA: &str = "weir-look";
 /// The gRPC metadata that, set to `true`, says that the call's costs come with a check and are no report.
 pub const CHECK_METADATA: &str = "weir-check";
-/// In an answer's gRPC metadata, the position of each descriptor whose cost can never fit. A status has no field for it.
+/// In an answer's gRPC metadata, the position of each descriptor whose cost can never fit. A status has no field for
+/// it.
 #[cfg(feature = "server")]
 pub const NEVER_FITS_METADATA: &str = "weir-never-fits";

@@ -68,7 +68,8 @@ pub fn balance(outcome: &Outcome) -> Option<Header<'static>> {
     Some(Header::new("RateLimit-Balance", balance.to_string()))
 }
 
-/// The limit that will refuse first. Callers are not told of shadow rules, nor of a spent quota while another serves them.
+/// The limit that will refuse first. Callers are not told of shadow rules, nor of a spent quota while another serves
+/// them.
 pub fn tightest_shown(outcome: &Outcome) -> Option<&AppliedLimit> {
     AppliedLimit::tightest(outcome.limits.iter().filter(|applied| is_shown(applied) && applied.fits()))
 }

@@ -1,7 +1,8 @@
 //! Amendments: files that add to the rules which a gateway sends by xDS, since that has no word for most of Weir.
 //!
-//! They change the specs before those are validated, so an amended rule is checked like any other. The gateway can change
-//! its rules at any time, and must not be refused for that. So whatever an amendment no longer finds is only a warning.
+//! They change the specs before those are validated, so an amended rule is checked like any other. The gateway can
+//! change its rules at any time, and must not be refused for that. So whatever an amendment no longer finds is only a
+//! warning.
 
 use std::collections::HashSet;
 use std::sync::Arc;

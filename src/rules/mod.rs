@@ -1,12 +1,13 @@
 //! Parses and validates rules into an immutable set, and matches descriptors against it.
 //!
-//! `spec` is the table of rule keys. `read` turns a file into its structs by means of `yaml`, `validate` turns those into
-//! a `RuleSet`, and `matching` is the tree that a request walks.
+//! `spec` is the table of rule keys. `read` turns a file into its structs by means of `yaml`, `validate` turns those
+//! into a `RuleSet`, and `matching` is the tree that a request walks.
 //!
 //! A *descriptor* is the list of entries that a request sends. Each item of `descriptors` in a rule file
 //! becomes a *branch* of the tree, and a branch that has limits is a *rule*.
 //!
-//! A new key of a limit is a row in `spec`, a field of `Limit`, and the line of `validate/limits.rs` that joins the two.
+//! A new key of a limit is a row in `spec`, a field of `Limit`, and the line of `validate/limits.rs` that joins the
+//! two.
 
 mod amendments;
 mod calendar;

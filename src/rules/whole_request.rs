@@ -1,7 +1,7 @@
 //! A domain's `limits`, which read the entries of all of a request's descriptors.
 //!
-//! Each such limit is an ordinary rule of the tree, at `weir_limit=NAME` and then the keys of its `per`. This file finds
-//! the limits that apply to a request, and makes the descriptor that leads to each. So under
+//! Each such limit is an ordinary rule of the tree, at `weir_limit=NAME` and then the keys of its `per`. This file
+//! finds the limits that apply to a request, and makes the descriptor that leads to each. So under
 //!
 //! ```yaml
 //! limits:

@@ -105,7 +105,8 @@ impl Drop for Placement {
 mod tests {
     use super::*;
 
-    /// Opens a connection for each rate. Returns each worker's calls after some reports, and asserts that they are final.
+    /// Opens a connection for each rate. Returns each worker's calls after some reports, and asserts that they are
+    /// final.
     fn settled(workers: usize, rates: &[u64]) -> Vec<u64> {
         let balance = Balance::new(workers);
         let mut placements = Vec::from_iter(rates.iter().map(|_| balance.place(Protocol::Grpc)));

@@ -33,8 +33,8 @@ pub struct Life {
 }
 
 impl Life {
-    /// Polls `connection` until it is ready, or returns `None` if its grace runs out. `wind_down` must make it finish its
-    /// open calls and take no more.
+    /// Polls `connection` until it is ready, or returns `None` if its grace runs out. `wind_down` must make it finish
+    /// its open calls and take no more.
     pub async fn run<C, T>(
         self,
         connection: &mut C,

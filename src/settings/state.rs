@@ -32,7 +32,8 @@ pub fn read(reader: &mut Reader, on_redis: bool, grpc: &Address) -> (OverrideSet
     (overrides, state_file.map(|state_file| SaveSettings { state_file, interval }))
 }
 
-/// The gRPC address tells the nodes that share a working folder apart. Port 0 is another at each start, so it names none.
+/// The gRPC address tells the nodes that share a working folder apart. Port 0 is another at each start, so it names
+/// none.
 fn by_default(grpc: &Address) -> Keeping {
     let name: PathBuf = match grpc {
         Address::Tcp { port: 0, .. } => return Keeping::Off,

@@ -59,8 +59,8 @@ if action == 'append' then
       fields[#fields + 1] = value
     end
   end
-  -- A full Redis accepts HDEL, and then all of the script's writes. So an operator can still block the flood that filled
-  -- it, while an import, which would take it far past its limit, fails.
+  -- A full Redis accepts HDEL, and then all of the script's writes. So an operator can still block the flood that
+  -- filled it, while an import, which would take it far past its limit, fails.
   if #batch - 1 <= MOST_WHEN_FULL then call('HDEL', hash, batch_field(number)) end
   call('HSET', hash, batch_field(number), table.concat(batch, '\n'), unpack(fields))
   call('HDEL', hash, batch_field(number - BATCHES_KEPT), unpack(purged))

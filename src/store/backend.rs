@@ -16,7 +16,8 @@ use super::redis::{Batcher, ForeignCounters, ScriptRunner, UsageParts};
 use super::usage::{Carried, Part, Posting, RowPage, RowRange, Series, Spent, Wallet};
 use crate::clock::Clock;
 
-/// How many calls on the ledger's parts are in flight at once, which hides the distance to Redis and delays requests little.
+/// How many calls on the ledger's parts are in flight at once, which hides the distance to Redis and delays requests
+/// little.
 pub const CALLS_AT_ONCE: usize = 8;
 /// About half a millisecond of Redis's time.
 const WALLETS_IN_CALL: usize = 500;

@@ -22,8 +22,8 @@ pub struct Places<'a> {
     pub of_companions: &'a HashMap<BucketId, usize>,
 }
 
-/// What the script did with a penalty, estimates or a *list*: a sliding log, or the holders of `concurrency`. These stay in Redis,
-/// so they cannot be replayed here.
+/// What the script did with a penalty, estimates or a *list*: a sliding log, or the holders of `concurrency`. These
+/// stay in Redis, so they cannot be replayed here.
 #[derive(Clone, Copy, Default)]
 pub struct ListReport {
     pub taken: Taken,
@@ -38,7 +38,8 @@ pub struct ListReport {
 pub struct ScriptVerdict<'a> {
     pub admitted: bool,
     pub is_report: bool,
-    /// For each check in turn, the reports on its penalty, its list, its share's list and its estimates, as far as it has them.
+    /// For each check in turn, the reports on its penalty, its list, its share's list and its estimates, as far as it
+    /// has them.
     pub reports: &'a [ListReport],
 }
 

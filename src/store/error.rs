@@ -10,7 +10,8 @@ pub enum StoreError {
     MayHaveRun(#[from] MayHaveRun),
 }
 
-/// The call never ran in Redis, or changed nothing there. This is the only kind of failure after which it may be sent again.
+/// The call never ran in Redis, or changed nothing there. This is the only kind of failure after which it may be sent
+/// again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotSent {
     /// There is no connection, or the breaker is open.

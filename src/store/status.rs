@@ -10,7 +10,8 @@ use crate::algorithm::{Algorithm, Bucket, BucketParams, Counter, Micros};
 pub struct BucketStatus {
     /// The time on the store's clock.
     pub time: Micros,
-    /// Whether the bucket had room for the cost, and no penalty runs. The request may still be refused by another check.
+    /// Whether the bucket had room for the cost, and no penalty runs. The request may still be refused by another
+    /// check.
     pub fits: bool,
     /// The cost was taken for a report, and so counts whatever the verdict.
     pub is_report: bool,

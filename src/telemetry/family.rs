@@ -9,9 +9,9 @@ use super::instruments::{Counter, Distribution, Gauge, Histogram, Measure};
 
 /// Declares a struct of instruments, and its method `families`, which reads them.
 ///
-/// A row has the help text as its doc comment, the field, its name in Prometheus and OTLP, and its name in StatsD. A row
-/// `by` a label has a field for each value of the label, which is the field's name unless `as` gives another. The fields
-/// after `..` are not exported by themselves.
+/// A row has the help text as its doc comment, the field, its name in Prometheus and OTLP, and its name in StatsD. A
+/// row `by` a label has a field for each value of the label, which is the field's name unless `as` gives another. The
+/// fields after `..` are not exported by themselves.
 macro_rules! metrics {
     (
         $(#[$attribute:meta])*

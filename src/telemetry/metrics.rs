@@ -191,7 +191,8 @@ impl Metrics {
         })
     }
 
-    /// A rule's counters, looked up when the rules load. The same path gives the same counters for as long as someone holds them.
+    /// A rule's counters, looked up when the rules load. The same path gives the same counters for as long as someone
+    /// holds them.
     pub fn rule(&self, domain: &str, segments: &[Segment]) -> Arc<RuleCounters> {
         self.series.rule(domain, segments)
     }

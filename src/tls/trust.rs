@@ -47,8 +47,8 @@ impl Trust {
         Self { trusts_system: true, ..self }
     }
 
-    /// Gives the leaf, which comes first, if the chain is good, and else the cause and the fix. The leaf's names are left
-    /// to the caller.
+    /// Gives the leaf, which comes first, if the chain is good, and else the cause and the fix. The leaf's names are
+    /// left to the caller.
     pub fn verify<'a>(&self, chain: &'a StackRef<X509>) -> Result<&'a X509Ref, String> {
         let leaf = chain.get(0).ok_or_else(|| self.reject("is missing"))?;
         let system = self.trusts_system.then_some(&SYSTEM).into_iter().flat_map(|store| store.iter());

@@ -186,7 +186,8 @@ fn a_malformed_call_gets_its_status_and_charges_nothing() {
 #[cfg(target_os = "linux")]
 fn busy_connections_spread_over_the_threads_and_lose_no_call() {
     let weir = Weir::setup().rules(&daily(1_000_000)).env("WEIR_THREADS", 2).start();
-    // Each Envoy opens one connection for its health checks and one for its calls, so those for calls meet on one thread.
+    // Each Envoy opens one connection for its health checks and one for its calls, so those for calls meet on one
+    // thread.
     let connect = |_| {
         let mut client = RawClient::connect(weir.port("GRPC_PORT"));
         client.wait_until_read();

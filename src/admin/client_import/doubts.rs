@@ -71,7 +71,8 @@ pub fn check(
     Err(InvalidField::new(&format!("line {line}"), message.join("\n")))
 }
 
-/// For each offset, the line of the first character at or after it that is not a line break. A line may end in CR alone.
+/// For each offset, the line of the first character at or after it that is not a line break. A line may end in CR
+/// alone.
 pub fn lines_at(text: &str, offsets: impl Iterator<Item = usize>) -> BTreeMap<usize, usize> {
     let mut lines: BTreeMap<_, _> = offsets.map(|offset| (offset, 0)).collect();
     let (mut counted_to, mut breaks) = (0, [0, 0]);

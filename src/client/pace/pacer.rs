@@ -56,7 +56,8 @@ pub struct Pacer {
     beginning: (Instant, f64),
     next_turn: Instant,
     paused_until: Instant,
-    /// When pacing began, or a refusal last lowered the rate. Requests that were sent before then do not lower it again.
+    /// When pacing began, or a refusal last lowered the rate. Requests that were sent before then do not lower it
+    /// again.
     given_up_at: Option<Instant>,
     /// When the limit was last seen spent or nearly so.
     strained_at: Instant,
@@ -183,8 +184,8 @@ impl Pacer {
         self.given_up_at.is_some_and(|given_up_at| turn.at <= given_up_at)
     }
 
-    /// The share of the rate that this standing costs, if the limit is nearly spent. A bucket whose burst is small beside
-    /// its limit always looks so, unless what is left is also held against the most that ever was.
+    /// The share of the rate that this standing costs, if the limit is nearly spent. A bucket whose burst is small
+    /// beside its limit always looks so, unless what is left is also held against the most that ever was.
     fn loss_at(&self, Standing { limit, remaining, .. }: Standing) -> Option<f64> {
         let margin = NEARLY_SPENT * limit.unwrap_or(self.most_remaining) as f64;
         let margin = margin.min(self.most_remaining as f64 / 2.0);

@@ -28,8 +28,8 @@ pub struct TapFilter {
     pub domain: Option<String>,
     /// The name of a rule that some descriptor matches.
     pub rule: Option<String>,
-    /// The digest of some entry's value, since a filter goes to the other nodes. The entry must be the `client_key`'s if
-    /// the domain has one.
+    /// The digest of some entry's value, since a filter goes to the other nodes. The entry must be the `client_key`'s
+    /// if the domain has one.
     pub client: Option<String>,
 }
 

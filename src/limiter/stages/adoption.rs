@@ -2,8 +2,8 @@
 //! does not give every client a fresh quota.
 //!
 //! Those counters have no hash tag, so the script cannot read them on a Cluster. They are read first, and the store is
-//! asked about a bucket that is so much smaller. That takes a round trip, so a node searches Redis for such keys when it
-//! starts, and reads none if there are none.
+//! asked about a bucket that is so much smaller. That takes a round trip, so a node searches Redis for such keys when
+//! it starts, and reads none if there are none.
 
 use std::io::Write;
 use std::sync::Arc;

@@ -35,8 +35,9 @@ pub struct LateCharge {
 }
 
 impl LateCharge {
-    /// Where the failure policy admits a reservation, its ticket says that the store gave nothing and its report charges
-    /// the whole cost. Where the call fails, no report comes. So all that the store did give is extra, and goes back.
+    /// Where the failure policy admits a reservation, its ticket says that the store gave nothing and its report
+    /// charges the whole cost. Where the call fails, no report comes. So all that the store did give is extra, and goes
+    /// back.
     pub fn new(indexes: &[usize], transaction: &Transaction, reply: Box<PendingAnswer>) -> Self {
         let mut checks = transaction.checks.to_vec();
         for check in checks.iter_mut().filter(|check| check.estimate.is_some()) {

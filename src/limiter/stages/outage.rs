@@ -74,8 +74,8 @@ impl Outage {
         self.nodes.unwrap_or_else(|| self.node_count.load(Relaxed).max(1))
     }
 
-    /// Keeps what an outage will need of the store's answers. It also releases each holder in this node's local buckets,
-    /// since a request that `local` admitted may end after the outage.
+    /// Keeps what an outage will need of the store's answers. It also releases each holder in this node's local
+    /// buckets, since a request that `local` admitted may end after the outage.
     #[inline]
     pub fn learn(&self, limits: &[AppliedLimit]) {
         for applied @ AppliedLimit { check, outcome, .. } in limits {
@@ -249,7 +249,8 @@ impl Outage {
 }
 
 /// The failure policy to follow for this limit. A shadow rule never turns a request away, and a refund or a
-/// report is never refused, whatever the limit says. A report returns no cost to the node's share, which did not give it.
+/// report is never refused, whatever the limit says. A report returns no cost to the node's share, which did not give
+/// it.
 fn policy(applied: &AppliedLimit) -> FailurePolicy {
     let is_refund = applied.check.effect == Effect::Refund;
     match applied.limit.failure_policy() {

@@ -1,7 +1,8 @@
 //! The first stage: a bucket that the store has just found spent is refused without asking again, so that a flood does
 //! not reach Redis. That happens while Redis is under pressure, and always if `LOCAL_CACHE_SIZE_IN_BYTES` is set.
 //!
-//! No refusal is kept for more than a second, so a refund or a reset on another node is noticed that much later at most.
+//! No refusal is kept for more than a second, so a refund or a reset on another node is noticed that much later at
+//! most.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};

@@ -1,4 +1,5 @@
-//! Whether a request is blocked, exempt or neither. The narrower of a block and an exemption wins, and a block wins a tie.
+//! Whether a request is blocked, exempt or neither. The narrower of a block and an exemption wins, and a block wins a
+//! tie.
 
 use std::cmp::Reverse;
 use std::sync::Arc;

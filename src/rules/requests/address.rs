@@ -33,7 +33,8 @@ pub fn is_one_client(range: IpNet, ipv6_prefix: u8) -> bool {
 }
 
 /// The client among the addresses of `X-Forwarded-For`. Each trusted proxy has appended the address of its peer, so the
-/// client's is that far from the end, and all before it is the client's own text. With too few it is the last, as in Envoy.
+/// client's is that far from the end, and all before it is the client's own text. With too few it is the last, as in
+/// Envoy.
 pub fn client_among<T: Copy>(mut from_the_end: impl Iterator<Item = T>, trusted_proxies: usize) -> Option<T> {
     let last = from_the_end.next()?;
     trusted_proxies.checked_sub(2).and_then(|further| from_the_end.nth(further)).or(Some(last))

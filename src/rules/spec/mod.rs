@@ -1,5 +1,5 @@
-//! The table of rule keys. Each row gives a field of a spec, which holds rules as they were written, and says how the key
-//! is read, what it goes with, and what the JSON Schema and the console's editor make of it.
+//! The table of rule keys. Each row gives a field of a spec, which holds rules as they were written, and says how the
+//! key is read, what it goes with, and what the JSON Schema and the console's editor make of it.
 //!
 //! A source that is not YAML fills the specs in and gives them to a `Loader`. The keys whose values are not
 //! plain mappings have their own rows in `plans`, `requests` and `whole_request`.

@@ -1,7 +1,7 @@
 //! Reads YAML into typed structs, keeping line numbers. Each error names its fix.
 //!
-//! `parse` makes a tree of `node`s, and `syntax` words what is wrong with a text. `section!` declares a kind of mapping as
-//! a table of keys. `kinds` has what a key's value can be, and `fields` holds one mapping against its table.
+//! `parse` makes a tree of `node`s, and `syntax` words what is wrong with a text. `section!` declares a kind of mapping
+//! as a table of keys. `kinds` has what a key's value can be, and `fields` holds one mapping against its table.
 
 mod fields;
 mod kinds;

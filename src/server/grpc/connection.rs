@@ -71,7 +71,8 @@ impl Connection {
             if this.is_due_to_move(&mut reports, context) {
                 return Poll::Ready(Parting::Moves);
             }
-            // tokio's budget is for one task's work. Past it, each call of a backlog would be polled in vain, many times.
+            // tokio's budget is for one task's work. Past it, each call of a backlog would be polled in vain, many
+            // times.
             while pin!(unconstrained(open.next())).poll(context) == Poll::Ready(Some(())) {}
             Poll::Pending
         };

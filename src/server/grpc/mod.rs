@@ -1,5 +1,5 @@
-//! The gRPC listener. The control thread accepts, and hands each connection to a worker. The HTTP port's checks go to the
-//! same workers.
+//! The gRPC listener. The control thread accepts, and hands each connection to a worker. The HTTP port's checks go to
+//! the same workers.
 
 mod calls;
 mod connection;

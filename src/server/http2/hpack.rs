@@ -12,8 +12,8 @@ const AUTHORITY_NAMES: [(bool, &[u8]); 2] =
 /// Adds `:authority: w` to the table. No value that h2 takes is shorter.
 const STAND_IN: &[u8] = b"\x41\x01w";
 
-/// What must be known of the peer's dynamic table, as one bit for each entry, the newest lowest. A table of 4,096 bytes,
-/// which the listener does not raise, has at most 128 entries.
+/// What must be known of the peer's dynamic table, as one bit for each entry, the newest lowest. A table of 4,096
+/// bytes, which the listener does not raise, has at most 128 entries.
 #[derive(Clone, Copy, Default)]
 pub struct Table {
     /// The entries whose name is `:authority`.

@@ -1,8 +1,8 @@
 //! Writes the limiter's outcome as Envoy's message.
 //!
 //! prost measures a nested message once for each level above it, which makes the statuses a thirtieth of a call's
-//! instructions, more than the 3% that plain code may cost on this path. It would also copy each header. So the answer is
-//! written here in one pass, and a test holds it to prost's bytes.
+//! instructions, more than the 3% that plain code may cost on this path. It would also copy each header. So the answer
+//! is written here in one pass, and a test holds it to prost's bytes.
 
 use std::borrow::Cow;
 

@@ -1,4 +1,5 @@
-//! `ShouldRateLimit`'s messages, in protobuf and in JSON: from Envoy's to the limiter's request, and from its outcome back.
+//! `ShouldRateLimit`'s messages, in protobuf and in JSON: from Envoy's to the limiter's request, and from its outcome
+//! back.
 
 mod decode;
 mod encode;

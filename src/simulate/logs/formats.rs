@@ -1,6 +1,7 @@
 //! Parses one line, in each format that a log can have.
 //!
-//! A line of an access log may have any prefix, such as those of `kubectl logs`, Compose, a container runtime and syslog.
+//! A line of an access log may have any prefix, such as those of `kubectl logs`, Compose, a container runtime and
+//! syslog.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -216,7 +217,8 @@ fn unescape(mut text: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// One JSON object. A field of a nested object is named by its path, such as `request.host`. A list stands for its first item.
+/// One JSON object. A field of a nested object is named by its path, such as `request.host`. A list stands for its
+/// first item.
 pub fn json(line: &[u8]) -> Option<Record<'static>> {
     let start = memchr::memchr2(b'{', b'"', line)?;
     let line = line[..start].last().is_none_or(u8::is_ascii_whitespace).then_some(&line[start..])?;

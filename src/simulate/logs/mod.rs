@@ -1,7 +1,8 @@
 //! Streams logs, and gives their requests in order of time.
 //!
 //! `reader` reads the files, whose lines have one of the `formats`. An access log's line becomes a `record` of named
-//! fields, of which `translate` makes descriptors. The report shows a `sample` of each format, and `doubts` about the reading.
+//! fields, of which `translate` makes descriptors. The report shows a `sample` of each format, and `doubts` about the
+//! reading.
 
 mod doubts;
 mod formats;

@@ -229,8 +229,8 @@ impl<'a> LoggedRequest<'a> {
         !is_settled && hops.next().is_some_and(|taken| hops.any(|other| other != taken))
     }
 
-    /// When the request began. Its time is an RFC 3339 date, the combined format's date, or a number since the Unix epoch
-    /// in any usual unit.
+    /// When the request began. Its time is an RFC 3339 date, the combined format's date, or a number since the Unix
+    /// epoch in any usual unit.
     pub fn time(&self) -> Option<Micros> {
         let (field, text) = self.text("time")?;
         let time = if let Ok(number) = text.parse::<f64>() {

@@ -3,8 +3,8 @@
 //! Format 2 is a line with the format, then any number of length-delimited [`Chunk`]s in Protocol Buffers, then the
 //! BLAKE3 digest of all before it. Format 1 had pages of records in place of rows, and no origin.
 //!
-//! A snapshot is taken while requests go on, and holds a lock only to copy one chunk. So it is not of one instant, but it
-//! has every bucket and row as it was at some moment after the snapshot began.
+//! A snapshot is taken while requests go on, and holds a lock only to copy one chunk. So it is not of one instant, but
+//! it has every bucket and row as it was at some moment after the snapshot began.
 
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;

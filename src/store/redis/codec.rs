@@ -23,9 +23,9 @@
 //! SPAN:         u16 first request, u16 last request, u16 triples, u32 their position, u32 that of their companions
 //! ```
 //!
-//! A bucket is *summed* if the script can charge it for the whole group at once. Those come first, in *runs* that share a
-//! limit and a total, and the runs are the first limits. Other buckets follow, then companions, and penalties last.
-//! A request is *stepped* if it is refused already or has a bucket that is not summed.
+//! A bucket is *summed* if the script can charge it for the whole group at once. Those come first, in *runs* that share
+//! a limit and a total, and the runs are the first limits. Other buckets follow, then companions, and penalties last. A
+//! request is *stepped* if it is refused already or has a bucket that is not summed.
 
 use bytes::{BufMut, Bytes};
 use hashbrown::HashMap;

@@ -45,8 +45,8 @@ pub struct Reply {
     pub statuses: Vec<Option<Vec<BucketStatus>>>,
 }
 
-/// Decodes the reply to `group`. `standings` are those of its funded postings, and `layout` is that of the encoded call. No reply, whatever its bytes, makes this
-/// panic.
+/// Decodes the reply to `group`. `standings` are those of its funded postings, and `layout` is that of the encoded
+/// call. No reply, whatever its bytes, makes this panic.
 pub fn decode(
     bytes: &[u8],
     standings: &[Standing],

@@ -1,7 +1,8 @@
 //! Who pays for a cost under `credits` and `overage`. `redis/usage/funds.lua` is the same in Lua.
 //!
-//! A cost is taken from the period's *allowance*, then from the client's *wallet*, then as overage, and a refund goes back
-//! in reverse. A row keeps that [`Split`]. So what is left depends on the ledger alone, which is neither evicted nor capped.
+//! A cost is taken from the period's *allowance*, then from the client's *wallet*, then as overage, and a refund goes
+//! back in reverse. A row keeps that [`Split`]. So what is left depends on the ledger alone, which is neither evicted
+//! nor capped.
 //!
 //! The store has only what was [`Spent`] of a wallet. What was granted is in a collection, and comes with each posting.
 //! A top-up therefore cannot race a request, and repeating it changes nothing.
@@ -118,8 +119,8 @@ pub struct Split {
     pub overage: i64,
     /// How much of the rest a reset has taken off the allowance's count.
     pub forgiven: i64,
-    /// The included part, the credits and the overage as they were when the order of payment last started again, after a
-    /// top-up, a reset or a larger allowance. A refund goes back to what was paid since then first.
+    /// The included part, the credits and the overage as they were when the order of payment last started again, after
+    /// a top-up, a reset or a larger allowance. A refund goes back to what was paid since then first.
     pub earlier: [i64; 3],
 }
 

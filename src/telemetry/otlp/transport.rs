@@ -57,8 +57,8 @@ pub struct HttpTransport {
 #[tonic::async_trait]
 impl opentelemetry_http::HttpClient for HttpTransport {
     async fn send_bytes(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
-        // The exporter waits for a `Retry-After` within one export, but gives up an export whose timeout is shorter, and
-        // would then send the next batch at once.
+        // The exporter waits for a `Retry-After` within one export, but gives up an export whose timeout is shorter,
+        // and would then send the next batch at once.
         self.client.obey_retry_after(MAX_RETRY_AFTER).await;
         request.headers_mut().extend(self.headers.clone());
         // The exporter would report only "network error", so the cause is logged here.

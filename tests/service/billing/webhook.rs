@@ -87,7 +87,8 @@ fn a_receiver_that_never_answers_holds_up_no_request_and_the_loss_is_logged() {
     let (weir, client) = (&weirs[0], weirs[0].client());
     assert!(charge(&client, "org=first", 90));
     let _open_attempt = silent.accept().unwrap();
-    // Each of these has two events. A call that waited for any delivery would outlast an attempt, which would then fail.
+    // Each of these has two events. A call that waited for any delivery would outlast an attempt, which would then
+    // fail.
     (0..150).for_each(|number| assert!(charge(&client, &format!("org={number}"), 100)));
     wait_until("all events wait", || weir.stat("weir.webhook.pending") == 301);
     assert_eq!((weir.healthcheck().status, weir.stat("weir.webhook.attempts.failed")), (200, 0));

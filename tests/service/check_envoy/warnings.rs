@@ -1,4 +1,5 @@
-//! For each warning, a real Envoy does what it warns of. With the fix that it names, the check passes and the limit holds.
+//! For each warning, a real Envoy does what it warns of. With the fix that it names, the check passes and the limit
+//! holds.
 
 use std::fs;
 

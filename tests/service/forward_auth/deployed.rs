@@ -44,7 +44,8 @@ const CLAIMS: [&str; 10] = [
     "connection: upgrade, x-org-id, x-forwarded-for, x-forwarded-uri, x-forwarded-method, x-forwarded-host",
 ];
 
-/// Headers for which both HAProxy's check of a JWT and the stand-in for an authentication service give this organisation.
+/// Headers for which both HAProxy's check of a JWT and the stand-in for an authentication service give this
+/// organisation.
 fn credentials(org: Option<&str>) -> String {
     let token = example_token(json!({ "org": org, "exp": 4_000_000_000_u64 }));
     format!(

@@ -1,5 +1,5 @@
-//! One node on the embedded store, or two on Redis, wired as the service wires them. The test moves their clock and runs
-//! their background work by hand.
+//! One node on the embedded store, or two on Redis, wired as the service wires them. The test moves their clock and
+//! runs their background work by hand.
 
 use std::fs;
 use std::sync::Arc;

@@ -44,7 +44,8 @@ pub struct List {
     pub served: Vec<Served>,
     /// The causes that a gap may have.
     pub losses: Vec<Cause>,
-    /// The rows have moved to other tags. A month that was open then does not know of the one that a new billing day opens.
+    /// The rows have moved to other tags. A month that was open then does not know of the one that a new billing day
+    /// opens.
     pub is_resharded: bool,
     pub exact_rows: usize,
     pub rows_with_gaps: usize,

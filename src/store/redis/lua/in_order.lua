@@ -1,4 +1,5 @@
--- Decides requests one by one: all of the group, or those from the first to the last that has a check which is not summed.
+-- Decides requests one by one: all of the group, or those from the first to the last that has a check which is not
+-- summed.
 
 local min, max = math.min, math.max
 local LEAKY_BUCKET, SLIDING_LOG, CONCURRENCY = 4, 5, 6

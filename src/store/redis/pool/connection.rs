@@ -46,8 +46,8 @@ struct Closure {
 }
 
 impl Closure {
-    /// Runs the tunnel until the handle is dropped. Its end reaches fred as a closed socket, after the replies that came
-    /// before it. Only a fault of TLS would lose its cause that way.
+    /// Runs the tunnel until the handle is dropped. Its end reaches fred as a closed socket, after the replies that
+    /// came before it. Only a fault of TLS would lose its cause that way.
     fn watch(self: &Arc<Self>, tunnel: Tunnel) -> AbortOnDropHandle<()> {
         let closure = Arc::clone(self);
         AbortOnDropHandle::new(tokio::spawn(async move {

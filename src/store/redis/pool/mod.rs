@@ -296,7 +296,8 @@ impl Pool {
     }
 }
 
-/// Keeps a deployment's layout current. Every thread runs this. One does the work, and another takes over if that one ends.
+/// Keeps a deployment's layout current. Every thread runs this. One does the work, and another takes over if that one
+/// ends.
 async fn discover(deployment: Deployment) {
     let _turn = deployment.discovery.lock().await;
     let publisher = LayoutPublisher::new(deployment.clone());

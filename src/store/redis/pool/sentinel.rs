@@ -104,7 +104,8 @@ struct View {
     epoch: u64,
 }
 
-/// Chooses the leader to follow. The view with the highest epoch seen stands, even while the sentinels that gave it do not answer.
+/// Chooses the leader to follow. The view with the highest epoch seen stands, even while the sentinels that gave it do
+/// not answer.
 #[derive(Default)]
 struct LeaderChoice {
     standing: Option<Standing>,

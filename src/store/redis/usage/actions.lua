@@ -34,8 +34,8 @@ local function put_row(field)
   if value then output[#output + 1] = field .. pack('<H', #value) .. value end
 end
 
--- post. KEYS[4..] are wallets. The input is a batch's number, and then each posting after its length. A batch that comes
--- again is ignored.
+-- post. KEYS[4..] are wallets. The input is a batch's number, and then each posting after its length. A batch that
+-- comes again is ignored.
 if action == 'post' then
   local batch, at = unpack_struct('<d', input)
   while part.batch < batch and at <= #input do

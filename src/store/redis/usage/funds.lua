@@ -1,5 +1,5 @@
--- Divides what is posted to a row among the allowance, the client's credits and overage. `store/usage/funding.rs` is the
--- same in Rust, and explains the terms.
+-- Divides what is posted to a row among the allowance, the client's credits and overage. `store/usage/funding.rs` is
+-- the same in Rust, and explains the terms.
 --
 -- A wallet's key is `<prefix>w1{<tag>}c1:<its id in 32 hex digits>:<its place>`. It
 -- never expires, and holds two big-endian 7-byte sums: all that was ever taken, and all that was given back.

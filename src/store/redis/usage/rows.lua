@@ -110,7 +110,8 @@ local function row_ending(part, id, descriptor, from, to, next_to)
   return field, pack('<dddBBHH', 0, from, next_to, 0, 0, 0, 0) .. descriptor
 end
 
--- The field and the value of the row that takes a posting at this time. If there is no such row yet, its window follows.
+-- The field and the value of the row that takes a posting at this time. If there is no such row yet, its window
+-- follows.
 local function find_row(part, id, time, length, edges)
   local second = (time - time % 1000000) / 1000000
   local from, to, next_to = window_at(second, length, edges)
