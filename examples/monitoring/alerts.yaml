@@ -85,6 +85,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} rejected {{ or $labels.file `new rules` }} and keeps the last good rules. Its log has the cause."
 
+      - alert: WeirAmendmentUnmatched
+        expr: weir_amendments_unmatched > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "An amendment on {{ $labels.instance }} matches no rule. The gateway may have renumbered its rules."
+
       - alert: WeirRulesDiffer
         expr: count by (job) (count by (job, version) (weir_rules_info)) > 1 or max by (job) (weir_rules_differ) > 0
         for: 10m

@@ -107,7 +107,7 @@ impl Event {
         let (event, domain, limit) = (self.kind.name(), &self.domain, self.limit.as_deref());
         let descriptor = &self.logged_descriptor;
         match self.kind {
-            Kind::Warning { level: Level { used, size, .. }, .. } => {
+            Kind::Warning { level: Level { used, size, .. }, warn_at } => {
                 tracing::warn!(
                     event,
                     id,
@@ -116,6 +116,7 @@ impl Event {
                     descriptor,
                     used,
                     size,
+                    warn_at,
                     "a client has passed warn_at"
                 );
             }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+
 use super::kinds::{
     Assignment, Block, Boost, DigestKey, Exemption, Grant, Override, Pin, RangeList, Shadow, Spending,
 };
 use super::tables::{Listed, Tables};
 use crate::rules::counted;
-use crate::shared_state::{Collection, FileError, Keeping, SharedState, Target, WriteError};
+use crate::shared_state::{Collection, FileError, Keeping, Kind, SharedState, Target, WriteError};
 use crate::telemetry::secrets;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -38,6 +41,19 @@ pub struct Collections {
     pub grants: Arc<Collection<Grant>>,
     pub spending: Arc<Collection<Spending>>,
     digest_keys: Arc<Collection<DigestKey>>,
+}
+
+/// An array of what `$body` gives for each collection. It does not compile if one is missing here. The digests' key
+/// comes first, since blocks depend on it, and spending comes before grants.
+macro_rules! each {
+    ($all:expr, $it:ident => $body:expr) => {
+        each!($all, $it => $body;
+            digest_keys, overrides, assignments, boosts, blocks, exemptions, lists, pins, shadows, spending, grants)
+    };
+    ($all:expr, $it:ident => $body:expr; $($field:ident),+) => {{
+        let Collections { $($field),+ } = $all;
+        [$({ let $it = $field; $body }),+]
+    }};
 }
 
 impl Collections {
@@ -92,82 +108,25 @@ impl Collections {
 
     /// Reads what other nodes have changed, without waiting for the next poll.
     pub async fn catch_up(&self) -> Result<(), WriteError> {
-        self.digest_keys.catch_up().await?;
-        self.overrides.catch_up().await?;
-        self.assignments.catch_up().await?;
-        self.boosts.catch_up().await?;
-        self.blocks.catch_up().await?;
-        self.shadows.catch_up().await?;
-        self.spending.catch_up().await?;
-        self.grants.catch_up().await?;
-        self.exemptions.catch_up().await?;
-        self.lists.catch_up().await?;
-        self.pins.catch_up().await
+        for caught_up in each!(self, collection => collection.catch_up().boxed()) {
+            caught_up.await?;
+        }
+        Ok(())
     }
 
     /// Stores what Redis has lost, before the node stops.
     pub async fn finish(&self) {
-        let Self {
-            overrides,
-            assignments,
-            boosts,
-            blocks,
-            exemptions,
-            lists,
-            pins,
-            shadows,
-            grants,
-            spending,
-            digest_keys,
-        } = self;
-        tokio::join!(
-            digest_keys.finish(),
-            grants.finish(),
-            spending.finish(),
-            shadows.finish(),
-            overrides.finish(),
-            assignments.finish(),
-            boosts.finish(),
-            blocks.finish(),
-            exemptions.finish(),
-            lists.finish(),
-            pins.finish()
-        );
+        join_all(each!(self, collection => collection.finish().boxed())).await;
     }
 
-    /// The records that only this node is known to have, in words such as `3 blocks`.
+    /// The records that only this node is known to have, in words such as `3 blocks`. The next node makes a key of
+    /// the digests if there is none, so that is left out.
     pub fn unstored(&self) -> Vec<String> {
         fn of<K: Listed>(collection: &Collection<K>) -> Option<String> {
-            Some(collection.unstored_count()).filter(|count| *count > 0).map(|count| counted(count, K::NAME))
+            let count = collection.unstored_count();
+            (count > 0 && K::NAME != DigestKey::NAME).then(|| counted(count, K::NAME))
         }
-        let Self {
-            overrides,
-            assignments,
-            boosts,
-            blocks,
-            exemptions,
-            lists,
-            pins,
-            shadows,
-            grants,
-            spending,
-            ..
-        } = self;
-        [
-            of(overrides),
-            of(assignments),
-            of(boosts),
-            of(blocks),
-            of(exemptions),
-            of(lists),
-            of(pins),
-            of(shadows),
-            of(grants),
-            of(spending),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        each!(self, collection => of(collection)).into_iter().flatten().collect()
     }
 }
 

@@ -46,6 +46,19 @@ fn an_override_s_record_has_format_1() {
 }
 
 #[test]
+fn the_records_of_credits_have_format_1() {
+    let owner = super::Owner { domain: "d".into(), client: "a,b".into(), limit: "m".into() };
+    let grant = super::Grant { amount: -5, at: 9, reason: Some("refund".into()) };
+    let (key, text) =
+        (r#"["d","client=a\\,b,limit=m,id=i"]"#, r#"{"version":7,"amount":-5,"at":9,"reason":"refund"}"#);
+    assert_stored(owner.grant("i").unwrap(), Some(grant), key, text);
+    let spending = super::Spending(crate::store::usage::Spent { taken: 3, returned: 1 });
+    let (key, text) =
+        (r#"["d","client=a\\,b,limit=m,place=01abcdefs9"]"#, r#"{"version":7,"taken":3,"returned":1}"#);
+    assert_stored(owner.spending("01abcdefs9".parse().unwrap()).unwrap(), Some(spending), key, text);
+}
+
+#[test]
 fn the_other_kinds_records_have_format_1() {
     let (of_client, of_descriptor) = (r#"["d","a,\"é"]"#, r#"["d","client=a"]"#);
     let name = || Target::client("d", "a,\"é").unwrap();

@@ -27,7 +27,7 @@ pub struct Args {
     /// The port of the admin API and the console, by default 6080 (WEIR_ADMIN_PORT)
     #[arg(long, value_name = "PORT")]
     admin_port: Option<u16>,
-    /// Where the state is kept when there is no Redis, or `off`; by default weir-data/<gRPC port>/state (WEIR_STATE_FILE)
+    /// Where the state is kept when there is no Redis, or `off`; by default weir-data/GRPC_PORT/state (WEIR_STATE_FILE)
     #[arg(long, value_name = "PATH")]
     state_file: Option<String>,
     /// Threads that answer gRPC calls, by default the CPU limit less one (WEIR_THREADS)

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 
 use super::node::Node;
 use crate::algorithm::{Algorithm, BucketParams, MAX_AMOUNT, MAX_COST, MAX_WINDOW, SECOND};
-use crate::overrides::{Assignment, Block, Boost, Exemption, Listed, Override, Pin, RangeList};
+use crate::overrides::{
+    Assignment, Block, Boost, Exemption, Grant, Listed, Override, Pin, RangeList, Shadow, Spending,
+};
 use crate::shared_state::replica::{Replica, records_of};
 use crate::shared_state::{Record, state_file};
 use crate::store::redis::codec::Layout;
@@ -33,6 +35,9 @@ fn as_each_kind(records: &[Record]) -> bool {
         | merge::<Exemption>(records)
         | merge::<RangeList>(records)
         | merge::<Pin>(records)
+        | merge::<Shadow>(records)
+        | merge::<Grant>(records)
+        | merge::<Spending>(records)
 }
 
 /// A node may write back the records that it has merged, and another node must then read the same.

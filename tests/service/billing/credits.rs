@@ -100,6 +100,21 @@ fn a_top_up_counts_once_through_two_nodes_and_after_a_restart() {
 }
 
 #[test]
+fn the_stored_format_of_a_wallet_stays() {
+    let redis = Redis::start();
+    let weir = Weir::setup().rules(&rules("requests_per_unit: 0")).redis(&redis).start();
+    let grant = json!({
+        "domain": "saas", "descriptor": "client=acme,limit=yearly,id=1", "amount": 9, "at": "1970-01-01T00:00:05Z",
+    });
+    weir.admin("POST", "/v1/import", &json!({ "format": 1, "grants": [grant] }).to_string());
+    assert!(charge(&weir.client(), "org=acme", 3));
+    let parts = ["saas", "yearly", "acme"].map(|part| [&part.len().to_le_bytes(), part.as_bytes()].concat());
+    let key = format!("w1{{FrtB}}c1:{}:0116bb41-5000000", &blake3::hash(&parts.concat()).to_hex()[..32]);
+    assert_eq!(redis.call(&["GET", &key]).bytes(), [0, 0, 0, 0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0]);
+    assert_eq!(redis.call(&["TTL", &key]).integer(), -1);
+}
+
+#[test]
 fn no_restore_gives_credit_twice() {
     on_both_stores(|setup| {
         let weir = setup.rules(&rules("requests_per_unit: 0")).start();
