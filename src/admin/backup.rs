@@ -129,6 +129,9 @@ pub async fn import(mut call: Call<RestoreQuery>) -> Answer<Imported> {
     domains.require_known()?;
     call.query.domain.as_deref().map(|domain| domains.check(domain)).transpose()?;
     all.catch_up().await?;
+    // An earlier grant moves a wallet to another place, and only the copy tells what was spent at this one. If this
+    // fails, the nodes' own copies follow within seconds.
+    let _ = call.admin.ledger.copy_all_wallets().await;
     let now = all.overrides.now().await?;
     let import = Import::new(domains, call.query.domain.clone(), call.query.replace, call.query.dry_run);
     let (import, has_unknown_domain, has_masks) = in_background(move || {

@@ -35,6 +35,7 @@ fn operations(weir: &Weir) -> Vec<(String, String, String, Value)> {
         let descriptor = if path.starts_with("/v1/pools") { "user=cat" } else { "user=bob" };
         let path = path
             .replace("{limit}", "steady")
+            .replace("{list}", "partners")
             .replace("{client}", "ann")
             .replace("{domain}", "test")
             .replace("{descriptor}", descriptor);
