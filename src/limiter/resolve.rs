@@ -245,14 +245,16 @@ impl Resolution {
             each(EffectiveLimit::Derived(in_force(limit)));
         }
         for metered in unserved {
-            // What is served beyond the allowance is still paid for, from credits or as overage.
+            // What is served beyond the allowance is still paid for, from credits or as overage, unless it is exempt.
             let adjusted = self.terms().and_then(|terms| terms.adjusted(metered));
-            let funded = Some(adjusted.as_deref().unwrap_or(metered)).filter(|limit| limit.is_funded());
+            let funded =
+                Some(adjusted.as_deref().unwrap_or(metered)).filter(|it| it.is_funded() && !self.is_exempt);
             let unbounded = BucketParams { rate: MAX_AMOUNT, size: MAX_AMOUNT, ..metered.params };
             each(EffectiveLimit::MeterOnly(in_force(Limit {
                 params: funded.map_or(unbounded, |limit| limit.params),
                 on_store_failure: Some(FailurePolicy::Allow),
                 warn_at: None,
+                credits: funded.is_some_and(|limit| limit.credits),
                 overage: funded.map(|_| MAX_AMOUNT),
                 penalty: None,
                 pool: None,

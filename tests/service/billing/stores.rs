@@ -63,7 +63,13 @@ fn on_cluster_as_the_released_user() {
     cluster.nodes.iter().for_each(|node| drop(node.call(&Vec::from_iter(RELEASED_ACL.split_whitespace()))));
     let setup = Weir::setup().redis_at(&cluster.url()).env("REDIS_TYPE", "cluster");
     follows_the_buckets(setup.env("REDIS_AUTH", "weir:PASSWORD").env("CACHE_KEY_PREFIX", "p:"));
-    assert!(cluster.nodes.iter().all(|node| node.call(&["ACL", "LOG"]).list().is_empty()));
+    // Redis before 7 cannot be asked what it allows, so there the look for envoyproxy/ratelimit's counters is denied.
+    let must_try = cluster.nodes[0].info("redis_version").unwrap().starts_with("6.");
+    for log in cluster.nodes.iter().map(|node| node.call(&["ACL", "LOG"])) {
+        for denied in log.list().iter().map(|entry| entry.list()[7].text()) {
+            assert!(must_try && (denied == "scan" || denied.starts_with("p:saas_")), "{denied}");
+        }
+    }
 }
 
 #[test]
