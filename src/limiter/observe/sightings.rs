@@ -3,9 +3,10 @@
 //! Equal calls are summed, so a flood from one client costs a hash and an addition each time.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use hashbrown::DefaultHashBuilder;
 use serde::Serialize;
 use smallvec::SmallVec;
 use utoipa::ToSchema;
@@ -83,7 +84,7 @@ pub enum CauseKind {
 #[derive(Default)]
 pub struct Sightings {
     stripes: Stripes<HashMap<u64, Sighting>>,
-    hasher: RandomState,
+    hasher: DefaultHashBuilder,
 }
 
 /// One descriptor of a call, and what it met.
