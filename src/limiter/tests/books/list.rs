@@ -73,7 +73,6 @@ impl List {
 
     /// Exports each period in which anything was served, and gives all rows by limit, descriptor and end.
     pub async fn compare(&mut self, ledger: &Ledger) -> Result<Rows, String> {
-        self.served.iter_mut().for_each(|it| it.reported_to = None);
         let (mut pages, mut rows) = (Vec::new(), Rows::new());
         for (limit, hour) in BTreeSet::from_iter(self.served.iter().map(|it| (it.limit, it.at / HOUR * HOUR)))
         {

@@ -208,6 +208,10 @@ impl History<'_> {
 
     async fn audit(&mut self, node: usize) {
         self.fleet.settle().await;
+        // The embedded store has a report for good only once it is saved.
+        if self.fleet.size() > 1 {
+            (0..self.fleet.size()).for_each(|node| self.list.has_reached_the_store(node));
+        }
         let steps = self.steps.join("\n");
         let rows = self.list.compare(self.fleet.ledger(node)).await;
         let rows = rows.unwrap_or_else(|difference| panic!("{difference}\nafter\n{steps}"));
