@@ -1,8 +1,9 @@
 //! What a handler takes and what it gives.
 
 use std::collections::HashMap;
+use std::io;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Json;
 use axum::body::Body;
@@ -12,6 +13,7 @@ use futures_util::stream::try_unfold;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde::Serialize;
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::access::Caller;
 use super::problem::Problem;
@@ -21,6 +23,10 @@ use crate::fleet::Change;
 /// The response header that carries one warning. It can be repeated.
 pub const WARNING_HEADER: &str = "weir-warning";
 const CHUNK_BYTES: usize = 64 << 10;
+
+/// One thread makes the chunks of all streams. The common pool would start dozens, which take megabytes apiece.
+static CHUNK_MAKER: LazyLock<io::Result<Runtime>> =
+    LazyLock::new(|| Builder::new_current_thread().max_blocking_threads(1).build());
 
 /// A request that has passed the guard, with its query read as `Q`.
 pub struct Call<Q> {
@@ -66,7 +72,8 @@ impl<T> Reply<T> {
     /// A body of any size. Its parts are made off the control thread, and only as fast as the reader takes them.
     pub fn stream(content_type: &'static str, parts: impl Iterator<Item = String> + Send + 'static) -> Self {
         let chunks = try_unfold(parts.fuse(), |mut parts| {
-            tokio::task::spawn_blocking(move || {
+            let maker = CHUNK_MAKER.as_ref().map_or_else(|_| Handle::current(), |it| it.handle().clone());
+            maker.spawn_blocking(move || {
                 let mut chunk = String::new();
                 while chunk.len() < CHUNK_BYTES
                     && let Some(part) = parts.next()
