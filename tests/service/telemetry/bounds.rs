@@ -22,7 +22,8 @@ fn a_hundred_thousand_detailed_values_leave_series_and_memory_bounded() {
     let client = scraped.weir.client();
     let send = |users: std::ops::Range<u32>| {
         for first in users.step_by(50) {
-            let descriptors = (first..first + 50).map(|user| entries([("user", format!("{user:0>200}"))]));
+            // Values this long stay out of the clients' activity, whose own bound takes minutes to reach.
+            let descriptors = (first..first + 50).map(|user| entries([("user", format!("{user:0>252}"))]));
             client.send(request_of("test", descriptors)).unwrap();
         }
         resident_kib(&scraped.weir)
