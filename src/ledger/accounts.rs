@@ -30,6 +30,8 @@ pub struct Metered {
     pub account: Account,
     pub limit: Limit,
     pub has_clients: bool,
+    /// The longest `report_timeout` of the limits that reserve, or zero if none does.
+    pub report_timeout: Micros,
 }
 
 /// Each series' different windows.
@@ -41,19 +43,24 @@ pub fn metered_in(rules: &RuleSet, retention: Duration) -> Vec<Metered> {
                 continue;
             };
             let length = limit.params.window / SECOND;
-            all.entry((&domain.name, name, length, limit.calendar_id())).or_insert_with(|| Metered {
-                account: Account {
-                    shard_count: domain.shard_by.as_ref().map_or(0, |_| domain.shard_count.get()),
-                    length,
-                    // A month can have 31 days, and a clock change can add hours to any calendar window.
-                    longest: if limit.calendar.is_some() { length + length / 16 + 3600 } else { length },
-                    is_per_second: length == 1,
-                    retention: retention.as_secs(),
-                    ..Account::bare(Series::new(&domain.name, name), &domain.name)
-                },
-                limit: limit.clone(),
-                has_clients: domain.client_key.is_some(),
-            });
+            let metered =
+                all.entry((&domain.name, name, length, limit.calendar_id())).or_insert_with(|| Metered {
+                    account: Account {
+                        shard_count: domain.shard_by.as_ref().map_or(0, |_| domain.shard_count.get()),
+                        length,
+                        // A month can have 31 days, and a clock change can add hours to any calendar window.
+                        longest: if limit.calendar.is_some() { length + length / 16 + 3600 } else { length },
+                        is_per_second: length == 1,
+                        retention: retention.as_secs(),
+                        ..Account::bare(Series::new(&domain.name, name), &domain.name)
+                    },
+                    limit: limit.clone(),
+                    has_clients: domain.client_key.is_some(),
+                    report_timeout: 0,
+                });
+            if limit.reserve.is_some() {
+                metered.report_timeout = metered.report_timeout.max(limit.report_timeout());
+            }
         }
     }
     all.into_values().collect()

@@ -138,8 +138,11 @@ impl Ledger {
         let metered = Vec::from_iter(metered.iter().filter(|it| it.account.series == series));
         let at = cursor.map(|cursor| cursor.at).or(request.at).unwrap_or(now / SECOND).min(u32::MAX.into());
         let windows = self.windows(&metered, series, request.period, at);
+        let report_timeout = metered.iter().map(|it| it.report_timeout).max().unwrap_or(0);
         let touches = |loss: &Loss| {
-            windows.iter().any(|it| loss.from < it.end * SECOND && it.start * SECOND <= loss.to)
+            // A report is billed in its request's period, so one that is lost just after that period changes its bill.
+            let grace = if loss.cause.is_timed_by_writes() { report_timeout } else { 0 };
+            windows.iter().any(|it| loss.from < it.end * SECOND + grace && it.start * SECOND <= loss.to)
         };
         let deadline = Instant::now() + if cursor.is_none() { WAIT_FOR_NODES } else { Duration::ZERO };
         let unrecorded = self.wait_for_nodes(series, now, touches, deadline).await?;

@@ -120,7 +120,7 @@ impl Line {
     fn key(&self) -> Key {
         let (Posting { meter, bucket, held, timeout, .. }, at) = (&self.posting, self.at());
         let window = meter.window_at(at);
-        let period = if window.has_head() { at / QUARTER_HOUR } else { window.to };
+        let period = if window.is_movable() { at / QUARTER_HOUR } else { window.to };
         Key {
             row: meter.row,
             bucket: *bucket,

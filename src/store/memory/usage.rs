@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use crate::algorithm::{Estimates, Micros, SECOND};
 use crate::store::check::Transaction;
@@ -34,8 +36,8 @@ pub type Wallets = HashMap<Wallet, Spent>;
 #[derive(Default)]
 struct Page {
     rows: BTreeMap<RowKey, Row>,
-    /// The end of each descriptor's [head](Window::HAS_HEAD_FROM).
-    heads: HashMap<(Series, RowId), u64>,
+    /// The ends of each descriptor's [movable](Window::MOVABLE_FROM) windows, in order.
+    ends: HashMap<(Series, RowId), SmallVec<[u64; 2]>>,
 }
 
 pub struct UsageTable {
@@ -61,22 +63,21 @@ impl Page {
     /// The window of the row that takes a posting at this instant. There may be no such row yet.
     fn window_for(&self, meter: &Meter, at: Micros) -> Window {
         let (mut window, second) = (meter.window_at(at), at / SECOND);
-        let head = self.heads.get(&(meter.part.series, meter.row)).filter(|_| window.has_head());
         let has_natural_row = self.row(meter, window.to).is_some_and(|row| row.window.from <= second);
-        let Some(mut edge) = head.copied().filter(|_| !has_natural_row) else { return window };
-        while second < edge
-            && let Some(row) = self.row(meter, edge)
-        {
-            // A much longer row is that of a limit whose window has been edited since.
-            if row.window.from <= second {
-                return if edge - second <= meter.length + meter.length / 8 { row.window } else { window };
-            }
-            edge = row.window.from;
+        if has_natural_row || !window.is_movable() {
+            return window;
         }
-        if edge <= second {
-            window.from = window.from.max(edge)
-        } else {
-            window.to = window.to.min(edge)
+        for &to in self.ends.get(&(meter.part.series, meter.row)).into_iter().flatten() {
+            if to <= second {
+                window.from = window.from.max(to);
+            } else if let Some(row) = self.row(meter, to) {
+                if second < row.window.from {
+                    window.to = window.to.min(row.window.from);
+                // A much longer row is that of a limit whose window has been edited since.
+                } else if to - second <= meter.length + meter.length / 8 {
+                    return row.window;
+                }
+            }
         }
         window
     }
@@ -158,7 +159,7 @@ impl UsageTable {
             if self.is_full() && meter.wallet().is_none() {
                 return self.overflow(posting, at);
             }
-            self.add(&mut page, series, Row::new(id, meter.descriptor.clone(), window), now);
+            self.add(&mut page, series, Row::new(id, meter.descriptor.clone(), window));
         }
         let Some(row) = page.rows.get_mut(&key(series, window.to, id)) else { return };
         if let Some(funding) = &meter.funding {
@@ -188,14 +189,11 @@ impl UsageTable {
         }
     }
 
-    fn add(&self, page: &mut Page, series: Series, row: Row, now: Micros) {
+    fn add(&self, page: &mut Page, series: Series, row: Row) {
         self.weight.fetch_add(weight(&row), Relaxed);
-        if row.window.has_head() {
-            let (head, Window { from, to, .. }) =
-                (page.heads.entry((series, row.id)).or_default(), row.window);
-            if *head < to || (from..to).contains(&(now / SECOND)) {
-                *head = to;
-            }
+        if row.window.is_movable() {
+            let ends = page.ends.entry((series, row.id)).or_default();
+            ends.insert(ends.partition_point(|to| *to < row.window.to), row.window.to);
         }
         page.rows.insert(key(series, row.window.to, row.id), row);
     }
@@ -205,7 +203,7 @@ impl UsageTable {
         let mut page = self.pages[usize::from(row.id.page())].lock();
         match page.rows.get_mut(&key(series, row.window.to, row.id)) {
             Some(known) => known.used = known.used.saturating_add(row.used),
-            None => self.add(&mut page, series, row, 0),
+            None => self.add(&mut page, series, row),
         }
     }
 
@@ -226,13 +224,14 @@ impl UsageTable {
 
     /// Removes some of the rows at these positions, and gives their number.
     pub fn sweep(&self, part: Part, positions: Range<u64>) -> usize {
-        let Page { rows, heads } = &mut *self.pages[usize::from(part.page)].lock();
+        let Page { rows, ends } = &mut *self.pages[usize::from(part.page)].lock();
         let removed =
             Vec::from_iter(rows.extract_if(keys(part.series, positions), |_, _| true).take(SWEEP_STEP));
         for (_, row) in &removed {
             self.weight.fetch_sub(weight(row), Relaxed);
-            if heads.get(&(part.series, row.id)) == Some(&row.window.to) {
-                heads.remove(&(part.series, row.id));
+            if let Entry::Occupied(mut own) = ends.entry((part.series, row.id)) {
+                own.get_mut().retain(|to| *to != row.window.to);
+                own.get().is_empty().then(|| own.remove());
             }
             self.has_changed.store(true, Relaxed);
         }

@@ -26,6 +26,11 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether such a loss spans the time of the lost writes. The others span that of the requests that were served.
+    pub fn is_timed_by_writes(self) -> bool {
+        matches!(self, Self::StoreLostData | Self::UncleanStop | Self::NotYetRecorded)
+    }
+
     pub fn meaning(self) -> &'static str {
         match self {
             Self::StoreLostData => "the store was emptied, restored or failed over, or it evicted usage",

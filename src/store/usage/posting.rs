@@ -67,12 +67,12 @@ pub struct Window {
 }
 
 impl Window {
-    /// A billing day can move the edges of windows this long. So each descriptor's latest one is kept as its *head*:
-    /// it takes all postings until its end, and the next window begins there.
-    pub const HAS_HEAD_FROM: u64 = 28 * 86_400;
+    /// A billing day can move the edges of windows this long. So the ends of each descriptor's rows are listed.
+    /// A row takes all postings from its start to its end, and a new one is cut to fit between its neighbours.
+    pub const MOVABLE_FROM: u64 = 28 * 86_400;
 
-    pub fn has_head(&self) -> bool {
-        self.next_to.saturating_sub(self.to) >= Self::HAS_HEAD_FROM
+    pub fn is_movable(&self) -> bool {
+        self.next_to.saturating_sub(self.to) >= Self::MOVABLE_FROM
     }
 }
 

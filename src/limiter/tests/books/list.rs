@@ -8,6 +8,8 @@ use crate::algorithm::{Micros, SECOND};
 use crate::ledger::{Ledger, Period, UsagePage, UsageRequest, UsageRow};
 use crate::store::usage::Cause;
 
+const REPORT_TIMEOUT: Micros = 600 * SECOND;
+
 #[derive(Debug)]
 pub struct Served {
     limit: &'static str,
@@ -16,7 +18,8 @@ pub struct Served {
     amount: i64,
     /// The node that took the report, until that is known to have reached the store.
     reported_to: Option<usize>,
-    /// The report went with a node that was killed, so the estimate may stand, as for a report that never came.
+    reported_at: Micros,
+    /// The report went with a node that was killed, so the estimate may stand.
     may_be_unsettled: bool,
 }
 
@@ -28,12 +31,13 @@ impl Served {
             at,
             amount,
             reported_to: None,
+            reported_at: 0,
             may_be_unsettled: false,
         }
     }
 
-    pub fn settle(&mut self, amount: i64, node: usize) {
-        (self.amount, self.reported_to) = (amount, Some(node));
+    pub fn settle(&mut self, amount: i64, node: usize, now: Micros) {
+        (self.amount, self.reported_to, self.reported_at) = (amount, Some(node), now);
     }
 }
 
@@ -121,7 +125,11 @@ impl List {
             };
             let is_lost = |it: &&Served| {
                 let mut gaps = page.gaps.iter().filter(|gap| gap.cause != Cause::Unanswered);
-                it.may_be_unsettled || gaps.any(|gap| (gap.from..=gap.to).contains(&it.at))
+                // An estimate counts as settled once its report is overdue, and then needs no gap.
+                let is_overdue = it.reported_at >= it.at + REPORT_TIMEOUT;
+                it.may_be_unsettled && is_overdue
+                    || gaps
+                        .any(|gap| [it.at, it.reported_at].iter().any(|at| (gap.from..=gap.to).contains(at)))
             };
             let estimate = if limit == "tokens" { ESTIMATE } else { 0 };
             let doubt: i64 = self

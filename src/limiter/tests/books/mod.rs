@@ -7,6 +7,7 @@
 mod credits;
 mod fleet;
 mod list;
+mod reports;
 
 use std::collections::BTreeMap;
 
@@ -157,7 +158,7 @@ impl History<'_> {
         let outcome =
             self.fleet.limiter(node).check(&request(&format!("weir_ticket={ticket}")).costing(cost)).await;
         assert!(outcome.unwrap().admitted);
-        self.list.served[index].settle(cost.cast_signed(), node);
+        self.list.served[index].settle(cost.cast_signed(), node, self.fleet.now());
         format!("report of {cost} for {index}")
     }
 

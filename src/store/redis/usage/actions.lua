@@ -74,7 +74,12 @@ elseif action == 'sweep' then
     is_write, part.size = true, part.size - call('ZREM', part.index, unpack(fields))
     for index = 1, #fields do
       local to, id = unpack_struct('>I5c16', fields[index])
-      if head_of(part, id) == to then fields[#fields + 1] = 'h' .. id end
+      local ends, field = ends_of(part, id), 'h' .. id
+      if ends ~= '' then
+        local earlier, later = around(ends, to)
+        set(part, field, earlier .. later)
+        if earlier .. later == '' then fields[#fields + 1], part.changed[field] = field, nil end
+      end
     end
     call('HDEL', part.key, unpack(fields))
   end

@@ -7,7 +7,7 @@
 --                  after a u8 length each, the plan and the split (credits, overage and forgiven, unless all are 0, and
 --                  perhaps the three earlier amounts);
 --                  after a u16 length each, the estimates and the carried records; and the descriptor
---     h<id>        the end of the descriptor's head
+--     h<id>        the ends of the descriptor's windows that a billing day can move, in order
 --     #book        the number of writes, the time of the last, and the number of rows
 --     #n<node>     the number of that node's writes, the time of its last, and its last batch from the journal
 --     #nodes       the 4 bytes of each such node
@@ -17,7 +17,7 @@
 
 local call, pack, unpack_struct, format, sub = redis.call, struct.pack, struct.unpack, string.format, string.sub
 local ROW, POSTING = '<dddBc0Bc0Hc0Hc0', '<dddddc16Bc0Hc0Bc0B'
-local HAS_HEAD_FROM, MAX_USED, ID_POSITIONS = 28 * 86400, 2 ^ 53, 2 ^ 20
+local MOVABLE_FROM, MAX_USED, ID_POSITIONS = 28 * 86400, 2 ^ 53, 2 ^ 20
 local NODE_LIFETIME = 30 * 86400 * 1000000
 
 -- A read of a key that holds something else replaces the key. The book then shows the loss.
@@ -91,9 +91,16 @@ local function window_at(second, length, edges)
   return from, from + length, from + 2 * length
 end
 
-local function head_of(part, id)
+local function ends_of(part, id)
   local value = get(part, 'h' .. id)
-  return value and #value == 8 and unpack_struct('<d', value)
+  return value and #value % 8 == 0 and value or ''
+end
+
+-- A list of ends without `to`, in two parts: the earlier and the later ones.
+local function around(ends, to)
+  local at = 1
+  while at < #ends and unpack_struct('<d', ends, at) < to do at = at + 8 end
+  return sub(ends, 1, at - 1), sub(ends, at < #ends and unpack_struct('<d', ends, at) == to and at + 8 or at)
 end
 
 -- The field and the value of the row that ends at `to`, which is made if it is new.
@@ -103,9 +110,9 @@ local function row_ending(part, id, descriptor, from, to, next_to)
   if value then return field, value end
   check_index(part)
   part.size = part.size + call('ZADD', part.index, format('%d', position_of(field)), field)
-  if next_to - to >= HAS_HEAD_FROM then
-    local second = part.now / 1000000
-    if (head_of(part, id) or 0) < to or from <= second and second < to then set(part, 'h' .. id, pack('<d', to)) end
+  if next_to - to >= MOVABLE_FROM then
+    local earlier, later = around(ends_of(part, id), to)
+    set(part, 'h' .. id, earlier .. pack('<d', to) .. later)
   end
   return field, pack('<dddBBHH', 0, from, next_to, 0, 0, 0, 0) .. descriptor
 end
@@ -119,16 +126,22 @@ local function find_row(part, id, time, length, edges)
   local value, start = get_row(part, field)
   if value and start <= second then return field, value end
 
-  local edge = next_to - to >= HAS_HEAD_FROM and head_of(part, id)
-  while edge and second < edge do
-    field = field_of(edge, id)
-    value, start = get_row(part, field)
-    if not value or not (start < edge) then break end
-    -- A much longer row is that of a limit whose window has been edited since.
-    if start <= second and edge - second <= length + (length - length % 8) / 8 then return field, value end
-    edge = start > second and start
+  local ends = next_to - to >= MOVABLE_FROM and ends_of(part, id) or ''
+  for at = 1, #ends, 8 do
+    local edge = unpack_struct('<d', ends, at)
+    if edge <= second then
+      from = math.max(from, edge)
+    else
+      field = field_of(edge, id)
+      value, start = get_row(part, field)
+      if value and second < start then
+        to = math.min(to, start)
+      -- A much longer row is that of a limit whose window has been edited since.
+      elseif value and edge - second <= length + (length - length % 8) / 8 then
+        return field, value
+      end
+    end
   end
-  if edge and edge <= second then from = math.max(from, edge) elseif edge then to = math.min(to, edge) end
   field = field_of(to, id)
   return field, get_row(part, field), from, to, next_to
 end

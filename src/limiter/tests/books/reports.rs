@@ -1,0 +1,71 @@
+//! Reports that come after their period has ended, on both stores.
+
+use super::HOUR;
+use super::fleet::Fleet;
+use crate::algorithm::{Micros, SECOND};
+use crate::ledger::{Period, UsagePage, UsageRequest};
+use crate::limiter::tests::request;
+use crate::overrides::Assignment;
+use crate::store::usage::Cause;
+use crate::testing::redis::Redis;
+
+const DAY: Micros = 24 * HOUR;
+
+fn rules(window: &str) -> String {
+    let limit = format!("{{name: tokens, {window}, requests_per_unit: 900, reserve: 40, metered: true}}");
+    format!("domain: d\nclient_key: org\ndescriptors: [{{key: org, rate_limit: {limit}}}]")
+}
+
+impl Fleet<'_> {
+    async fn reserve(&self) -> String {
+        self.limiter(0).check(&request("org=a")).await.unwrap().ticket.unwrap()
+    }
+
+    async fn report(&self, ticket: &str, cost: u64) {
+        self.limiter(0).check(&request(&format!("weir_ticket={ticket}")).costing(cost)).await.unwrap();
+    }
+
+    async fn period_of(&mut self, at: Micros) -> UsagePage {
+        self.settle().await;
+        let (domain, limit, at) = ("d".into(), "tokens".into(), Some(at / SECOND));
+        let request = UsageRequest { domain, limit, descriptor: None, period: Period::Current, at };
+        self.ledger(0).export(&request, None, 10).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_late_report_finds_its_row_behind_a_time_with_no_row() {
+    let redis = Redis::start();
+    for redis in [None, Some(&redis)] {
+        let mut fleet = Fleet::start(redis, rules("unit: month, calendar: true")).await;
+        // The row runs from 17 January to 17 February, though the second ticket knows only the calendar's months.
+        fleet.set::<Assignment>("a", Some(r#"{"billing_day": 17}"#.into()));
+        fleet.reserve().await;
+        fleet.set::<Assignment>("a", None);
+        fleet.wait(14 * DAY);
+        let (ticket, at) = (fleet.reserve().await, fleet.now());
+        fleet.wait(30 * DAY);
+        fleet.reserve().await;
+        fleet.report(&ticket, 3).await;
+        assert_eq!(Vec::from_iter(fleet.period_of(at).await.rows.iter().map(|row| row.used)), [43]);
+    }
+}
+
+#[tokio::test]
+async fn a_crash_is_a_gap_in_a_period_that_has_ended_for_as_long_as_its_reports_are_due() {
+    let redis = Redis::start();
+    for (redis, minutes) in [(None, 9), (None, 11), (Some(&redis), 9), (Some(&redis), 11)] {
+        let mut fleet = Fleet::start(redis, rules("unit: hour")).await;
+        fleet.wait(HOUR - fleet.now() % HOUR - SECOND);
+        let (ticket, at) = (fleet.reserve().await, fleet.now());
+        fleet.wait(minutes * 60 * SECOND);
+        fleet.restart(0).await;
+        fleet.report(&ticket, 700).await;
+        fleet.kill(0).await;
+        let page = fleet.period_of(at).await;
+        let causes = Vec::from_iter(page.gaps.iter().map(|gap| gap.cause));
+        // Redis has the report, but the other node cannot know that the dead one kept nothing back.
+        assert_eq!(page.rows[0].used, if redis.is_some() { 700 } else { 40 });
+        assert_eq!(causes, Vec::from_iter((minutes < 10).then_some(Cause::UncleanStop)));
+    }
+}
