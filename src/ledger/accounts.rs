@@ -113,6 +113,13 @@ impl Accounts {
     pub async fn keep_open(&self, wanted: &Account, now: Micros) -> Result<(), WriteError> {
         let covers_to = now / SECOND + wanted.longest + COVER_AHEAD;
         let stored = self.notes.account(&wanted.target());
+        let known = self.earliest.lock().get(&wanted.series).copied();
+        // A node that starts on an emptied Redis makes new books, and opens the account again. Only a node that has
+        // read the old books can tell. So each reads one at first, and again if the account has become younger.
+        if let Some(account) = stored.as_ref().filter(|it| known.is_none_or(|known| known < it.since)) {
+            self.look_at(self.opened_parts(std::slice::from_ref(account)).into_iter().take(1).collect())
+                .await?;
+        }
         let since = {
             let mut earliest = self.earliest.lock();
             let known = earliest.entry(wanted.series).or_insert(now);
@@ -120,7 +127,7 @@ impl Accounts {
             *known
         };
         match stored {
-            // A new node has opened the account again in an emptied Redis, which would hide the time that was lost.
+            // The later `since` would hide the time that was lost.
             Some(account) if since < account.since => self.record(Account { since, ..account }).await,
             Some(account) if account.covers_to + COVER_AHEAD / 2 >= covers_to => Ok(()),
             Some(account) => self.record(Account { covers_to, ..account }).await,

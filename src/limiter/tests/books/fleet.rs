@@ -216,7 +216,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// `meanwhile` gets the path of the embedded store's counts.
-    async fn replace(&mut self, node: usize, is_clean: bool, meanwhile: impl FnOnce(&std::path::Path)) {
+    pub async fn replace(&mut self, node: usize, is_clean: bool, meanwhile: impl FnOnce(&std::path::Path)) {
         self.end_outage();
         let Node { ledger, saver, .. } = self.nodes.remove(node);
         assert!(!is_clean || ledger.finish().await);

@@ -7,7 +7,7 @@
 mod credits;
 mod fleet;
 mod list;
-mod reports;
+mod rare;
 
 use std::collections::BTreeMap;
 
@@ -66,6 +66,8 @@ struct History<'a> {
     tickets: Vec<(String, usize)>,
     /// The long pauses that are left, so that no row passes its retention.
     pauses: u32,
+    /// Only the store knows that a node's stop was clean, since the other node has yet to read that.
+    has_unseen_stop: bool,
     granted: BTreeMap<&'static str, i64>,
     /// How many times a client's rows and its wallet have agreed on some credits.
     agreements: usize,
@@ -95,6 +97,7 @@ impl History<'_> {
             88..91 => self.fleet.toggle_outage(),
             91..94 => {
                 self.list.has_reached_the_store(node);
+                self.has_unseen_stop = self.fleet.size() > 1;
                 self.fleet.restart(node).await
             }
             94..96 => {
@@ -107,6 +110,7 @@ impl History<'_> {
             }
             97 if self.rng.bool() => {
                 self.list.losses.push(Cause::StoreLostData);
+                self.list.losses.extend(self.has_unseen_stop.then_some(Cause::UncleanStop));
                 self.fleet.empty_store().await
             }
             _ => {
@@ -209,6 +213,7 @@ impl History<'_> {
 
     async fn audit(&mut self, node: usize) {
         self.fleet.settle().await;
+        self.has_unseen_stop = false;
         // The embedded store has a report for good only once it is saved.
         if self.fleet.size() > 1 {
             (0..self.fleet.size()).for_each(|node| self.list.has_reached_the_store(node));
@@ -247,6 +252,7 @@ async fn run(redis: Option<&Redis>, quick_set: u64) {
             list: List::default(),
             tickets: Vec::new(),
             pauses: 5,
+            has_unseen_stop: false,
             granted: BTreeMap::new(),
             agreements: 0,
             steps,

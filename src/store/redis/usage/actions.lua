@@ -18,8 +18,9 @@ if now == 0 then
 end
 local part = open_part(KEYS[2], KEYS[3], node, now)
 check_index(part)
--- A part has a book from the first look at it, so that one without is known to have been lost.
-local is_write = part.writes == 0 or part.has_lost
+-- A part has a book from the first look at it, so that one without is known to have been lost. A node's first read
+-- counts as a write of its own, by which it can tell this book from one that another node makes after a loss.
+local is_write = part.writes == 0 or part.has_lost or action == 'read' and part.own_writes == 0
 
 local function rank_of(position)
   return call('ZCOUNT', part.index, '-inf', format('(%d', position))

@@ -1,4 +1,4 @@
-//! Reports that come after their period has ended, on both stores.
+//! Histories that the random ones seldom reach.
 
 use super::HOUR;
 use super::fleet::Fleet;
@@ -68,4 +68,18 @@ async fn a_crash_is_a_gap_in_a_period_that_has_ended_for_as_long_as_its_reports_
         assert_eq!(page.rows[0].used, if redis.is_some() { 700 } else { 40 });
         assert_eq!(causes, Vec::from_iter((minutes < 10).then_some(Cause::UncleanStop)));
     }
+}
+
+#[tokio::test]
+async fn a_node_that_starts_on_an_emptied_redis_hides_no_loss_from_one_that_has_served_nothing() {
+    let redis = Redis::start();
+    let mut fleet = Fleet::start(Some(&redis), rules("unit: day")).await;
+    let at = fleet.now();
+    fleet.reserve().await;
+    fleet.replace(0, true, |_| drop(redis.call(&["FLUSHALL"]))).await;
+    let page = fleet.period_of(at).await;
+    assert!(
+        page.rows.is_empty() && page.gaps.iter().any(|gap| gap.cause == Cause::StoreLostData),
+        "{page:?}"
+    );
 }
