@@ -18,3 +18,9 @@ pub fn avoid_end_of_day() {
         std::thread::sleep(left);
     }
 }
+
+/// As `daily_rules`, but a client's second request is refused, with `ietf` headers and a body.
+pub fn refusing_rules() -> String {
+    daily_rules().replace("requests_per_unit: 1000000 ", "requests_per_unit: 1 ")
+        + "response: { headers: ietf, retry_after: true, body: problem }"
+}

@@ -44,7 +44,7 @@ fn row(name: &str, setup: impl Fn() -> Setup, stored_bytes: impl Fn() -> f64) {
 }
 
 /// The seconds that `work` takes, and the longest that a call took meanwhile. There is one about every millisecond.
-fn under_calls(service: &Weir, work: impl FnOnce()) -> (f64, Duration) {
+pub fn under_calls(service: &Weir, work: impl FnOnce()) -> (f64, Duration) {
     let (client, is_done) = (service.client(), AtomicBool::new(false));
     let call = || {
         std::thread::sleep(Duration::from_millis(1));

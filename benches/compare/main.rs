@@ -15,6 +15,7 @@ mod rounds;
 mod scenarios;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
+mod usage;
 
 use clap::{Parser, ValueEnum};
 

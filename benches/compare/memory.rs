@@ -45,7 +45,19 @@ fn bytes_in_use(running: &Running) -> f64 {
 }
 
 pub fn resident_bytes(service: &Weir) -> f64 {
+    bytes_in_status(service, "VmRSS:")
+}
+
+/// The most resident memory that the service has while `work` runs, and the result of that.
+pub fn peak_bytes_during<T>(service: &Weir, work: impl FnOnce() -> T) -> (f64, T) {
+    // This makes Linux forget the earlier peak.
+    std::fs::write(format!("/proc/{}/clear_refs", service.process.id()), "5").unwrap();
+    let result = work();
+    (bytes_in_status(service, "VmHWM:"), result)
+}
+
+fn bytes_in_status(service: &Weir, label: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", service.process.id())).unwrap();
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    resident.unwrap().trim().parse::<f64>().unwrap() * 1024.0
+    let amount = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));
+    amount.unwrap().trim().parse::<f64>().unwrap() * 1024.0
 }

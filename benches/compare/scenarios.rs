@@ -2,11 +2,12 @@
 
 use crate::common::contender::{Contender, Program, Store};
 use crate::common::load::{Load, Pace};
+use crate::common::rules::refusing_rules;
 use crate::common::workload::Shape;
 use crate::options::Options;
 use crate::support::http;
 use crate::support::weir::Weir;
-use crate::{assignments, envoy, memory, protocols, rounds};
+use crate::{assignments, envoy, memory, protocols, rounds, usage};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Scenario {
@@ -14,6 +15,8 @@ pub enum Scenario {
     Layered,
     /// as layered, with nine calls in ten from one client that is over its limit
     Flood,
+    /// layered from 500 clients, admitted, and refused with `ietf` headers and a body
+    Refusals,
     /// layered at 5,000 calls a second, also with WEIR_BATCH_WAIT
     Latency,
     /// three limits of one tenant a request, 100,000 tenants under shard_by; Redis is summed over the masters
@@ -32,6 +35,8 @@ pub enum Scenario {
     Protocols,
     /// 1,000,000 clients on plans: memory, and the time to import, start and export
     Assignments,
+    /// the export of up to 1,000,000 clients' usage
+    Usage,
     /// 1,000,000 buckets with client ids of 40 bytes
     Memory,
     /// 10,000,000 buckets with client ids of 40 bytes
@@ -56,6 +61,10 @@ impl Scenario {
                 compare(&[&with_peers[..], &[embedded.on(Store::Embedded), floor]].concat(), layered);
             }
             Self::Flood => compare(&with_peers, Load::of(Shape::Flood)),
+            Self::Refusals => {
+                let contenders = [weir("Admitted"), weir("Refused").with_rules(refusing_rules())];
+                compare(&contenders, Load { clients: 500, ..layered });
+            }
             Self::Latency => {
                 let waiting = ["500us", "1ms"].map(|wait| {
                     programs.weir().variant(&format!("waiting {wait}")).weir_env("WEIR_BATCH_WAIT", wait)
@@ -110,6 +119,7 @@ impl Scenario {
             Self::Protocols => protocols::measure(options, &programs.weir()),
             Self::Envoy => envoy::measure(options, &with_peers),
             Self::Assignments => assignments::measure(options),
+            Self::Usage => usage::measure(options),
             Self::Memory => memory::measure(options, 1_000_000, true),
             Self::Memory10m => memory::measure(options, 10_000_000, false),
         }

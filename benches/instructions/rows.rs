@@ -8,7 +8,7 @@ use crate::common::assignments;
 use crate::common::contender::Contender;
 use crate::common::http1::{Callers, REQUESTS, Route};
 use crate::common::load::{Generator, Load, Pace};
-use crate::common::rules::{avoid_end_of_day, daily_rules};
+use crate::common::rules::{avoid_end_of_day, daily_rules, refusing_rules};
 use crate::common::tally::{Call, Outcome};
 use crate::common::workload::Shape;
 use crate::features::Feature;
@@ -157,10 +157,7 @@ impl Row {
         match self {
             Self::RedisTokenBuckets => include_str!("token_buckets.yaml").to_owned(),
             Self::ServiceAssignments => assignments::rules(),
-            Self::ServiceRefusal => {
-                daily_rules().replace("requests_per_unit: 1000000 ", "requests_per_unit: 1 ")
-                    + "response: { headers: ietf, retry_after: true, body: problem }"
-            }
+            Self::ServiceRefusal => refusing_rules(),
             Self::ServiceForwardAuth => daily_rules() + REQUESTS,
             Self::ServiceLimits | Self::ServiceList => whole_request::rules(3),
             Self::ServiceThousandLimits => whole_request::rules(1000),
