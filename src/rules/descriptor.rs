@@ -92,8 +92,14 @@ pub fn write_bounded<'a>(entries: impl Iterator<Item = (&'a [u8], &'a [u8])>) ->
 }
 
 fn write_pairs<'a>(entries: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> String {
-    let entry = |(key, value)| format!("{}={}", escaped(key, ",=\\"), escaped(value, ",\\"));
-    entries.map(entry).collect::<Vec<_>>().join(",")
+    let mut text = String::with_capacity(64);
+    for (index, (key, value)) in entries.enumerate() {
+        text.extend((index > 0).then_some(','));
+        push_escaped(&mut text, key, b",=\\");
+        text.push('=');
+        push_escaped(&mut text, value, b",\\");
+    }
+    text
 }
 
 /// Whether a reader cannot see the character, or cannot tell it from a plain space.
@@ -117,21 +123,25 @@ pub fn visible(text: &str) -> String {
     shown
 }
 
-fn escaped(bytes: &[u8], special: &str) -> String {
-    let mut text = String::with_capacity(bytes.len());
+fn push_escaped(text: &mut String, bytes: &[u8], special: &[u8]) {
+    let is_special = |character: char| u8::try_from(character).is_ok_and(|byte| special.contains(&byte));
     let push_hex =
         |text: &mut String, bytes: &[u8]| bytes.iter().try_for_each(|byte| write!(text, "\\x{byte:02x}"));
     for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if character.is_control() {
-                let _ = push_hex(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes());
-            } else {
-                text.extend(special.contains(character).then_some('\\').into_iter().chain([character]));
+        // Each metered request writes its descriptor, and nearly all of those need no escape.
+        if chunk.valid().bytes().all(|byte| matches!(byte, b' '..=b'~') && !b",=\\".contains(&byte)) {
+            text.push_str(chunk.valid());
+        } else {
+            for character in chunk.valid().chars() {
+                if character.is_control() {
+                    let _ = push_hex(text, character.encode_utf8(&mut [0; 4]).as_bytes());
+                } else {
+                    text.extend(is_special(character).then_some('\\').into_iter().chain([character]));
+                }
             }
         }
-        let _ = push_hex(&mut text, chunk.invalid());
+        let _ = push_hex(text, chunk.invalid());
     }
-    text
 }
 
 /// The byte that two hexadecimal digits write.

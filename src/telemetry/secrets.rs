@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 
 use arc_swap::ArcSwap;
 use ring::digest::{Context, SHA256};
+use smallvec::SmallVec;
 
 const ELLIPSIS: &str = "…";
 const MASK_DIGITS: usize = 12;
@@ -151,9 +152,10 @@ pub fn masked_text(key: &str, value: &str) -> String {
 }
 
 pub fn is_mask(value: &[u8]) -> bool {
-    let parts = str::from_utf8(value).ok().and_then(|text| text.split_once(ELLIPSIS));
-    parts.is_some_and(|(prefix, digits)| {
-        prefix.len() <= MAX_PREFIX_BYTES && is_hex(digits.as_bytes(), MASK_DIGITS)
+    value.split_last_chunk::<MASK_DIGITS>().is_some_and(|(start, digits)| {
+        let prefix = start.strip_suffix(ELLIPSIS.as_bytes());
+        prefix.is_some_and(|it| it.len() <= MAX_PREFIX_BYTES && str::from_utf8(it).is_ok())
+            && is_hex(digits, MASK_DIGITS)
     })
 }
 
@@ -184,10 +186,9 @@ pub fn is_credential(key: &[u8], value: &[u8]) -> bool {
 }
 
 fn names_credential(key: &[u8]) -> bool {
-    NAMES.iter().any(|name| {
-        let letters = key.iter().rev().filter(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase);
-        letters.take(name.len()).eq(name.bytes().rev())
-    })
+    let letters = key.iter().filter(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase);
+    let letters = SmallVec::<[u8; 64]>::from_iter(letters);
+    NAMES.iter().any(|name| letters.ends_with(name.as_bytes()))
 }
 
 /// Whether a run of letters and digits has 128 bits or so, which no word and no part of a UUID does.

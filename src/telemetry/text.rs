@@ -6,13 +6,13 @@ use std::fmt::Write;
 /// Appends `bytes` with control characters and invalid UTF-8 as `%XX`.
 pub fn push_printable(out: &mut String, bytes: &[u8]) {
     for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if is_unprintable(character) {
-                push_hex(out, character.encode_utf8(&mut [0; 4]).as_bytes());
-            } else {
-                out.push(character);
-            }
+        let mut rest = chunk.valid();
+        while let Some((at, found)) = rest.match_indices(is_unprintable).next() {
+            out.push_str(&rest[..at]);
+            push_hex(out, found.as_bytes());
+            rest = &rest[at + found.len()..];
         }
+        out.push_str(rest);
         push_hex(out, chunk.invalid());
     }
 }
@@ -46,7 +46,7 @@ pub fn shortened(bytes: &[u8], limit: usize) -> Vec<u8> {
 
 /// The first `limit` bytes, escaped, and `…` if there were more.
 pub fn printable(bytes: &[u8], limit: usize) -> String {
-    let mut out = String::new();
+    let mut out = String::with_capacity(bytes.len().min(limit));
     push_printable(&mut out, head(bytes, limit));
     if bytes.len() > limit {
         out.push('…');

@@ -6,9 +6,11 @@
 
 mod record;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use parking_lot::Mutex;
 use prost::Message;
 
@@ -130,13 +132,18 @@ impl Activities {
 
 /// A descriptor's text has no line break.
 fn key_of(domain: &str, descriptor: &str) -> String {
-    format!("{domain}\n{descriptor}")
+    [domain, "\n", descriptor].concat()
 }
 
 fn add_pending(pending: &mut HashMap<String, Pending>, key: String, new: Pending, now: u64) {
-    let sum = pending.entry(key).or_insert_with(|| Pending { activity: Activity::default(), ..new });
-    sum.has_client |= new.has_client;
-    sum.activity.add(new.activity, now);
+    match pending.entry(key) {
+        Entry::Vacant(place) => drop(place.insert(new)),
+        Entry::Occupied(sum) => {
+            let sum = sum.into_mut();
+            sum.has_client |= new.has_client;
+            sum.activity.add(new.activity, now);
+        }
+    }
 }
 
 /// What a sighting adds to the record of each of its subjects.

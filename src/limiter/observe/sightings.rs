@@ -2,11 +2,10 @@
 //!
 //! Equal calls are summed, so a flood from one client costs a hash and an addition each time.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use hashbrown::DefaultHashBuilder;
+use hashbrown::{DefaultHashBuilder, HashMap};
 use serde::Serialize;
 use smallvec::SmallVec;
 use utoipa::ToSchema;

@@ -1,9 +1,10 @@
 //! Sums refusals by client as they happen. A queue would fill with one flooder's refusals and lose
 //! everyone else's; here a flooder takes one tally, and costs a hash and an addition each time.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::sync::Arc;
+
+use hashbrown::{DefaultHashBuilder, HashMap};
 
 use super::refusal::{MAX_RULES, Refusal, RuleId, SpelledOut};
 use crate::telemetry::{Stripes, secrets, shortened};
@@ -63,7 +64,7 @@ impl Client {
 #[derive(Default)]
 pub struct Inbox {
     stripes: Stripes<Tallies>,
-    hasher: RandomState,
+    hasher: DefaultHashBuilder,
 }
 
 #[derive(Default)]

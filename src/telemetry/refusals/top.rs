@@ -1,9 +1,11 @@
 //! The most refused clients of each rule, by counts that fade.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::f64::consts::LN_2;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
 
 use super::inbox::{Client, ClientEntry, Tally};
 use super::refusal::{MAX_RULES, RuleId};
