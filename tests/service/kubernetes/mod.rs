@@ -56,13 +56,14 @@ fn a_fleet_lives_through_what_a_cluster_does_to_it() {
         assert_eq!((tally.failed, tally.spent_admitted), (0, 0), "{name}: {tally:?}");
         assert!(tally.newcomers_admitted.iter().all(|count| *count == DAILY), "{name}: {tally:?}");
         admitted += tally.steady_admitted;
-        assert_eq!(used_by_steady(None), [admitted; 2], "{name}");
+        assert_eq!(used_by_steady(&[]), [admitted; 2], "{name}");
     }
 
     let Tally { sent, failed, steady_admitted, spent_admitted, .. } = envoy.load_during(replace_redis);
     admitted += steady_admitted;
-    // The ledger cannot know whether Envoy served the calls that failed, and says so. It must report no other gap.
-    let used = used_by_steady(Some("unanswered"));
+    // The ledger cannot know whether Envoy served the calls that failed, nor whether Redis ran one that was in flight
+    // as it stopped. It must report no other gap, and above all no loss of data.
+    let used = used_by_steady(&["unanswered", "unconfirmed"]);
     eprintln!(
         "[{:3}s] a new Redis pod: {failed} of {sent} calls failed, {admitted} were admitted, {used:?} are counted and billed",
         began.elapsed().as_secs()
@@ -107,15 +108,13 @@ fn install() -> Envoy {
 }
 
 /// What the client's bucket holds, and what it would be billed for.
-fn used_by_steady(allowed_gap: Option<&str>) -> [usize; 2] {
+fn used_by_steady(possible_gaps: &[&str]) -> [usize; 2] {
     let pod = &ready_pods("weir")[0];
     let bucket = pod.admin("GET", "/v1/buckets/steady", "").json();
     let usage = pod.admin("GET", "/v1/usage?descriptor=client=steady", "").json();
     assert_eq!(bucket["assignment"]["plan"], "large");
-    assert!(
-        usage["gaps"].as_array().unwrap().iter().all(|gap| gap["cause"].as_str() == allowed_gap),
-        "{usage}"
-    );
+    let mut gaps = usage["gaps"].as_array().unwrap().iter();
+    assert!(gaps.all(|gap| possible_gaps.contains(&gap["cause"].as_str().unwrap())), "{usage}");
     [&bucket["buckets"][0]["used"], &usage["usage"][0]["used"]].map(|used| used.as_u64().unwrap() as usize)
 }
 
