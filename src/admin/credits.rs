@@ -145,8 +145,11 @@ async fn credits(admin: &Admin, owner: Owner) -> Result<Credits, Problem> {
     // A top-up through another node must show at once, to whoever checks that it has counted.
     all.catch_up().await.map_err(Problem::unavailable)?;
     let (granted, spent) = admin.ledger.granted_and_spent(&owner).await?;
-    let targets =
-        admin.ledger.tables().wallets.with(owner.wallet(), |it| Vec::from_iter(it.grants.keys().cloned()));
+    let targets = admin
+        .ledger
+        .tables()
+        .wallets
+        .with(owner.wallet(), |it| Vec::from_iter(it.grants.iter().map(|(target, _)| target.clone())));
     let listed = |target: Target| {
         let (_, id) = Owner::parse(target.domain(), target.name(), "id").ok()?;
         Some(ListedGrant { id, fields: all.get(&target)?.fields() })

@@ -37,8 +37,8 @@ impl Ledger {
     async fn copy(&self, wallets: BTreeSet<Wallet>) -> Result<(), WriteError> {
         let mutation = |(Wallet { id, place }, spent): (Wallet, Spent)| {
             let target = self.inputs.tables.wallets.with(id, |purse| {
-                let is_news = purse.spent.get(&place).copied().unwrap_or_default() != spent;
-                is_news.then(|| purse.owner.spending(place).ok())?
+                let is_news = purse.spent.get(&place).unwrap_or_default() != spent;
+                is_news.then(|| purse.owner()?.spending(place).ok())?
             })??;
             Some(Mutation { target, value: Some(Spending(spent)), merge: Some(Spending::keep_latest) })
         };
@@ -51,8 +51,7 @@ impl Ledger {
         let wallets = Vec::from_iter(wallets);
         let stored = self.inputs.store.spent(&wallets).await?;
         let latest = |(wallet, spent): (Wallet, Spent)| {
-            let copy =
-                self.inputs.tables.wallets.with(wallet.id, |purse| purse.spent.get(&wallet.place).copied());
+            let copy = self.inputs.tables.wallets.with(wallet.id, |purse| purse.spent.get(&wallet.place));
             (wallet, spent.latest(copy.flatten().unwrap_or_default()))
         };
         Ok(wallets.into_iter().zip(stored).map(latest).collect())
@@ -62,9 +61,10 @@ impl Ledger {
     fn places_of(&self, id: WalletId) -> impl Iterator<Item = Wallet> {
         let (rules, metered) = ((self.inputs.rules)(), self.metered());
         let places = self.inputs.tables.wallets.with(id, |purse| {
-            let Owner { domain: name, client, limit } = &purse.owner;
-            let mut places = Vec::from_iter(purse.spent.keys().copied());
-            if let Some(domain) = rules.domain(name.as_bytes()) {
+            let mut places = Vec::from_iter(purse.spent.iter().map(|(place, _)| *place));
+            if let Some(Owner { domain: name, client, limit }) = &purse.owner()
+                && let Some(domain) = rules.domain(name.as_bytes())
+            {
                 let tenant = Tenant { value: client.as_bytes(), shard_count: domain.shard_count };
                 let tag = Tag::new(name.as_bytes(), domain.shard_by.as_ref().map(|_| tenant));
                 let own = metered

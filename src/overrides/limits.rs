@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use crate::algorithm::Algorithm;
-use crate::rules::{AmountSource, Defaults, Domain, FailurePolicy, Limit, LoadError, Period, Rule, Unit};
+use crate::rules::{
+    AmountSource, Defaults, Domain, FailurePolicy, Limit, LoadError, PackedLimit, Period, Rule, Unit,
+};
 
 /// The limits that an operator has put in place of a rule's.
 #[derive(Clone, Debug)]
 pub struct OverrideLimits {
     /// An `unlimited` override has no limits.
-    limits: Vec<OverrideLimit>,
+    limits: Box<[OverrideLimit]>,
     pub displaces: Displaces,
     pub replaces: Vec<Arc<str>>,
     pub holder_key: Option<String>,
@@ -32,7 +34,7 @@ pub enum Displaces {
 /// A limit, and which of its inheritable keys the operator set.
 #[derive(Clone, Debug)]
 struct OverrideLimit {
-    limit: Limit,
+    limit: PackedLimit,
     sets_charge: bool,
     sets_policy: bool,
     sets_burst: bool,
@@ -57,7 +59,7 @@ impl OverrideLimits {
         let read = Domain::neutral().limits_from_json(json)?;
         let limits =
             read.limits.into_iter().zip(all_limit_objects(json)).map(|(limit, object)| OverrideLimit {
-                limit: Limit { source: AmountSource::Override, ..limit },
+                limit: PackedLimit::new(Limit { source: AmountSource::Override, ..limit }),
                 sets_charge: sets(object, "charge"),
                 sets_policy: sets(object, "on_store_failure"),
                 sets_burst: sets(object, "burst"),
@@ -89,8 +91,8 @@ impl OverrideLimits {
 
     /// Whether this names every limit that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
-        let is_named =
-            |other: &OverrideLimit| self.limits.iter().any(|it| window(&it.limit) == window(&other.limit));
+        let window = |it: &OverrideLimit| it.limit.period.map(Period::length);
+        let is_named = |other: &OverrideLimit| self.limits.iter().any(|it| window(it) == window(other));
         let both_are_rates = [self, other].iter().all(|it| it.displaces == Displaces::Shortest);
         self.is_unlimited() || both_are_rates || other.limits.iter().all(is_named)
     }
@@ -103,17 +105,19 @@ impl OverrideLimits {
             None => limits,
         };
         if self.displaces == Displaces::All || self.is_unlimited() {
-            return self.limits.iter().map(|own| own.completed(None, &earlier, defaults)).collect();
+            let completed = |own: &OverrideLimit| own.completed(own.limit.unpack(), None, &earlier, defaults);
+            return self.limits.iter().map(completed).collect();
         }
         let mut in_place: Vec<Option<Limit>> = vec![None; earlier.len()];
         let mut added = Vec::new();
         for own in &self.limits {
             let free = (0..earlier.len()).filter(|index| in_place[*index].is_none());
-            match self.displaced_by(&own.limit, free.map(|index| (index, &earlier[index]))) {
+            let limit = own.limit.unpack();
+            match self.displaced_by(&limit, free.map(|index| (index, &earlier[index]))) {
                 Some(index) => {
-                    in_place[index] = Some(own.completed(Some(&earlier[index]), &earlier, defaults))
+                    in_place[index] = Some(own.completed(limit, Some(&earlier[index]), &earlier, defaults))
                 }
-                None => added.push(own.completed(None, &earlier, defaults)),
+                None => added.push(own.completed(limit, None, &earlier, defaults)),
             }
         }
         // Two limits in one bucket would charge it twice.
@@ -146,16 +150,21 @@ impl OverrideLimits {
 }
 
 impl OverrideLimit {
-    /// The limit with the keys that it does not set. They come from the one limit that it has `displaced`. Without
+    /// Gives the unpacked `limit` the keys that it does not set. They come from the one limit that it has `displaced`. Without
     /// one, only the costs and policies come, from the earlier limit with the same algorithm and window. Failing that,
     /// they are the strictest policy and the first rate limit's costs, or else `defaults`.
-    fn completed(&self, displaced: Option<&Limit>, earlier: &[Limit], defaults: Defaults) -> Limit {
-        let own = &self.limit;
+    fn completed(
+        &self,
+        mut limit: Limit,
+        displaced: Option<&Limit>,
+        earlier: &[Limit],
+        defaults: Defaults,
+    ) -> Limit {
+        let own = &limit;
         let kind = |limit: &Limit| (limit.params.algorithm, limit.params.window);
         let same_kind = displaced.or_else(|| closest(own, earlier, |other| kind(other) == kind(own)));
         let model = same_kind
             .or_else(|| closest(own, earlier, |other| other.period.is_some() == own.period.is_some()));
-        let mut limit = own.clone();
         if !self.sets_charge && limit.period.is_some() {
             limit.charge = model.map_or(defaults.charge, |model| model.charge);
         }

@@ -97,7 +97,8 @@ impl ValidSpec {
             spec.rate_limits = json.get_mut("rate_limits").map(Value::take);
         }
         let json = to_raw_value(&spec).map_err(|error| InvalidField::new(long_field, error.to_string()))?;
-        Ok(Self { json, limits: Arc::new(limits) })
+        // A copy, since the allocator keeps the spare room of the buffer that the text was written to.
+        Ok(Self { json: (*json).to_owned(), limits: Arc::new(limits) })
     }
 }
 

@@ -7,7 +7,7 @@
 //! becomes a *branch* of the tree, and a branch that has limits is a *rule*.
 //!
 //! A new key of a limit is a row in `spec`, a field of `Limit`, and the line of `validate/limits.rs` that joins the
-//! two.
+//! two. The compiler then asks for its name in `packed_limit.rs`.
 
 mod amendments;
 mod calendar;
@@ -19,6 +19,7 @@ mod limit;
 mod matching;
 mod mismatch;
 mod normalize;
+mod packed_limit;
 mod period;
 mod plan;
 mod problem;
@@ -45,6 +46,7 @@ pub use limit::{AmountSource, Charge, Defaults, FailurePolicy, Limit, SharedPool
 pub use matching::parse_address;
 pub use mismatch::Mismatch;
 pub use normalize::Spelling;
+pub use packed_limit::PackedLimit;
 pub use period::{Period, Unit};
 pub use plan::{DEFAULT_PLAN, Plan, check_plan_name};
 pub use problem::{LoadError, Location, Problems};

@@ -2,6 +2,7 @@
 //! keeps its buckets.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -16,8 +17,37 @@ pub const MAX_WEIGHT: u32 = 1000;
 const MAX_NAME_BYTES: usize = 128;
 
 /// Amounts by the names of their limits. A boost is one too. It serialises to the form that it is written in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Plan(pub(super) BTreeMap<Box<str>, Amounts>);
+///
+/// Every client can have a boost, so a plan keeps only the numbers that are given, in a few allocations.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// The limits' names, end to end.
+    names: Box<str>,
+    /// In the order of their limits' names.
+    parts: Box<[Part]>,
+    thresholds: Box<[Thresholds]>,
+}
+
+/// One number of a limit's [`Amounts`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Part {
+    /// Where the limit's name is in `names`.
+    name: Range<u32>,
+    value: Given,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Given {
+    Scaled(u64),
+    Unlimited,
+    RequestsPerUnit(u64),
+    MaxInFlight(u64),
+    Burst(u64),
+    Weight(u32),
+    Overage(u64),
+    /// An index into `thresholds`.
+    WarnAt(usize),
+}
 
 /// What a plan says of one limit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,13 +81,75 @@ pub fn check_plan_name(name: &str) -> Result<(), BadPlanName> {
 }
 
 impl Plan {
-    /// What the plan says of this limit, if it names it.
-    pub fn amounts_for(&self, limit: &Limit) -> Option<&Amounts> {
-        self.0.get(limit.name.as_deref()?)
+    pub(super) fn new(limits: BTreeMap<&str, &Amounts>) -> Self {
+        let (mut names, mut parts, mut thresholds) = (String::new(), Vec::new(), Vec::new());
+        for (name, amounts) in limits {
+            let start = names.len() as u32;
+            names += name;
+            let part = |value| Part { name: start..names.len() as u32, value };
+            match *amounts {
+                Amounts::Scaled(amount) => parts.push(part(Given::Scaled(amount))),
+                Amounts::Unlimited => parts.push(part(Given::Unlimited)),
+                Amounts::Keys { requests_per_unit, max_in_flight, burst, weight, overage, ref warn_at } => {
+                    let given = [
+                        requests_per_unit.map(Given::RequestsPerUnit),
+                        max_in_flight.map(Given::MaxInFlight),
+                        burst.map(Given::Burst),
+                        weight.map(Given::Weight),
+                        overage.map(Given::Overage),
+                        warn_at.as_ref().map(|_| Given::WarnAt(thresholds.len())),
+                    ];
+                    parts.extend(given.into_iter().flatten().map(part));
+                    thresholds.extend(warn_at.clone());
+                }
+            }
+        }
+        // These are copies, since the allocator keeps the spare room of a block that is only shrunk.
+        Self { names: names[..].into(), parts: parts[..].into(), thresholds: thresholds[..].into() }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Amounts)> {
-        self.0.iter().map(|(name, amounts)| (&**name, amounts))
+    /// What the plan says of this limit, if it names it.
+    pub fn amounts_for(&self, limit: &Limit) -> Option<Amounts> {
+        let name = limit.name.as_deref()?;
+        let first = self.parts.partition_point(|part| self.name_of(part) < name);
+        let parts = by_limit(&self.parts[first..]).next()?;
+        (self.name_of(&parts[0]) == name).then(|| self.amounts_of(parts))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Amounts)> {
+        by_limit(&self.parts).map(|parts| (self.name_of(&parts[0]), self.amounts_of(parts)))
+    }
+
+    fn name_of(&self, part: &Part) -> &str {
+        &self.names[part.name.start as usize..part.name.end as usize]
+    }
+
+    fn amounts_of(&self, parts: &[Part]) -> Amounts {
+        let [mut requests_per_unit, mut max_in_flight, mut burst, mut overage] = [None; 4];
+        let (mut weight, mut warn_at) = (None, None);
+        for part in parts {
+            match part.value {
+                Given::Scaled(amount) => return Amounts::Scaled(amount),
+                Given::Unlimited => return Amounts::Unlimited,
+                Given::RequestsPerUnit(amount) => requests_per_unit = Some(amount),
+                Given::MaxInFlight(amount) => max_in_flight = Some(amount),
+                Given::Burst(amount) => burst = Some(amount),
+                Given::Weight(given) => weight = Some(given),
+                Given::Overage(amount) => overage = Some(amount),
+                Given::WarnAt(index) => warn_at = self.thresholds.get(index).cloned(),
+            }
+        }
+        Amounts::Keys { requests_per_unit, max_in_flight, burst, weight, overage, warn_at }
+    }
+}
+
+fn by_limit(parts: &[Part]) -> impl Iterator<Item = &[Part]> {
+    parts.chunk_by(|one, other| one.name == other.name)
+}
+
+impl Serialize for Plan {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
     }
 }
 
@@ -123,6 +215,29 @@ impl Serialize for Amounts {
                 warn_at.as_ref().map(|it| map.serialize_entry("warn_at", &it.as_written())).transpose()?;
                 map.end()
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_key_of_every_limit_comes_back_as_it_was_written() {
+        let written = json!({
+            "a": { "requests_per_unit": 1, "max_in_flight": 2, "burst": 3, "weight": 4, "overage": 5, "warn_at": 0.5 },
+            "ab": 0,
+            "b": { "warn_at": [0.1, 0.9], "overage": "unlimited" },
+            "é": "unlimited",
+        });
+        let plan = Plan::from_json(&written).unwrap();
+        assert_eq!(json!(plan), written);
+        for name in ["", "a", "aa", "ab", "b", "c", "é", "ü"] {
+            let limit = Limit { name: Some(name.into()), ..Limit::default() };
+            assert_eq!(json!(plan.amounts_for(&limit)), written[name], "{name}");
         }
     }
 }

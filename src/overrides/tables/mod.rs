@@ -3,6 +3,7 @@
 mod blocks;
 mod clients;
 mod overrides;
+mod small_map;
 mod standing;
 mod stripes;
 mod wallets;

@@ -1,7 +1,6 @@
 //! Each client's grants for a limit, and the copies of what it has spent.
 
-use std::collections::BTreeMap;
-
+use super::small_map::SmallMap;
 use super::stripes::Stripes;
 use crate::algorithm::{MAX_COST, Micros};
 use crate::overrides::kinds::{Grant, Owner};
@@ -9,22 +8,27 @@ use crate::shared_state::Target;
 use crate::store::Tag;
 use crate::store::usage::{Credit, Place, Spent, WalletId};
 
-#[derive(Clone)]
 pub struct Purse {
-    id: WalletId,
-    pub owner: Owner,
-    pub grants: BTreeMap<Target, i64>,
+    pub id: WalletId,
+    /// One of its grants or copies of spending. It names the owner, and its collection has the text already.
+    named_by: Target,
+    pub grants: SmallMap<Target, i64>,
     /// The sum of `grants`.
     granted: i128,
     /// The time of the earliest.
     pub since: Micros,
-    pub spent: BTreeMap<Place, Spent>,
+    pub spent: SmallMap<Place, Spent>,
 }
 
 #[derive(Default)]
-pub struct WalletTable(Stripes<Purse>);
+pub struct WalletTable(Stripes<Box<Purse>>);
 
 impl Purse {
+    pub fn owner(&self) -> Option<Owner> {
+        let (domain, name) = self.named_by.parts();
+        ["id", "place"].into_iter().find_map(|key| Some(Owner::parse(domain, name, key).ok()?.0))
+    }
+
     /// The sum of the grants less `spent`, within the range in which the script is exact.
     pub fn balance(&self, spent: impl Iterator<Item = Spent>) -> i64 {
         let balance = self.granted - spent.map(|spent| i128::from(spent.net())).sum::<i128>();
@@ -37,30 +41,38 @@ impl WalletTable {
     pub fn credit(&self, id: WalletId, tag: Tag, is_per_second: bool) -> Option<Credit> {
         let credit = |purse @ &Purse { since, .. }: &Purse| {
             let place = Place { tag, is_per_second, since };
-            let elsewhere = purse.spent.iter().filter(|(other, _)| **other != place).map(|(_, spent)| *spent);
-            let floor = purse.spent.get(&place).copied().unwrap_or_default();
-            (!purse.grants.is_empty()).then(|| Credit { granted: purse.balance(elsewhere), floor, since })
+            let elsewhere = purse.spent.iter().filter(|(other, _)| **other != place).map(|(_, spent)| spent);
+            let floor = purse.spent.get(&place).unwrap_or_default();
+            (purse.grants.count() > 0).then(|| Credit { granted: purse.balance(elsewhere), floor, since })
         };
         self.with(id, credit)?
     }
 
     pub fn with<T>(&self, id: WalletId, read: impl FnOnce(&Purse) -> T) -> Option<T> {
         let hash = self.0.hash(id);
-        self.0.of(hash).read().find(hash, |purse| purse.id == id).map(read)
+        self.0.of(hash).read().find(hash, |purse| purse.id == id).map(|purse| read(purse))
     }
 
     pub fn ids(&self) -> Vec<WalletId> {
         self.0.all().flat_map(|stripe| Vec::from_iter(stripe.read().iter().map(|purse| purse.id))).collect()
     }
 
+    /// Shows `visit` the purses of one domain, each with its owner. There can be millions, so it is not for the
+    /// control thread.
+    pub fn for_each_in(&self, domain: &str, mut visit: impl FnMut(Owner, &Purse)) {
+        for stripe in self.0.all() {
+            let stripe = stripe.read();
+            for purse in stripe.iter().filter(|purse| purse.named_by.domain() == domain) {
+                purse.owner().into_iter().for_each(|owner| visit(owner, purse));
+            }
+        }
+    }
+
     pub fn set_grant(&self, target: &Target, grant: Option<&Grant>) {
         self.edit(target, "id", |purse, _| {
             let amount = grant.map(|grant| grant.amount);
             purse.since = grant.map_or(purse.since, |grant| grant.at.min(purse.since));
-            let old = match amount {
-                Some(amount) => purse.grants.insert(target.clone(), amount),
-                None => purse.grants.remove(target),
-            };
+            let old = purse.grants.set(target.clone(), amount);
             purse.granted += i128::from(amount.unwrap_or(0)) - i128::from(old.unwrap_or(0));
         });
     }
@@ -68,8 +80,8 @@ impl WalletTable {
     pub fn set_spent(&self, target: &Target, spent: Spent) {
         self.edit(target, "place", |purse, place| {
             if let Ok(place) = place.parse() {
-                let known = purse.spent.entry(place).or_default();
-                *known = known.latest(spent);
+                let known = purse.spent.get(&place).unwrap_or_default();
+                purse.spent.set(place, Some(known.latest(spent)));
             }
         });
     }
@@ -81,12 +93,12 @@ impl WalletTable {
         let entry = stripe.entry(hash, |purse| purse.id == id, |purse| self.0.hash(purse.id));
         let new = || Purse {
             id,
-            owner,
-            grants: BTreeMap::new(),
+            named_by: target.clone(),
+            grants: SmallMap::Empty,
             granted: 0,
             since: Micros::MAX,
-            spent: BTreeMap::new(),
+            spent: SmallMap::Empty,
         };
-        change(entry.or_insert_with(new).into_mut(), last);
+        change(entry.or_insert_with(|| Box::new(new())).into_mut(), last);
     }
 }

@@ -59,7 +59,7 @@ pub fn build(
 }
 
 fn to_plan(limits: &[AmountsSpec]) -> Plan {
-    Plan(limits.iter().map(|spec| (spec.limit.as_str().into(), spec.amounts.clone())).collect())
+    Plan::new(limits.iter().map(|spec| (&*spec.limit, &spec.amounts)).collect())
 }
 
 impl Plan {
@@ -76,7 +76,7 @@ impl RuleSet {
     pub fn check_boost(&self, domain: &Domain, boost: &Plan) -> Result<Vec<String>, LoadError> {
         let limits = NamedLimits::of(domain, self.rules_of(domain));
         let mut report = Report::default();
-        boost.iter().for_each(|(name, amounts)| limits.check("the boost", name, amounts, None, &mut report));
+        boost.iter().for_each(|(name, amounts)| limits.check("the boost", name, &amounts, None, &mut report));
         Ok(report.finish()?.listed.into_iter().map(|warning| warning.message).collect())
     }
 

@@ -4,8 +4,6 @@ use std::fmt::Write;
 use std::io::Read;
 use std::time::Instant;
 
-use tempfile::TempDir;
-
 use super::setup;
 use crate::support::http;
 use crate::support::process::wait_until;
@@ -87,32 +85,32 @@ fn an_import_past_a_limit_is_refused_before_its_end_is_read() {
     assert!(answer.starts_with("HTTP/1.1 413") && answer.contains("128 MiB"), "{answer}");
 }
 
-#[test]
-#[ignore = "takes minutes and a gigabyte; run it on a release build"]
-fn the_largest_import_of_each_kind_fits_in_a_gibibyte_and_the_next_is_refused() {
-    let folder = TempDir::new().unwrap();
+/// Imports the file into a new node, whose memory must stay under a gibibyte. An empty `refusal` expects success.
+fn import(what: &str, command_name: &str, file: String, refusal: &str) -> Weir {
     let rules = "domain: test\nclient_key: user\nplans: { pro: { daily: 2 } }\n\
         descriptors: [{ key: user, rate_limit: { name: daily, unit: day, requests_per_unit: 1 } }]";
-    let import = |what: &str, command_name: &str, file: String, refusal: &str| {
-        let (path, state) = (folder.path().join("file"), TempDir::new().unwrap());
-        std::fs::write(&path, &file).unwrap();
-        let weir =
-            Weir::setup().rules(rules).env("WEIR_STATE_FILE", state.path().join("state").display()).start();
-        let (mut import, start) = (command(), Instant::now());
-        import.env("WEIR_ADMIN_PORT", weir.port("WEIR_ADMIN_PORT").to_string());
-        let output = import.args([command_name, "import"]).arg(&path).output().unwrap();
-        let (said, peak) = (String::from_utf8_lossy(&output.stderr), weir.memory("VmHWM"));
-        eprintln!(
-            "{what}: {} MiB in {:.1?}, {peak} MiB at most. {said:.200}",
-            file.len() / MIB,
-            start.elapsed()
-        );
-        assert!(
-            output.status.success() == refusal.is_empty() && said.contains(refusal) && peak < 1024,
-            "{what}"
-        );
-        weir
-    };
+    let weir = Weir::start(rules);
+    let path = weir.working_folder().join("file");
+    std::fs::write(&path, &file).unwrap();
+    let (mut import, start) = (command(), Instant::now());
+    import.env("WEIR_ADMIN_PORT", weir.port("WEIR_ADMIN_PORT").to_string());
+    let output = import.args([command_name, "import"]).arg(&path).output().unwrap();
+    let (said, peak) = (String::from_utf8_lossy(&output.stderr), weir.memory("VmHWM"));
+    eprintln!("{what}: {} MiB in {:.1?}, {peak} MiB at most. {said:.200}", file.len() / MIB, start.elapsed());
+    assert!(output.status.success() == refusal.is_empty() && said.contains(refusal) && peak < 1024, "{what}");
+    weir
+}
+
+/// Imports as many values as `WEIR_MAX_OVERRIDES` allows, and then one more.
+fn import_the_most(name: &str, fields: impl Fn(usize) -> String) {
+    for (count, refusal) in [(250_000, ""), (250_001, "WEIR_MAX_OVERRIDES")] {
+        import(name, "limits", list(name, count, &fields), refusal);
+    }
+}
+
+#[test]
+#[ignore = "takes minutes and a gigabyte; run it on a release build"]
+fn the_largest_import_of_clients_fits_in_a_gibibyte_and_the_next_is_refused() {
     for (count, refusal) in [(2_000_000, ""), (2_000_001, "WEIR_MAX_CLIENTS")] {
         let csv = joined(
             "client,plan,billing_day\n",
@@ -135,22 +133,47 @@ fn the_largest_import_of_each_kind_fits_in_a_gibibyte_and_the_next_is_refused() 
         import("JSON", "clients", clients(), refusal);
         import("a backup of clients", "limits", clients(), refusal);
     }
-    for (count, refusal) in [(250_000, ""), (250_001, "WEIR_MAX_OVERRIDES")] {
-        let limit =
-            |it, hours| format!(r#"{{"unit":"hour","unit_multiplier":{hours},"requests_per_unit":{it}}}"#);
-        let limits = |it| joined("", 7, |hours| limit(it, hours + 1), ",", "");
-        let long = |name, it| format!(r#""{name}{it:0400}""#);
-        let amounts = |it| joined("", 30, |name| format!(r#""l{name}":{it}"#), ",", "");
-        let kinds: [(_, &dyn Fn(usize) -> String); 4] = [
-            ("overrides", &|it| format!(r#""descriptor":"user={it}","rate_limits":[{}]"#, limits(it))),
-            ("blocks", &|it| format!(r#""descriptor":{}"#, long("org=a,user=", it))),
-            ("boosts", &|it| format!(r#""client":"{it}","limits":{{{}}}"#, amounts(it))),
-            ("pins", &|it| format!(r#""descriptor":{},"amount":1"#, long("user=", it))),
-        ];
-        kinds
-            .into_iter()
-            .for_each(|(name, fields)| drop(import(name, "limits", list(name, count, fields), refusal)));
+}
+
+#[test]
+#[ignore = "takes minutes and a gigabyte; run it on a release build"]
+fn the_largest_import_of_overrides_fits_in_a_gibibyte_and_the_next_is_refused() {
+    let limit =
+        |it, hours| format!(r#"{{"unit":"hour","unit_multiplier":{hours},"requests_per_unit":{it}}}"#);
+    let limits = |it| joined("", 7, |hours| limit(it, hours + 1), ",", "");
+    import_the_most("overrides", |it| format!(r#""descriptor":"user={it}","rate_limits":[{}]"#, limits(it)));
+}
+
+#[test]
+#[ignore = "takes minutes and a gigabyte; run it on a release build"]
+fn the_largest_import_of_boosts_fits_in_a_gibibyte_and_the_next_is_refused() {
+    let amounts = |it| joined("", 30, |name| format!(r#""l{name}":{it}"#), ",", "");
+    import_the_most("boosts", |it| format!(r#""client":"{it}","limits":{{{}}}"#, amounts(it)));
+}
+
+#[test]
+#[ignore = "takes minutes and a gigabyte; run it on a release build"]
+fn the_largest_import_of_long_names_fits_in_a_gibibyte_and_the_next_is_refused() {
+    for name in ["blocks", "exemptions"] {
+        import_the_most(name, |it| format!(r#""descriptor":"org=a,user={it:0400}""#));
     }
+    import_the_most("pins", |it| format!(r#""descriptor":"user={it:0400}","amount":1"#));
+    import_the_most("shadows", |it| format!(r#""limit":"{it:0400}""#));
+}
+
+/// The size of a file allows fewer of these than `WEIR_MAX_CLIENTS` does.
+#[test]
+#[ignore = "takes minutes and a gigabyte; run it on a release build"]
+fn the_largest_import_of_credits_fits_in_a_gibibyte() {
+    let grant = |it| format!(r#""descriptor":"client={it},limit=a,id=1","amount":1"#);
+    import("grants", "limits", list("grants", 1_840_000, grant), "");
+    let spending = |it| format!(r#""descriptor":"client={it},limit=a,place=0-0","taken":1,"returned":0"#);
+    import("spending", "limits", list("spending", 1_500_000, spending), "");
+}
+
+#[test]
+#[ignore = "takes minutes and a gigabyte; run it on a release build"]
+fn the_largest_import_of_nonsense_is_refused_within_a_gibibyte() {
     import("a byte too many", "clients", "a".repeat(MAX_BYTES + 1), "128 MiB");
     import("a row of commas", "clients", ",".repeat(MAX_BYTES), "this row has more than");
     import(
