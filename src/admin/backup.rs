@@ -19,7 +19,7 @@ use super::values::{Place, View};
 use crate::algorithm::Micros;
 use crate::overrides::{
     Assignment, Block, Boost, Collections, Exemption, Grant, InvalidField, Kind, Mutation, Override, Pin,
-    RangeList, Spending, Target, json_text,
+    RangeList, Shadow, Spending, Target, json_text,
 };
 use crate::rules::{RuleSet, descriptor};
 
@@ -34,6 +34,7 @@ const LISTS: &[List] = &[
     List::of::<RangeList>(),
     List::of::<Override>(),
     List::of::<Pin>(),
+    List::of::<Shadow>(),
     List::of::<Boost>(),
     List::of::<Assignment>(),
     List::of::<Spending>(),

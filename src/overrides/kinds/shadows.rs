@@ -22,6 +22,9 @@ impl Kind for Shadow {
     type Cache = ();
 
     fn target(domain: &str, name: &str) -> Result<Target, InvalidField> {
+        if name.is_empty() || name.contains('\0') {
+            return Err(InvalidField::new("limit", "`limit` is the name of a limit or of a rule"));
+        }
         Ok(Target::unchecked(domain, name))
     }
 

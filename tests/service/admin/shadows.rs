@@ -66,3 +66,16 @@ fn it_reaches_every_node_and_ends_by_itself() {
     one.admin_ok("PUT", "/v1/domains/test/shadows/main", r#"{"expires_in": "200ms"}"#);
     wait_until("it ends", || !admits(&one) && !admits(&other));
 }
+
+#[test]
+fn a_restore_brings_it_back_and_ends_a_later_one() {
+    let (lost, weir) = (Weir::start(RULES), Weir::start(RULES));
+    lost.admin_ok("PUT", "/v1/domains/test/shadows/main", r#"{"reason": "an incident"}"#);
+    weir.admin_ok("PUT", "/v1/domains/test/shadows/spare", "");
+    weir.admin_ok("POST", "/v1/import?replace=true", &lost.admin("GET", "/v1/export", "").body);
+    assert_eq!(["main=1", "spare=1"].map(|it| weir.client().admits("test", &[it])), [true, false]);
+    assert_eq!(weir.report("/v1/shadows"), lost.report("/v1/shadows"));
+
+    let nameless = weir.admin("POST", "/v1/import", r#"{"format": 1, "shadows": [{"domain": "test"}]}"#);
+    assert!(nameless.status == 400 && nameless.body.contains("shadows[0].limit"), "{nameless:?}");
+}

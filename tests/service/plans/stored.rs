@@ -94,6 +94,8 @@ fn a_backup_with_each_kind_has_format_1() {
 {"domain":"saas","list":"drop","effect":"block","key":"ip","ranges":["10.0.0.0/8","2001:db8::/32"],"count":2}
 ],"pins":[
 {"domain":"saas","descriptor":"backend=search","amount":5,"expires_at":"2100-01-01T00:00:00Z"}
+],"shadows":[
+{"domain":"saas","limit":"steady","expires_at":"2100-01-01T00:00:00Z","reason":"an incident"}
 ],"boosts":[
 {"domain":"saas","client":"a","limits":{"monthly":"unlimited","steady":{"burst":9}}}
 ],"clients":[
