@@ -15,6 +15,8 @@ pub struct NodeHealth {
     pub needs_rules: bool,
     /// `REDIS_HEALTH_CHECK_ACTIVE_CONNECTION`
     pub needs_store: bool,
+    /// Off under `FORCE_START_WITHOUT_INITIAL_CONFIG`.
+    pub needs_all_rules: bool,
     pub tables: Arc<Tables>,
     /// Set once the node has had all that it waits for. It then stays ready through an outage of Redis, which every
     /// other node would meet too.
@@ -33,6 +35,10 @@ impl NodeHealth {
         let stores = &self.stores;
         if !stores.engine.has_loaded_rules() {
             return Some("the rules have not loaded yet");
+        }
+        // A rollout must not replace nodes that have a domain's last good rules with ones that have none.
+        if self.needs_all_rules && stores.engine.rules().missing.is_some() {
+            return Some("some of the rules have not loaded since the start; the log has the cause");
         }
         if !stores.deployments().all(|redis| redis.health().serves_every_thread()) {
             return Some("Redis has not answered yet");

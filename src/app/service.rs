@@ -83,11 +83,13 @@ impl Service {
 
         // Load the rules.
         let on_cluster = stores.deployments().any(Deployment::is_cluster);
+        let needs_all_rules = !source.start_without_rules;
         source::start(source, Arc::new(Installer::new(engine.clone(), metrics.clone(), on_cluster))).await?;
         let checks = NodeHealth {
             stores: stores.clone(),
             needs_rules: server.health_needs_rules,
             needs_store: health_needs_store,
+            needs_all_rules,
             tables: inputs.tables.clone(),
             has_started: false.into(),
         };

@@ -134,6 +134,8 @@ impl Limiter {
         let Some(domain_index) = rules.set.domain_index(&request.domain) else {
             if rules.is_placeholder {
                 return Err(RequestError::NoRules);
+            } else if rules.set.misses(&request.domain) {
+                return Err(RequestError::DomainNotLoaded);
             }
             engine.metrics.domain_not_found(&request.domain);
             return Ok(Outcome::new(rules, None, PreparedRequest::default(), shadow_mode));

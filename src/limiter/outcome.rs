@@ -22,6 +22,8 @@ pub enum RequestError {
     NoDescriptors,
     #[error("no rate limit configuration loaded")]
     NoRules,
+    #[error("the rules of this domain do not load, and this node has no earlier ones")]
+    DomainNotLoaded,
     /// The store failed for a limit with `on_store_failure: error`, and no other limit refused.
     #[error(transparent)]
     Store(#[from] StoreError),

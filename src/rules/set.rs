@@ -1,5 +1,6 @@
 //! The immutable rule set, which is swapped whole.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -19,6 +20,9 @@ pub struct RuleSet {
     pub(super) received: Vec<(String, String)>,
     /// What putting these rules in force has done on this node, for the audit log.
     pub consequences: Vec<Consequence>,
+    /// Set while files have been bad ever since the start, to the domains that they seem to have. This node has no
+    /// earlier rules for those, though others may.
+    pub missing: Option<BTreeSet<String>>,
 }
 
 /// Something that a reload does, and that its author may not have meant.
@@ -48,6 +52,14 @@ impl RuleSet {
                 self.domain(name.as_bytes()).ok_or_else(|| unknown("the rules have no domain", name, names))
             }
         }
+    }
+
+    /// Whether this domain, which the rules lack, is one of those that are `missing`.
+    pub fn misses(&self, domain: &[u8]) -> bool {
+        self.missing
+            .as_ref()
+            .zip(str::from_utf8(domain).ok())
+            .is_some_and(|(missing, name)| missing.contains(name))
     }
 
     /// Where the domain is in `domains`.

@@ -1,6 +1,7 @@
 //! Loads rules so that a bad file holds back only its own domains, which keep their last good rules.
 //!
-//! Files that share a domain are judged together, since neither is right or wrong without the other.
+//! Files that share a domain are judged together, since neither is right or wrong without the other. A file that has
+//! been bad since the start has no last good rules, so the rule set names its domains as missing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -35,6 +36,12 @@ pub struct Fault {
     /// The domains that they hold back.
     pub domains: Domains,
     pub error: LoadError,
+}
+
+impl Fault {
+    fn overlaps(&self, other: &Self) -> bool {
+        self.parts.iter().any(|part| other.parts.contains(part)) || !self.domains.is_disjoint(&other.domains)
+    }
 }
 
 impl fmt::Display for Fault {
@@ -78,6 +85,8 @@ pub struct Keeper<P> {
     pub last_good: LastGood<P>,
     /// The version of the last rules that were given out.
     version: Option<String>,
+    /// The faults that every load has had. `None` before the first.
+    since_start: Option<Vec<Fault>>,
 }
 
 /// A part, and the domains to take from it. `None` takes all.
@@ -91,7 +100,17 @@ struct Group<P> {
 
 impl<P: Part> Keeper<P> {
     pub fn new(options: LoadOptions) -> Self {
-        Self { options, last_good: LastGood::new(), version: None }
+        Self { options, last_good: LastGood::new(), version: None, since_start: None }
+    }
+
+    /// For a source that fills `last_good` from what the other nodes have in force, so that nothing is missing.
+    pub fn sharing_last_good(options: LoadOptions) -> Self {
+        Self { since_start: Some(Vec::new()), ..Self::new(options) }
+    }
+
+    fn missing(&self) -> Option<Domains> {
+        let faults = self.since_start.as_ref().filter(|faults| !faults.is_empty())?;
+        Some(faults.iter().flat_map(|fault| fault.domains.iter().cloned()).collect())
     }
 
     pub fn load(&mut self, parts: &[Arc<P>]) -> Load {
@@ -102,12 +121,19 @@ impl<P: Part> Keeper<P> {
                 (self.build(&choices), faults)
             }
         };
-        let (rules, last_good) = match built {
+        let (mut rules, last_good) = match built {
             Ok(built) => built,
             Err(error) => return error.into(),
         };
         self.last_good = last_good;
-        let is_new = self.version.as_ref().map_or(!rules.domains().is_empty(), |old| old != rules.version());
+        let was_missing = self.missing();
+        let lasts = |fault: &&Fault| {
+            self.since_start.as_ref().is_none_or(|old| old.iter().any(|it| it.overlaps(fault)))
+        };
+        self.since_start = Some(faults.iter().filter(lasts).cloned().collect());
+        rules.missing = self.missing();
+        let differs = |old: &String| old != rules.version() || was_missing != rules.missing;
+        let is_new = self.version.as_ref().map_or(!rules.domains().is_empty(), differs);
         let rules = (faults.is_empty() || is_new).then_some(rules);
         if let Some(rules) = &rules {
             self.version = Some(rules.version().to_owned());

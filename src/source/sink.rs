@@ -27,6 +27,11 @@ fn deliver(rules: RuleSet, sink: &dyn Sink) {
     for warning in &rules.warnings().listed {
         tracing::warn!("{warning}");
     }
+    if rules.missing.is_some() {
+        tracing::error!(
+            "some rules have not loaded since the start, so calls for their domains fail until they do"
+        );
+    }
     let domains = rules.domains().len();
     let count = rules.rules().len();
     let version = rules.version().to_owned();

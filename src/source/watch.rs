@@ -69,7 +69,8 @@ impl Watcher {
         }
     }
 
-    /// Fails if no domain loads. One bad file among good ones must not keep a node from limiting the others.
+    /// Fails if no domain loads. One bad file among good ones must not keep a node from limiting the others, though it
+    /// keeps it from being ready.
     pub fn first_load(&mut self) -> Result<(), LoadError> {
         let outcome = loop {
             match self.load(self.settings.files.list()) {

@@ -2,7 +2,9 @@
 
 use std::os::unix::process::CommandExt;
 
-use crate::support::process::free_port;
+use crate::support::grpc::request;
+use crate::support::http;
+use crate::support::process::{free_port, wait_until};
 use crate::support::redis::Redis;
 use crate::support::weir::{self, Weir, daily};
 
@@ -45,6 +47,39 @@ fn a_misspelt_setting_gets_the_nearest_name() {
 fn bad_rules_stop_the_start() {
     let report = Weir::setup().rules(&daily(1).replace("day", "fortnight")).failure();
     assert!(report.contains("rules.yaml:3") && report.contains("fortnight"), "{report}");
+}
+
+#[test]
+fn a_node_that_starts_with_a_bad_file_fails_its_domain_and_is_not_ready_until_it_loads() {
+    let bad = |domain| daily(1).replace("day", "fortnight").replace("test", domain);
+    let setup = || Weir::setup().rules(&bad("test")).file("good.yaml", daily(1).replace("test", "good"));
+    let get = |weir: &Weir, path| http::get(&weir.url("PORT", path), &[]);
+    let failure = |weir: &Weir, domain| weir.client().send(request(domain, &["user=ann"])).err();
+
+    let forced = setup().env("FORCE_START_WITHOUT_INITIAL_CONFIG", true).start();
+    assert!(get(&forced, "/ready").status == 200 && failure(&forced, "test").is_some());
+
+    let weir = setup().file("other.yaml", bad("other")).start();
+    assert_eq!([(); 2].map(|()| weir.client().admits("good", &["user=ann"])), [true, false]);
+    assert!(failure(&weir, "test").unwrap().message().contains("do not load"));
+    assert!(failure(&weir, "unknown").is_none());
+    assert_eq!(["/auth/test", "/ready", "/healthcheck"].map(|path| get(&weir, path).status), [503, 503, 200]);
+
+    // A bad file that is removed is missed no longer, and one that is only renamed still is.
+    let file = |name| weir.rules_folder().join(name);
+    std::fs::rename(file("rules.yaml"), file("renamed.yaml")).unwrap();
+    std::fs::remove_file(file("other.yaml")).unwrap();
+    wait_until("the removed domain is unknown", || failure(&weir, "other").is_none());
+    assert!(get(&weir, "/ready").body.contains("have not loaded") && failure(&weir, "test").is_some());
+
+    // A file that goes bad later takes nothing from the node.
+    std::fs::write(file("good.yaml"), bad("good")).unwrap();
+    std::fs::write(file("renamed.yaml"), daily(1)).unwrap();
+    wait_until("the node is ready", || get(&weir, "/ready").status == 200);
+    assert_eq!(
+        ["test", "test", "good"].map(|it| weir.client().admits(it, &["user=ann"])),
+        [true, false, false]
+    );
 }
 
 #[test]

@@ -142,6 +142,7 @@ impl<'a> Loader<'a> {
             unmatched_amendments,
             received,
             consequences: Vec::new(),
+            missing: None,
         })
     }
 }

@@ -196,6 +196,8 @@ fn never_fitting(request: &Request, outcome: &Outcome) -> impl Iterator<Item = u
 fn request_error_status(error: RequestError) -> Status {
     match error {
         RequestError::NoDomain | RequestError::NoDescriptors => Status::invalid_argument(error.to_string()),
-        RequestError::NoRules | RequestError::Store(_) => Status::unavailable(error.to_string()),
+        RequestError::NoRules | RequestError::DomainNotLoaded | RequestError::Store(_) => {
+            Status::unavailable(error.to_string())
+        }
     }
 }

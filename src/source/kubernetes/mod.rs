@@ -51,7 +51,7 @@ pub async fn start(
     let follower = Follower {
         store: Store::new(Arc::clone(&api), &settings.last_good),
         events: events::Reporter::start(api),
-        keeper: Keeper::new(options),
+        keeper: Keeper::sharing_last_good(options),
         announced: None,
         sink,
     };
