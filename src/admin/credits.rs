@@ -123,20 +123,25 @@ fn owner_of(Subject { domain, client, .. }: &Subject, limit: &str) -> Owner {
 
 /// The client's credits for the limit that is `named`, or for the only one that has any.
 fn choose(rules: &RuleSet, subject: &Subject, named: Option<&str>) -> Result<Owner, InvalidField> {
-    let limits =
-        rules.rules().iter().filter(|rule| *rule.domain == subject.domain).flat_map(|rule| &rule.limits);
-    let names =
-        BTreeSet::from_iter(limits.filter(|limit| limit.credits).filter_map(|limit| limit.name.as_deref()));
+    let names = limits_with_credits(rules, &subject.domain);
     match Vec::from_iter(names.iter().filter(|name| named.is_none_or(|named| named == **name)))[..] {
         [limit] => Ok(owner_of(subject, limit)),
-        _ if names.is_empty() => {
-            Err(InvalidField::new("limit", "no limit of this domain has `credits: true`"))
-        }
-        _ => {
-            let names = Vec::from_iter(names.into_iter().take(20).map(quoted)).join(", ");
-            Err(InvalidField::new("limit", format!("`limit` must name one that has credits: {names}")))
-        }
+        _ => Err(not_one_of("limit", names)),
     }
+}
+
+pub fn limits_with_credits<'r>(rules: &'r RuleSet, domain: &str) -> BTreeSet<&'r str> {
+    let limits = rules.rules().iter().filter(|rule| *rule.domain == *domain).flat_map(|rule| &rule.limits);
+    limits.filter(|limit| limit.credits).filter_map(|limit| limit.name.as_deref()).collect()
+}
+
+/// The error about a field that names none of the limits with credits.
+pub fn not_one_of(field: &str, names: BTreeSet<&str>) -> InvalidField {
+    if names.is_empty() {
+        return InvalidField::new(field, "no limit of this domain has `credits: true`");
+    }
+    let names = Vec::from_iter(names.into_iter().take(20).map(quoted)).join(", ");
+    InvalidField::new(field, format!("`{field}` must name one that has credits: {names}"))
 }
 
 async fn credits(admin: &Admin, owner: Owner) -> Result<Credits, Problem> {

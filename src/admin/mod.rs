@@ -10,6 +10,7 @@ pub mod buckets;
 mod call;
 pub mod client_import;
 mod console;
+pub mod credit_moves;
 pub mod credits;
 mod description;
 mod guard;

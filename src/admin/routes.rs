@@ -20,7 +20,9 @@ use super::reports::{activity, audit, clients, history, nodes, rules, search, ta
 use super::state::Admin;
 use super::subject::{ByClient, ByDescriptor, ForPlan, Naming};
 use super::tokens::Tokens;
-use super::{backup, buckets, client_import, console, credits, penalties, pools, shadows, usage, values};
+use super::{
+    backup, buckets, client_import, console, credit_moves, credits, penalties, pools, shadows, usage, values,
+};
 use crate::overrides::{Assignment, Block, Boost, Exemption, Grant, Override, Pin, RangeList, Shadow};
 
 impl Admin {
@@ -110,6 +112,11 @@ fn of_credits() -> Vec<Route> {
         route(Post, credits::PATH, "addCredits", credits::add)
             .takes::<credits::TopUp>(Grant::EXAMPLE)
             .about("Add credits, once for each `id`. An `id` that has granted another amount gets a 409."),
+        route(Post, credit_moves::PATH, "moveCredits", credit_moves::run)
+            .takes::<credit_moves::CreditMove>(credit_moves::EXAMPLE)
+            .about(
+                "Move every client's balance from a limit that no longer has credits. It is safe to repeat.",
+            ),
     ]
 }
 

@@ -121,7 +121,9 @@ impl OwnDomains {
         let could_have = |domain: &Domain| {
             let rest = rule.as_bytes().get(domain.name.len() + 1..).unwrap_or_default();
             let mut first_keys = self.rules.rules_of(domain).filter_map(|rule| rule.levels.first());
-            rest.starts_with(b"plan ") || first_keys.any(|level| after(&level.key, rest).is_some())
+            rest.starts_with(b"plan ")
+                || rest.starts_with(b"credits ")
+                || first_keys.any(|level| after(&level.key, rest).is_some())
         };
         let mut others = self.candidates(rule).filter(|domain| !self.scope.has(&domain.name));
         !self.only_those_of_rules || (self.of_rule(rule).is_some() && !others.any(could_have))

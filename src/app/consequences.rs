@@ -1,12 +1,12 @@
-//! What a reload does that its author may not have meant: long buckets that start afresh, and plans in use that stop
-//! applying. `weir diff` says the same beforehand.
+//! What a reload does that its author may not have meant: long buckets that start afresh, and plans and credits in use
+//! that stop applying. `weir diff` says the same beforehand.
 
 use std::collections::BTreeMap;
 
 use crate::algorithm::{Micros, SECOND};
 use crate::limiter::rule_name;
 use crate::overrides::Tables;
-use crate::rules::diff::{DomainChange, pairs, stranded_plan};
+use crate::rules::diff::{DomainChange, LostCredits, pairs, stranded_plan};
 use crate::rules::{Consequence, RuleSet};
 use crate::telemetry::Metrics;
 
@@ -40,5 +40,27 @@ pub fn of_reload(old: &RuleSet, new: &RuleSet, tables: &Tables, metrics: &Metric
         let text = format!("the buckets of {} start afresh, since {cause}", was.describe());
         Some(Consequence { subject: rule_name(pair.new?.rule, metrics), text })
     });
-    plans.chain(buckets).take(MAX_CONSEQUENCES).collect()
+    stranded_credits(old, new, tables)
+        .into_iter()
+        .chain(plans)
+        .chain(buckets)
+        .take(MAX_CONSEQUENCES)
+        .collect()
+}
+
+fn stranded_credits(old: &RuleSet, new: &RuleSet, tables: &Tables) -> Vec<Consequence> {
+    let mut stranded = Vec::new();
+    for of_domain in LostCredits::all(old, new).chunk_by(|one, other| one.domain == other.domain) {
+        let mut clients = BTreeMap::new();
+        tables.wallets.for_each_in(of_domain[0].domain, |owner, purse| {
+            if purse.balance(purse.spent.iter().map(|(_, spent)| spent)) != 0 {
+                *clients.entry(owner.limit).or_default() += 1;
+            }
+        });
+        stranded.extend(of_domain.iter().filter_map(|lost| {
+            let text = lost.in_words(Some(*clients.get(lost.limit)?));
+            Some(Consequence { subject: format!("{} credits {}", lost.domain, lost.limit), text })
+        }));
+    }
+    stranded
 }

@@ -5,13 +5,16 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use http::Method;
 
+use super::admin::client::encode;
 use super::admin::text::{Cell, row, table};
 use super::admin::values::ClientName;
 use super::admin::{self, CommonArgs, with_query};
+use crate::admin::credit_moves::{CreditMove, MovedCredits};
 use crate::admin::credits::{Credits, CreditsQuery, ListedGrant, TopUp};
 use crate::overrides::json_text;
+use crate::rules::counted;
 
-/// Add to a client's prepaid credits, or show them
+/// Add to a client's prepaid credits, show them, or move all of a renamed limit's
 ///
 /// The token, if the service has one, is read from WEIR_ADMIN_TOKEN. The exit status is 0 on success,
 /// 1 if the service refuses the request and 2 if there is no answer.
@@ -19,7 +22,8 @@ use crate::overrides::json_text;
 #[command(after_help = "Examples:
   weir credits add acme 5000 --id invoice-81
   weir credits add acme -500 --id refund-12 --reason 'partly refunded'
-  weir credits show acme")]
+  weir credits show acme
+  weir credits move saas monthly included")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -45,6 +49,14 @@ enum Action {
     },
     /// Show the balance and the grants
     Show(ClientName),
+    /// Move every client's balance to another limit, once the rules have changed. It is safe to repeat
+    Move {
+        domain: String,
+        /// The limit that had credits
+        from: String,
+        /// The limit that has them now
+        to: String,
+    },
 }
 
 pub fn run(Args { action, limit, common }: Args) -> ExitCode {
@@ -57,6 +69,15 @@ pub fn run(Args { action, limit, common }: Args) -> ExitCode {
             let query = CreditsQuery { domain: None, limit };
             session.get(&with_query(&client.path_to("clients", "/credits"), &query), with_grants)
         }
+        Action::Move { domain, from, to } => {
+            let path = format!("/v1/domains/{}/credits/move", encode(&domain));
+            session.change(
+                Method::POST,
+                &path,
+                json_text(&CreditMove { from, to, reason: None }).into(),
+                moved,
+            )
+        }
     })
 }
 
@@ -66,6 +87,10 @@ fn balance(Credits { client, limit, balance, granted, spent, .. }: &Credits) -> 
         client.cell(),
         limit.cell()
     )
+}
+
+fn moved(MovedCredits { from, to, clients, amount }: &MovedCredits) -> String {
+    format!("Moved {amount} from {} to {}, for {}.", from.cell(), to.cell(), counted(*clients, "client"))
 }
 
 fn with_grants(credits: &Credits) -> String {

@@ -1,27 +1,30 @@
 //! `weir diff`: says what a change of the rules does, before it is made.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
+
+use serde::Deserialize;
 
 use super::admin::client::Client;
 use super::admin::{Session, with_query};
 use super::check;
 use super::streams::{complain, print};
-use crate::admin::input::PageSize;
+use crate::admin::input::{OnlyDomain, PageSize};
 use crate::admin::kinds::Resource;
+use crate::admin::kinds::credits::{GrantFields, SpendingFields};
 use crate::admin::values::{ListQuery, Page, View};
 use crate::failure::Failure;
-use crate::overrides::{Assignment, Boost, Override};
+use crate::overrides::{Assignment, Boost, Override, Owner};
 use crate::rules::descriptor::{self, visible};
-use crate::rules::diff::{DomainChange, Pair, Placed, pairs, stranded_plan};
+use crate::rules::diff::{DomainChange, LostCredits, Pair, Placed, pairs, stranded_plan};
 use crate::rules::wording::{limit_in_words, plan_in_words, rule_keys_in_words};
 use crate::rules::{Domain, RuleSet, counted, quoted};
 use crate::telemetry::secrets;
 
 const CANNOT_COMPARE: u8 = 2;
 
-/// Say what a change of the rules does: to limits, to their buckets, and to the plans and overrides in use
+/// Say what a change of the rules does: to limits, to their buckets, and to the plans, credits and overrides in use
 ///
 /// The exit status is 2 on an error, and under --strict 1 on a warning.
 #[derive(clap::Args)]
@@ -33,7 +36,7 @@ pub struct Args {
     old: PathBuf,
     /// The rules to come
     new: PathBuf,
-    /// Ask this admin listener which plans, boosts and overrides are in use. The token is read from WEIR_ADMIN_TOKEN
+    /// Ask this admin listener which plans, credits, boosts and overrides are in use. The token is read from WEIR_ADMIN_TOKEN
     #[arg(long, short, value_name = "HOST:PORT")]
     address: Option<String>,
     /// Speak TLS, and trust the authorities in this PEM file; by default WEIR_ADMIN_CACERT
@@ -78,6 +81,8 @@ pub fn run(args: Args) -> ExitCode {
                 return ExitCode::from(CANNOT_COMPARE);
             }
         }
+    } else {
+        warnings.extend(LostCredits::all(&old, &new).iter().map(|lost| lost_credits(lost, None)));
     }
     let summary = format!("{}, {}\n", counted(lines.len(), "change"), counted(warnings.len(), "warning"));
     lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
@@ -130,7 +135,7 @@ fn domain_changes(old: &RuleSet, new: &RuleSet) -> Vec<String> {
             };
             Vec::from_iter(plans.chain(keys).chain(spellings).map(place))
         };
-        std::collections::BTreeMap::from_iter(rules.domains().iter().flat_map(of_domain))
+        BTreeMap::from_iter(rules.domains().iter().flat_map(of_domain))
     };
     let (old, new) = (parts(old), parts(new));
     let of_place = |place: &String| {
@@ -177,7 +182,41 @@ fn stranded(session: &Session, old: &RuleSet, new: &RuleSet) -> Result<Vec<Strin
             }
         })?;
     }
+    for of_domain in LostCredits::all(old, new).chunk_by(|one, other| one.domain == other.domain) {
+        let clients = clients_with_credits(session, of_domain[0].domain)?;
+        warnings.extend(
+            of_domain.iter().filter_map(|lost| Some(lost_credits(lost, Some(*clients.get(lost.limit)?)))),
+        );
+    }
     Ok(warnings)
+}
+
+fn lost_credits(lost: &LostCredits, clients: Option<usize>) -> String {
+    visible(&format!("{}: {}", lost.domain, lost.in_words(clients)))
+}
+
+/// How many clients have a balance, by the name of the limit. Only a backup lists every client's credits.
+fn clients_with_credits(session: &Session, domain: &str) -> Result<BTreeMap<String, usize>, Failure> {
+    #[derive(Deserialize)]
+    struct Wallets {
+        grants: Vec<View<GrantFields>>,
+        spending: Vec<View<SpendingFields>>,
+    }
+
+    let query = OnlyDomain { domain: Some(domain.to_owned()) };
+    let Wallets { grants, spending } = session.fetch(&with_query("/v1/export", &query))?;
+    let granted = grants.iter().map(|it| (&it.place, "id", i128::from(it.fields.amount)));
+    let spent = spending.iter().map(|it| (&it.place, "place", -it.fields.net()));
+    let mut balances: BTreeMap<_, i128> = BTreeMap::new();
+    for (place, last_key, amount) in granted.chain(spent) {
+        let (owner, _) = Owner::parse(domain, place.name(), last_key)?;
+        *balances.entry((owner.limit, owner.client)).or_default() += amount;
+    }
+    let mut clients = BTreeMap::new();
+    for ((limit, _), _) in balances.into_iter().filter(|(_, balance)| *balance != 0) {
+        *clients.entry(limit).or_default() += 1;
+    }
+    Ok(clients)
 }
 
 fn for_each<K: Resource>(

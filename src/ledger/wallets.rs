@@ -1,7 +1,7 @@
 //! Copies what clients have spent of their credits into a collection, where it outlives the store's own count and is
 //! part of every backup.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::keeper::Ledger;
 use crate::algorithm::SECOND;
@@ -20,6 +20,18 @@ impl Ledger {
         let spent = self.read(self.places_of(owner.wallet()).collect()).await?;
         let granted = self.inputs.tables.wallets.with(owner.wallet(), |purse| purse.balance([].into_iter()));
         Ok((granted.unwrap_or(0), spent.iter().map(|(_, spent)| spent.net()).sum()))
+    }
+
+    /// What has been spent of each of these wallets by this moment, at each of its places.
+    pub async fn spent_of(
+        &self,
+        ids: impl Iterator<Item = WalletId>,
+    ) -> Result<BTreeMap<WalletId, Vec<Spent>>, StoreError> {
+        let mut by_wallet: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (wallet, spent) in self.read(ids.flat_map(|id| self.places_of(id)).collect()).await? {
+            by_wallet.entry(wallet.id).or_default().push(spent);
+        }
+        Ok(by_wallet)
     }
 
     /// Copies the wallets that this node has used since the last time.
@@ -70,9 +82,12 @@ impl Ledger {
                 let own = metered
                     .iter()
                     .filter(|it| it.account.domain == *name && it.limit.name.as_deref() == Some(limit));
-                places.extend(own.map(|it| Place {
+                let mut homes = Vec::from_iter(own.map(|it| it.limit.params.window == SECOND));
+                // A limit that has just left the rules may have been used since the last copy.
+                homes.extend(homes.is_empty().then_some(false));
+                places.extend(homes.into_iter().map(|is_per_second| Place {
                     tag,
-                    is_per_second: it.limit.params.window == SECOND,
+                    is_per_second,
                     since: purse.since,
                 }));
             }

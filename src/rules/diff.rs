@@ -1,7 +1,7 @@
 //! What a change of the rules does: which limit becomes which, whose buckets start afresh, and what operators have set
 //! that stops applying.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::hash::Hash;
 
 use hashbrown::HashMap;
@@ -186,4 +186,43 @@ pub fn stranded_plan(name: &str, cause: &str, clients: usize) -> String {
         quoted(name),
         super::counted(clients, "client")
     )
+}
+
+/// A limit whose clients' credits no request can spend any more. Credits belong to a domain, a client and a limit's name.
+pub struct LostCredits<'a> {
+    pub domain: &'a str,
+    pub limit: &'a str,
+    cause: &'static str,
+}
+
+impl<'a> LostCredits<'a> {
+    /// In the order of their domains.
+    pub fn all(old: &'a RuleSet, new: &'a RuleSet) -> Vec<Self> {
+        let with_credits = |rules| {
+            let limits = placed(rules).filter(|it| it.limit.is_some_and(|limit| limit.credits));
+            BTreeSet::from_iter(limits.filter_map(|it| Some((&*it.domain.name, it.name()?))))
+        };
+        let kept = with_credits(new);
+        let lost = |(domain, limit): (&'a str, &'a str)| {
+            let [was, is] = [old, new].map(|rules| rules.domain(domain.as_bytes()).map(|it| &it.client_key));
+            let cause = if is.is_none() {
+                "its domain is gone"
+            } else if is != was {
+                "the `client_key` is another"
+            } else if !kept.contains(&(domain, limit)) {
+                "no limit of that name has `credits`; once these rules are in force, use `weir credits move`"
+            } else {
+                return None;
+            };
+            Some(Self { domain, limit, cause })
+        };
+        with_credits(old).into_iter().filter_map(lost).collect()
+    }
+
+    /// `clients` is the number of those with a balance, if it is known.
+    pub fn in_words(&self, clients: Option<usize>) -> String {
+        let whom =
+            clients.map(|count| format!(" to {}", super::counted(count, "client"))).unwrap_or_default();
+        format!("the credits of {} stop applying{whom}, since {}", quoted(self.limit), self.cause)
+    }
 }

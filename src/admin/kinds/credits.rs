@@ -31,6 +31,12 @@ pub struct SpendingFields {
     returned: u64,
 }
 
+impl SpendingFields {
+    pub fn net(&self) -> i128 {
+        i128::from(self.taken) - i128::from(self.returned)
+    }
+}
+
 impl Resource for Grant {
     const EXAMPLE: &str = r#"{"limit":"monthly","amount":5000,"id":"invoice-81"}"#;
     const MERGE: Option<Merge<Self>> = Some(Self::keep_first);

@@ -246,6 +246,9 @@ fn set_values(checker: &mut Checker, weir: &Weir) {
     let backup = checker.call(weir, "exportOverrides", &[], "", "").to_string();
     checker.call(weir, "importOverrides", &[], "", &backup);
     checker.call(weir, "importOverrides", &[], "dry_run=true", &backup.replace("abuse", "spam"));
+    let former = r#"{"domain": "test", "descriptor": "client=gil,limit=former,id=1", "amount": 5}"#;
+    checker.call(weir, "importOverrides", &[], "", &format!(r#"{{"format": 1, "grants": [{former}]}}"#));
+    checker.call(weir, "moveCredits", &["test"], "", r#"{"from": "former", "to": "monthly"}"#);
     checker.call(weir, "importClients", &[], "force=true", "client,plan\neve,gold\n");
 }
 

@@ -100,6 +100,62 @@ fn a_top_up_counts_once_through_two_nodes_and_after_a_restart() {
 }
 
 #[test]
+fn a_rename_warns_of_stranded_credits_and_a_move_brings_each_balance_once() {
+    on_both_stores(|setup| {
+        let old = rules("requests_per_unit: 0");
+        let (weir, new) = (setup.rules(&old).patient().start(), old.replace("yearly", "prepaid"));
+        let address = format!("127.0.0.1:{}", weir.port("WEIR_ADMIN_PORT"));
+        let run = |arguments: &str| {
+            let mut command = command();
+            let output =
+                command.current_dir(weir.working_folder()).args(arguments.split(' ')).output().unwrap();
+            (
+                output.status.code().unwrap(),
+                String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+            )
+        };
+        let ask = |arguments: &str| run(&format!("{arguments} --address {address}"));
+        let assert_says = |(status, text): (i32, String), expected: i32, part: &str| {
+            assert!(status == expected && text.contains(part), "{status}: {text}")
+        };
+        std::fs::write(weir.working_folder().join("old.yaml"), &old).unwrap();
+        std::fs::write(weir.working_folder().join("new.yaml"), &new).unwrap();
+        let diff = "diff --strict old.yaml new.yaml";
+        assert_says(run(diff), 1, r#"the credits of "yearly" stop applying, since"#);
+        assert_says(ask(diff), 0, "no warnings");
+
+        for client in ["acme", "spent", "idle"] {
+            assert_says(ask(&format!("credits add {client} 100 --id first")), 0, "100");
+        }
+        assert!(charge(&weir.client(), "org=spent", 100));
+        let stranded = r#"the credits of "yearly" stop applying to 2 clients"#;
+        assert_says(ask(diff), 1, stranded);
+        assert_says(ask("credits move saas yearly prepaid"), 1, "change the rules first");
+
+        assert!(charge(&weir.client(), "org=acme", 30));
+        weir.write_rules(&new);
+        weir.process.wait_for_log(&stranded.replace('"', r#"\""#));
+        wait_until("the audit log has it", || {
+            weir.admin("GET", "/v1/audit", "").body.contains("to 2 clients")
+        });
+        assert_says(ask("credits move saas yaerly prepaid"), 1, "no client has ever had");
+        assert_says(ask("credits move saas yearly perpaid"), 1, r#"has credits: "prepaid""#);
+
+        in_parallel(4, |_| assert_says(ask("credits move saas yearly prepaid"), 0, "Moved"));
+        assert_says(ask("credits move saas yearly prepaid"), 0, "Moved 0 from yearly to prepaid");
+        assert_says(ask("credits show acme --limit yearly"), 0, "a balance of 0 ");
+        assert_says(ask("credits show idle"), 0, "a balance of 100 ");
+        assert_says(ask("audit"), 0, "amount 170");
+        assert!(!charge(&weir.client(), "org=acme", 71) && charge(&weir.client(), "org=acme", 20));
+
+        weir.write_rules(&old);
+        weir.process.wait_for_log("saas credits prepaid");
+        wait_until("the old name is back", || ask("credits move saas prepaid yearly").0 == 0);
+        assert_eq!(balance(&weir), 50);
+    });
+}
+
+#[test]
 fn the_stored_format_of_a_wallet_stays() {
     let redis = Redis::start();
     let weir = Weir::setup().rules(&rules("requests_per_unit: 0")).redis(&redis).start();

@@ -9,8 +9,8 @@ import { clientLink, poolLink, ruleLink } from './links.js';
 import { card, empty, loaded } from './page.js';
 
 const MAX_RECENT = 5;
-/** A reload lists a plan among the rules, under a name such as `shop plan pro`. */
-const PLAN_NAME = /^[^.]+ plan /;
+/** A reload lists plans and credits among the rules, under a name such as `shop plan pro`. */
+const PLAN_NAME = /^[^.]+ (plan|credits) /;
 
 const until = ({ expires_at }) => (expires_at ? `until ${dayAndTime(expires_at)}` : 'no end');
 
@@ -35,7 +35,7 @@ function valueInWords({ kind, action }, value) {
   // A value that was too long to keep whole is text.
   if (value === null || typeof value === 'string') return value;
   if (typeof value !== 'object') return kind === 'buckets' ? 'fresh' : String(value);
-  const describe = action.startsWith('imported') ? null : VALUE_IN_WORDS.get(kind);
+  const describe = /^imported|moved$/.test(action) ? null : VALUE_IN_WORDS.get(kind);
   return (describe ?? fieldsInWords)(value);
 }
 
