@@ -179,8 +179,9 @@ impl Service {
         health.start().await;
         let mut listening = Vec::new();
         let listener = Listener::bind("HTTP", &server.http, server.http_limits.max_connections)?;
-        listening.push(format!("{} (HTTP)", listener.address()));
-        tasks.spawn(http_port.serve(listener, limiter.clone(), grpc.hand_over()));
+        let tls = server.http_tls.clone().map(|tls| Acceptor::start(TlsPort::Http, tls)).transpose()?;
+        listening.push(format!("{} ({})", listener.address(), if tls.is_some() { "HTTPS" } else { "HTTP" }));
+        tasks.spawn(http_port.serve(listener, tls, limiter.clone(), grpc.hand_over()));
         let listener = Listener::bind("debug", &server.debug, server.http_limits.max_connections)?;
         listening.push(format!("{} (debug)", listener.address()));
         let routes = http::debug_routes(engine.clone(), metrics.clone());

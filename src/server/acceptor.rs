@@ -28,6 +28,7 @@ pub struct TlsSettings {
 #[derive(Clone, Copy)]
 pub enum TlsPort {
     Grpc,
+    Http,
     Admin,
 }
 
@@ -35,6 +36,7 @@ impl TlsPort {
     fn name(self) -> &'static str {
         match self {
             Self::Grpc => "gRPC",
+            Self::Http => "HTTP",
             Self::Admin => "admin",
         }
     }
@@ -43,7 +45,7 @@ impl TlsPort {
     fn alpn(self) -> &'static [u8] {
         match self {
             Self::Grpc => b"\x02h2",
-            Self::Admin => b"\x08http/1.1",
+            Self::Http | Self::Admin => b"\x08http/1.1",
         }
     }
 }

@@ -28,6 +28,7 @@ pub use listener::{Address, BindError, Listener};
 pub struct ServerSettings {
     pub grpc: grpc::GrpcSettings,
     pub http: Address,
+    pub http_tls: Option<TlsSettings>,
     pub debug: Address,
     pub http_limits: http::HttpLimits,
     pub json_from: http::JsonFrom,

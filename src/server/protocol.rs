@@ -70,6 +70,9 @@ impl ProtocolCheck {
             (Expected::GrpcOverTls, _) => {
                 ("without TLS", "give Envoy's cluster a TLS transport_socket, or unset GRPC_SERVER_USE_TLS")
             }
+            (Expected::Http1OverTls, _) if self.port == "HTTP" => {
+                ("without TLS", "use https:// here, or unset WEIR_HTTP_TLS_CERT")
+            }
             (Expected::Http1OverTls, _) => ("without TLS", "use https:// here, or unset WEIR_ADMIN_TLS_CERT"),
             (Expected::Http1, Protocol::Http2) => {
                 ("HTTP/2 or gRPC", "point Envoy's cluster at the gRPC port, GRPC_PORT")

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::Reader;
+use super::listeners::https;
 use crate::admin::{AdminSettings, LEAST_TOKEN_BYTES, Token, is_loopback};
-use crate::server::{Address, TlsSettings};
-use crate::tls::Identity;
+use crate::server::Address;
 
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 6080;
@@ -22,7 +22,7 @@ pub fn read(reader: &mut Reader) -> AdminSettings {
     let token = secret.as_deref().map(Token::admin);
     let tokens_file = reader.text("WEIR_ADMIN_TOKENS_FILE").map(PathBuf::from);
     let has_tokens = token.is_some() || tokens_file.is_some();
-    let tls = tls(reader);
+    let tls = https(reader, "WEIR_ADMIN_TLS_CERT", "WEIR_ADMIN_TLS_KEY");
     // Only the commands use it, and the service must not take it for a misspelling.
     authority(reader);
     let is_chosen = reader.is_set("WEIR_ADMIN_HOST") || port.is_some() || has_tokens || tls.is_some();
@@ -51,11 +51,6 @@ pub fn read(reader: &mut Reader) -> AdminSettings {
         tokens_file,
         tls,
     }
-}
-
-fn tls(reader: &mut Reader) -> Option<TlsSettings> {
-    let Identity { certificate, key } = reader.identity("WEIR_ADMIN_TLS_CERT", "WEIR_ADMIN_TLS_KEY")?;
-    Some(TlsSettings { certificate, key, client_ca: None, client_name: None })
 }
 
 /// The file of authorities that the commands trust for the admin listener's certificate.

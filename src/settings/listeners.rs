@@ -8,6 +8,7 @@ use crate::server::forward_auth::ForwardAuthSettings;
 use crate::server::grpc::GrpcSettings;
 use crate::server::http::{HttpLimits, JsonFrom};
 use crate::server::{Address, Lifetime, ServerSettings, TlsSettings};
+use crate::tls::Identity;
 
 /// Each thread has its own connections to Redis, and more threads make smaller groups. Past this many
 /// Redis is the limit, so a large machine with no CPU limit gets no more by default.
@@ -28,6 +29,7 @@ pub fn read(reader: &mut Reader) -> ServerSettings {
             JsonFrom::Anywhere
         }),
         http: address(reader, "HOST", "PORT", 8080),
+        http_tls: https(reader, "WEIR_HTTP_TLS_CERT", "WEIR_HTTP_TLS_KEY"),
         debug: address(reader, "DEBUG_HOST", "DEBUG_PORT", 6070),
         http_limits: HttpLimits {
             max_connections: reader.number("WEIR_HTTP_MAX_CONNECTIONS", 1..=1_000_000).unwrap_or(1024),
@@ -81,6 +83,12 @@ fn address(reader: &mut Reader, host: &str, port: &str, default_port: u16) -> Ad
 
 fn endless_if_zero(duration: Duration) -> Duration {
     if duration.is_zero() { Lifetime::ENDLESS } else { duration }
+}
+
+/// The TLS of an HTTP listener, which has it if its files are named.
+pub fn https(reader: &mut Reader, certificate: &str, key: &str) -> Option<TlsSettings> {
+    let Identity { certificate, key } = reader.identity(certificate, key)?;
+    Some(TlsSettings { certificate, key, client_ca: None, client_name: None })
 }
 
 fn tls(reader: &mut Reader) -> Option<TlsSettings> {

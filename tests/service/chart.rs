@@ -33,6 +33,25 @@ fn it_passes_the_linter_and_refuses_a_mistyped_value() {
 
 #[test]
 #[ignore = "needs helm"]
+fn the_probes_and_the_test_follow_the_http_port_to_tls() {
+    let schemes = |release: &Release| {
+        ["startupProbe", "readinessProbe", "livenessProbe"]
+            .map(|it| release.container("weir")[it]["httpGet"]["scheme"].clone())
+    };
+    assert_eq!(schemes(&Release::render(&[])), ["HTTP"; 3]);
+    let release = Release::render(&[
+        r#"env.WEIR_HTTP_TLS_CERT="/tls/tls.crt""#,
+        r#"extraVolumes=[{"name": "tls", "secret": {"secretName": "weir-tls"}}]"#,
+        r#"extraVolumeMounts=[{"name": "tls", "mountPath": "/tls"}]"#,
+    ]);
+    assert_eq!(schemes(&release), ["HTTPS"; 3]);
+    let test = &release.object("Pod", "weir-test")["spec"];
+    assert_eq!(test["containers"][0]["args"], json!(["health", "--cacert", "/tls/tls.crt"]));
+    assert_eq!([&test["volumes"][0]["name"], &test["containers"][0]["volumeMounts"][0]["name"]], ["tls"; 2]);
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn weir_takes_its_settings_and_answers_on_its_ports() {
     let redis = Redis::start();
     let ports = json!({ "grpc": free_port(), "http": free_port(), "metrics": free_port() });

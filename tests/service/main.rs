@@ -32,6 +32,7 @@ mod grpc_tls;
 mod health_command;
 mod hot_swap;
 mod http_listeners;
+mod http_tls;
 mod imports;
 mod in_flight;
 mod kubernetes;

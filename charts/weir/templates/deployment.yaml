@@ -1,6 +1,7 @@
 {{- $name := include "weir.name" . -}}
 {{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" .Values.ports.metrics -}}
 {{- $settings := include "weir.settings" . -}}
+{{- $scheme := get (.Values.env | default dict) "WEIR_HTTP_TLS_CERT" | empty | ternary "HTTP" "HTTPS" -}}
 {{- $envFrom := list (dict "configMapRef" (dict "name" (printf "%s-settings" $name))) -}}
 {{- if include "weir.hasRedis" . }}
 {{- $envFrom = append $envFrom (dict "secretRef" (dict "name" (printf "%s-redis" $name))) }}
@@ -66,15 +67,15 @@ spec:
           # A new pod is ready once Redis has answered it, so a rollout with bad Redis settings halts. After that
           # all three pass while Redis is away: on_store_failure answers then, and a restart would not help.
           startupProbe:
-            httpGet: { path: /healthcheck, port: http }
+            httpGet: { path: /healthcheck, port: http, scheme: {{ $scheme }} }
             periodSeconds: 1
             failureThreshold: 60
           readinessProbe:
-            httpGet: { path: /ready, port: http }
+            httpGet: { path: /ready, port: http, scheme: {{ $scheme }} }
             periodSeconds: 5
             timeoutSeconds: 2
           livenessProbe:
-            httpGet: { path: /healthcheck, port: http }
+            httpGet: { path: /healthcheck, port: http, scheme: {{ $scheme }} }
             periodSeconds: 10
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}

@@ -1,7 +1,7 @@
 //! Serves the connections of an HTTP listener.
 
 use std::convert::Infallible;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ use crate::server::body::read_whole;
 use crate::server::forward_auth::{self, ForwardAuth, ForwardAuthSettings, Tolerant};
 use crate::server::listener::Permit;
 use crate::server::protocol::{Expected, ProtocolCheck};
-use crate::server::stream::{Stream, Transport};
+use crate::server::stream::{PEEKED_BYTES, Stream, Transport};
 use crate::server::{Acceptor, Health, Lifetime, Listener, MemoryBudget};
 use crate::throttle::Throttle;
 
@@ -57,9 +57,11 @@ pub struct HttpLimits {
 #[derive(Clone, Copy)]
 pub struct Delay(pub Duration);
 
-/// An accepted connection.
+/// An accepted connection, past its TLS handshake if it has one.
 pub struct Connection {
-    stream: Stream,
+    transport: Box<dyn Transport>,
+    /// It comes from this host, where that matters.
+    is_local: bool,
     permit: Permit,
     /// `None` for forward auth's connections, which have a bound of their own and never give way to a newer one.
     activity: Option<Activity>,
@@ -133,26 +135,24 @@ impl Server {
         open.wait().await;
     }
 
-    /// Waits for a new connection's first bytes, which say where it is served.
+    /// Waits for the beginning of a new connection's first request, which says where it is served.
     async fn greet(&self, mut stream: Stream, permit: Permit, activity: Activity) {
-        let first_bytes = tokio::select! {
+        let is_local = self.checks.as_ref().is_some_and(|it| it.json.from == JsonFrom::Loopback)
+            && stream.is_from_this_host();
+        let opened = tokio::select! {
             biased;
-            () = activity.close.cancelled() => return,
-            () = self.draining.cancelled() => return,
-            first_bytes = stream.peek() => first_bytes,
-            () = tokio::time::sleep(self.limits.timeout) => return,
+            () = activity.close.cancelled() => None,
+            () = self.draining.cancelled() => None,
+            opened = self.open(stream) => opened,
+            () = tokio::time::sleep(self.limits.timeout) => None,
         };
-        let connection = Connection { stream, permit, activity: Some(activity) };
-        let expected = if self.tls.is_some() { Expected::Http1OverTls } else { Expected::Http1 };
+        let Some((transport, first_bytes)) = opened else { return };
+        let connection = Connection { transport, is_local, permit, activity: Some(activity) };
         match &self.to_workers {
             Some(workers) if json::begins_call(&first_bytes) => (workers.hand_over)(connection),
             Some(workers) if forward_auth::begins_check(&first_bytes) => {
                 if let Ok(permit) = Arc::clone(&workers.forward_auth_permits).try_acquire_owned() {
-                    return (workers.hand_over)(Connection {
-                        stream: connection.stream,
-                        permit,
-                        activity: None,
-                    });
+                    return (workers.hand_over)(Connection { permit, activity: None, ..connection });
                 }
                 if workers.warnings.allows() {
                     tracing::warn!(
@@ -161,29 +161,34 @@ impl Server {
                 }
                 self.serve(connection).await;
             }
-            _ if self.protocol.passes(expected, &first_bytes) => self.serve(connection).await,
+            _ if self.protocol.passes(Expected::Http1, &first_bytes) => self.serve(connection).await,
             _ => {}
         }
     }
 
-    /// Serves one connection to its end, or until it must give way.
-    pub(in crate::server) async fn serve(&self, Connection { mut stream, permit, activity }: Connection) {
-        let is_local = self.checks.as_ref().is_some_and(|it| it.json.from == JsonFrom::Loopback)
-            && stream.is_from_this_host();
+    /// Shakes hands if the listener has TLS, and gives the first bytes of HTTP, which stay unread.
+    async fn open(&self, mut stream: Stream) -> Option<(Box<dyn Transport>, [u8; PEEKED_BYTES])> {
         if self.checks.is_none() {
             stream.end_stalls_after(self.limits.timeout);
         }
-        let serving = async {
-            let transport: Box<dyn Transport> = match &self.tls {
-                Some(tls) => match tokio::time::timeout(self.limits.timeout, tls.accept(stream)).await {
-                    Ok(Some(stream)) => Box::new(stream),
-                    _ => return,
-                },
-                None if self.checks.is_some() => Box::new(Tolerant::new(stream)),
-                None => Box::new(stream),
-            };
-            self.speak_http1(transport, activity.as_ref(), is_local).await;
-        };
+        let first_bytes = stream.peek().await;
+        let Some(tls) = &self.tls else { return Some((self.transport(stream), first_bytes)) };
+        self.protocol.passes(Expected::Http1OverTls, &first_bytes).then_some(())?;
+        let (mut stream, mut first_bytes) = (tls.accept(stream).await?, [0; PEEKED_BYTES]);
+        Pin::new(&mut stream).peek(&mut first_bytes).await.ok()?;
+        Some((self.transport(stream), first_bytes))
+    }
+
+    fn transport(&self, stream: impl Transport + 'static) -> Box<dyn Transport> {
+        if self.checks.is_some() { Box::new(Tolerant::new(stream)) } else { Box::new(stream) }
+    }
+
+    /// Serves one connection to its end, or until it must give way.
+    pub(in crate::server) async fn serve(
+        &self,
+        Connection { transport, is_local, permit, activity }: Connection,
+    ) {
+        let serving = self.speak_http1(transport, activity.as_ref(), is_local);
         match &activity {
             Some(activity) => drop(activity.close.run_until_cancelled(serving).await),
             None => serving.await,
@@ -333,11 +338,12 @@ impl ServicePort {
     pub fn serve(
         &self,
         listener: Listener,
+        tls: Option<Arc<Acceptor>>,
         limiter: Limiter,
         hand_over: HandOver,
     ) -> impl Future<Output = ()> + use<> {
         let forward_auth_permits = Arc::new(Semaphore::new(self.forward_auth.settings.max_connections));
         let to_workers = ToWorkers { hand_over, forward_auth_permits, warnings: Throttle::default() };
-        Server { to_workers: Some(to_workers), ..self.server(limiter) }.listen(listener)
+        Server { to_workers: Some(to_workers), tls, ..self.server(limiter) }.listen(listener)
     }
 }
