@@ -55,6 +55,12 @@ impl Prediction {
                            `rate_limits` into the filter or into a `RateLimitPerRoute`";
             findings.warn(cost, message);
         }
+        for action in actions.clone().filter(|action| takes_ticket_from_client(*action)) {
+            let message = format!(
+                "a client can write this `{TICKET_KEY}`, and so refund itself; read it with a `metadata` action"
+            );
+            findings.warn(action, message);
+        }
         let entries: Vec<_> = actions.clone().map(|action| predict(action, context, findings)).collect();
         if entries.iter().filter(|entry| entry.is_optional).count() > MAX_OPTIONAL_ENTRIES {
             let message =
@@ -205,6 +211,15 @@ fn required(key: Option<&str>, value: Option<&str>) -> PredictedEntry {
 /// The text, unless it has a command such as `%REQ(x-user)%`, which Envoy may replace.
 fn constant(value: Field<'_>) -> Option<&str> {
     value.text().filter(|text| text.matches('%').count() < 2)
+}
+
+/// Weir takes a ticket on its caller's word, as it takes a refund.
+fn takes_ticket_from_client(action: Field<'_>) -> bool {
+    action.pairs().next().is_some_and(|(kind, settings)| {
+        let is_of_request = ["request_headers", "query_parameters"].iter().any(|it| is_same_name(kind, it))
+            || settings.get("descriptor_value").text().is_some_and(|text| text.contains("%REQ"));
+        is_of_request && settings.get("descriptor_key").text() == Some(TICKET_KEY)
+    })
 }
 
 fn ticket_source(action: Field<'_>) -> Option<MetadataKey> {

@@ -186,6 +186,17 @@ fn a_reserve_and_an_adaptive_pool_need_a_report_with_the_ticket_and_a_cost() {
             &["key: m,"],
         );
         assert_warns(&rules, &whole.replace(cost, ""), &["has no `hits_addend`"]);
+        for from_client in [
+            "{ request_headers: { header_name: x-ticket, descriptor_key: weir_ticket } }",
+            "{ query_parameters: { query_parameter_name: ticket, descriptor_key: weir_ticket } }",
+            "{ generic_key: { descriptor_value: '%REQ(x-ticket)%', descriptor_key: weir_ticket } }",
+        ] {
+            assert_warns(
+                &rules,
+                &whole.replace(ticket, from_client),
+                &["a client can write this `weir_ticket`"],
+            );
+        }
     }
 }
 
