@@ -9,8 +9,8 @@ import { pager } from '../parts/table.js';
 
 const PAGE_SIZE = 50;
 const KINDS = [
-  ['', 'Every kind'], ['assignment', 'Plans'], ['credits', 'Credits'], ['boost', 'Boosts'], ['block', 'Blocks'], ['override', 'Overrides'],
-  ['buckets', 'Resets'], ['penalty', 'Penalties'], ['pin', 'Pins'], ['rules', 'Rules'],
+  ['', 'Every kind'], ['assignment', 'Plans'], ['credits', 'Credits'], ['boost', 'Boosts'], ['block', 'Blocks'],
+  ['exemption', 'Exemptions'], ['override', 'Overrides'], ['buckets', 'Resets'], ['penalty', 'Penalties'], ['pin', 'Pins'], ['rules', 'Rules'],
 ];
 /** The filters that links from other pages set, and that have no box here. */
 const LINKED_FILTERS = ['domain', 'descriptor', 'rule', 'since', 'until'];

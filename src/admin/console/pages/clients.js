@@ -8,6 +8,7 @@ import { watch } from '../core/live.js';
 import { domainNamed, shownDomains, watchStatus } from '../core/session.js';
 import { go, linkTo, onlyDomain } from '../core/view.js';
 import { openUnblockForm } from '../forms/block.js';
+import { openEndExemptionForm } from '../forms/exemption.js';
 import { clientLink } from '../parts/links.js';
 import { action, badge, card, filterBox, footer, heading, loaded, select, tabs, titled } from '../parts/page.js';
 import { penaltyTable } from '../parts/penalty-table.js';
@@ -24,6 +25,11 @@ const UNBLOCK = {
   cell: row => hasMask(row.descriptor)
     && action('Unblock', () => openUnblockForm(row), { 'aria-label': `Unblock ${row.descriptor}` }),
 };
+const END_EXEMPTION = {
+  kind: 'buttons',
+  cell: row => hasMask(row.descriptor)
+    && action('End', () => openEndExemptionForm(row), { 'aria-label': `End the exemption of ${row.descriptor}` }),
+};
 
 /** Each list, by its name in the view, in the status and in the answer of its route. */
 const LISTS = [
@@ -37,6 +43,10 @@ const LISTS = [
     columns: [text('Amounts', describeBoost), END, REASON],
   },
   { name: 'blocks', route: 'blocks', title: 'Blocks', none: 'Nobody is blocked.', columns: [END, REASON, UNBLOCK] },
+  {
+    name: 'exemptions', route: 'exemptions', title: 'Exemptions', none: 'Nobody is exempt.',
+    columns: [END, REASON, END_EXEMPTION],
+  },
   {
     name: 'overrides', route: 'limits', title: 'Overrides', none: 'Nobody has an override.',
     columns: [text('Limits', describeOverride), END],

@@ -21,6 +21,7 @@ const VALUE_IN_WORDS = new Map([
   ['boost', value => joined(describeBoost(value), until(value))],
   ['credits', ({ limit, amount, id }) => joined(`${limit}: ${amount > 0 ? '+' : ''}${exact(amount)}`, id)],
   ['block', value => joined('Blocked', until(value))],
+  ['exemption', value => joined('Exempt', until(value))],
   ['pin', value => joined(`Pinned at ${exact(value.amount)}`, until(value))],
   ['penalty', value => joined(value.limit, `breach ${value.breach}`, `until ${dayAndTime(value.until)}`)],
   ['buckets', used => `${used.map(amount => (amount === null ? '?' : exact(amount))).join(' and ')} used`],

@@ -104,6 +104,28 @@ fn a_client_gets_a_plan_a_boost_and_a_block_and_loses_them() {
 }
 
 #[test]
+fn a_client_is_exempted_and_limited_again() {
+    let (weir, browser) = (Weir::start(SAAS), Browser::start());
+    weir.admin_ok("PUT", "/v1/limits/acme", r#"{"rate": 0}"#);
+    let admits = || weir.client().admits("saas", &["org=acme"]);
+    assert!(!admits());
+    browser.visit(&weir, ACME);
+    browser.open_form("#exemption [name=set]");
+    browser.save("a partner");
+    assert!(admits() && weir.report("/v1/exemptions/acme")["expires_at"].is_string());
+    browser.wait_for_text("#changes", "Exemption set");
+
+    browser.visit(&weir, "clients?list=exemptions");
+    browser.wait_for_text("#list", "a partner");
+    browser.visit(&weir, "client?domain=saas&descriptor=org%3Dacme,model%3Dlarge");
+    browser.wait_for_text("#exemption", "Exempt as org=acme");
+    browser.open_form("#exemption [name=remove]");
+    browser.save("over");
+    assert!(!admits());
+    browser.assert_no_errors();
+}
+
+#[test]
 fn an_override_is_edited_in_the_limits_own_units() {
     let (weir, browser) = (Weir::start(SAAS), Browser::start());
     let path = "/v1/domains/saas/limits/org=acme,model=large";

@@ -52,9 +52,10 @@ export function clientPage(view) {
   ];
 }
 
-const badgesOf = ({ block, boost, override, buckets, explanation: { plan } }) => [
+const badgesOf = ({ block, exemption, boost, override, buckets, explanation: { plan } }) => [
   plan && badge(plan.name, plan.known ? 'admitted' : 'warn'),
   block && badge('blocked', 'bad'),
+  exemption && badge('exempt', 'good'),
   buckets.some(bucket => bucket.penalty?.until) && badge('penalty', 'bad'),
   boost && badge('boosted', 'good'),
   override && badge('override', 'warn'),

@@ -1,4 +1,4 @@
-// What is set for a client: its plan, boost, override and block, from the weakest to the strongest.
+// What is set for a client: its plan, boost, override, exemption and block, from the weakest to the strongest.
 
 import { h } from '../../core/dom.js';
 import { ago, capitalised, ending, joined } from '../../core/format.js';
@@ -6,6 +6,7 @@ import { describeBoost, describeOverride } from '../../core/limits.js';
 import { domainNamed } from '../../core/session.js';
 import { openBlockForm, openUnblockForm } from '../../forms/block.js';
 import { openBoostForm, openEndBoostForm } from '../../forms/boost.js';
+import { openEndExemptionForm, openExemptionForm } from '../../forms/exemption.js';
 import { openDeleteOverrideForm, openOverrideForm } from '../../forms/override.js';
 import { openPlanForm } from '../../forms/plan.js';
 import { clientLink } from '../../parts/links.js';
@@ -19,6 +20,7 @@ export function termsCard(subject, answer) {
       hasClient && planRow(subject, answer, domain),
       hasClient && boostRow(subject, answer, domain),
       overrideRow(subject, answer),
+      exemptionRow(subject, answer),
       blockRow(subject, answer)));
 }
 
@@ -60,6 +62,17 @@ function overrideRow(subject, answer) {
       { key: 'delete', name: 'remove', 'aria-label': 'Delete the override' }),
     action(override ? 'Change' : 'Override', () => openOverrideForm(subject, answer),
       { name: 'set', 'aria-label': override && 'Change the override' }));
+}
+
+/** An exemption can be that of fewer entries, or of an address range. The buttons then act on that exemption. */
+function exemptionRow(subject, { exemption, explanation: { exempted_by, list } }) {
+  const exempt = { domain: subject.domain, descriptor: (list ? null : exempted_by) ?? subject.descriptor };
+  const title = exempt.descriptor === subject.descriptor ? 'Exempt' : ['Exempt as ', clientLink(exempt)];
+  return row('exemption', 'Exemption', exemption && titled(title, term(exemption)),
+    exemption && action('End', () => openEndExemptionForm(exempt),
+      { key: 'end', name: 'remove', 'aria-label': 'End the exemption' }),
+    action(exemption ? 'Change' : 'Exempt', () => openExemptionForm(exempt, exemption),
+      { name: 'set', 'aria-label': exemption && 'Change the exemption' }));
 }
 
 /** A block can be that of fewer entries, or of an address range. The buttons then act on that block. */
