@@ -198,7 +198,6 @@ impl<'a> Summary<'a> {
         let (mut limits, mut buckets) = (Vec::<&Check>::new(), Vec::with_capacity(count));
         let (mut bucket_of, mut limit_of) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for transaction in group {
-            let first = bucket_of.len();
             for check in transaction.checks {
                 let limit =
                     limits.iter().position(|known| has_same_limit(known, check)).unwrap_or_else(|| {
@@ -216,7 +215,6 @@ impl<'a> Summary<'a> {
                 bucket_of.push(index);
                 limit_of.push(limit);
             }
-            transaction.funded().for_each(|(index, ..)| buckets[bucket_of[first + index]].is_summed = false);
         }
         let has_parts =
             limits.iter().any(|it| it.has_companions() || it.params.algorithm == Algorithm::Concurrency);

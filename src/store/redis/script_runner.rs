@@ -70,7 +70,7 @@ impl ScriptRunner {
         let timing = Timing { now, deadlines, max_jitter: self.max_jitter };
         let EncodedCall { mut keys, argument, layout } = codec::encode(&self.keys, call.group, &timing);
         let mut arguments = vec![argument];
-        let recording = self.usage.encode(call.group, &mut keys, &mut arguments);
+        let recording = self.usage.encode(call.group, &layout, &mut keys, &mut arguments);
         let script = if recording.is_some() { Recording::script() } else { &self.script };
         match self.pool.eval_keeping_late_reply(script, keys, arguments, call.retry_until).await {
             Ok(bytes) => Ok(self.reader.read(&bytes, call.group, &layout, recording.as_ref())?),

@@ -14,9 +14,9 @@ const FILES: &[(&str, &str)] = files! {
     "usage": "actions", "funds", "record", "rows";
 };
 
-/// Decides a group. Its `rooms_of` is nil: only `RECORD` has funded checks, whose room that function gives.
+/// Decides a group. Only `RECORD` has funded checks, so the two functions that tell their room are nil here.
 pub static DECIDE: LazyLock<String> =
-    LazyLock::new(|| format!("local keys, rooms_of = KEYS\n{}", joined("decide.lua")));
+    LazyLock::new(|| format!("local keys, short_of_funds, rooms_of = KEYS\n{}", joined("decide.lua")));
 pub static RECORD: LazyLock<String> = LazyLock::new(|| joined("record.lua"));
 pub static ACTIONS: LazyLock<String> = LazyLock::new(|| joined("actions.lua"));
 

@@ -66,6 +66,9 @@ end
 -- Whether any request may be refused or late, and not only those that the node has marked.
 local is_all_in_order = now > earliest_deadline
 --include summed.lua
+if short_of_funds then
+  for _, bucket in ipairs(short_of_funds(values, now)) do values[bucket], lifetimes[bucket], is_all_in_order = false, nil, true end
+end
 for bucket = bucket_count - penalty_count + 1, bucket_count do
   if stored[bucket] then is_all_in_order = true end
 end

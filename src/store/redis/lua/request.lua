@@ -303,7 +303,7 @@ local function decide_request(first, last, is_refused, max_wait, rooms)
         read_parts(check, limit)
         open_companions(check, limit)
       end
-      local room = rooms and rooms[(at - first) / 3 + 1]
+      local room = rooms and not is_calm and rooms[(at - first) / 3 + 1]
       check.bucket, check.limit, check.cost = bucket, limit, limit.is_void and 0 or words[at + 2]
       check.size = room and min(used[bucket] + room, 1e14) or limit.size
 

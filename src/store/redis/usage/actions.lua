@@ -35,15 +35,16 @@ local function put_row(field)
   if value then output[#output + 1] = field .. pack('<H', #value) .. value end
 end
 
--- post. KEYS[4..] are wallets. The input is a batch's number, and then each posting after its length. A batch that
+-- post. KEYS[4..] are wallets. The input is a batch's number, and then the postings. A batch that
 -- comes again is ignored.
 if action == 'post' then
   local batch, at = unpack_struct('<d', input)
   while part.batch < batch and at <= #input do
-    post(part, input, at + 2)
-    is_write, at = true, at + 2 + unpack_struct('<H', input, at)
+    local _, _, rest, amount, held, id, text, rest_at = unpack_struct(POSTING, input, at)
+    post(part, known_terms[text] or read_terms(text, now), amount, held, id, input, rest_at)
+    is_write, at = true, rest_at + rest
   end
-  part.batch = math.max(part.batch, batch)
+  part.batch = max(part.batch, batch)
   close_wallets()
 
 -- read. The input is the first position, the one after the last, the number of rows, and perhaps the one id.
@@ -53,7 +54,7 @@ elseif action == 'read' then
   local id, rank, end_rank = sub(input, id_at), rank_of(first), rank_of(end_position)
   output[1] = ''
   if id == '' and rank < end_rank then
-    local last = fields_at(math.min(rank + count, end_rank) - 1, math.min(rank + count, end_rank) - 1)[1]
+    local last = fields_at(min(rank + count, end_rank) - 1, min(rank + count, end_rank) - 1)[1]
     local next_rank = rank_of(position_of(last) + 1)
     for _, field in ipairs(fields_at(rank, next_rank - 1)) do put_row(field) end
     rank = next_rank
@@ -69,7 +70,7 @@ elseif action == 'read' then
 elseif action == 'sweep' then
   local first, end_position = unpack_struct('<dd', input)
   local rank = rank_of(first)
-  local fields = fields_at(rank, math.min(rank + SWEEP_STEP, rank_of(end_position)) - 1)
+  local fields = fields_at(rank, min(rank + SWEEP_STEP, rank_of(end_position)) - 1)
   output[1] = pack('<d', #fields)
   if #fields > 0 then
     is_write, part.size = true, part.size - call('ZREM', part.index, unpack(fields))
@@ -109,7 +110,8 @@ elseif action == 'carry' then
       if #bucket == 12 or #bucket == 21 then ends_at, in_bucket = unpack_struct(#bucket == 12 and '>I7I5' or '>I7I7', bucket) end
       local has_all = others == '' and ends_at == to * 1000000 and in_bucket >= count
       row.carried = others .. pack('<c8d', mark, count)
-      set(part, field, with_used(pack_row(row, descriptor), has_all and math.max(used, in_bucket) or used + count - known))
+      row.used = bounded(has_all and max(used, in_bucket) or used + count - known)
+      set(part, field, pack_row(row, descriptor))
       is_write, news = true, news + 1
     end
   end

@@ -4,26 +4,24 @@
 -- A wallet's key is `<prefix>w1{<tag>}c1:<its id in 32 hex digits>:<its place>`. It
 -- never expires, and holds two big-endian 7-byte sums: all that was ever taken, and all that was given back.
 
-local FUNDED, OVERDRAWS, RESETS, MAX_ROOM = 1, 2, 4, 1e14
+local MAX_ROOM, FUNDS_BYTES = 1e14, 38
 local NO_EARLIER = { 0, 0, 0 }
--- The wallets that this call has opened, by the number of their key.
+-- The wallets that this call has opened, by the number of their key. All clients that have none share an empty one.
 local wallets = {}
 
--- Reads a posting's terms at position `at`.
-local function terms_at(input, at, flags)
-  local key, allowance, overage, granted, taken, returned = unpack_struct('<Hddddd', input, at)
+-- The wallet of the posting whose FUNDS are at position `at`, and all that it has been granted.
+local function wallet_at(input, at)
+  local key, granted, taken, returned = unpack_struct('<Hddd', input, at + 12)
   local wallet = wallets[key]
   if not wallet then
     local value = key > 0 and read_or_replace('GET', KEYS[key])
-    wallet = { taken = 0, returned = 0 }
+    wallet = { taken = 0, returned = 0, exists = key > 0, has_changed = false }
     if value and #value == 14 then wallet.taken, wallet.returned = unpack_struct('>I7I7', value) end
-    if key > 0 then wallets[key] = wallet end
+    wallets[key] = wallet
   end
-  wallet.taken, wallet.returned = math.max(wallet.taken, taken), math.max(wallet.returned, returned)
-  return {
-    wallet = wallet, has_wallet = key > 0, allowance = allowance, overage = overage,
-    balance = granted - wallet.taken + wallet.returned, overdraws = flags % RESETS >= OVERDRAWS, resets = flags >= RESETS,
-  }
+  if taken > wallet.taken then wallet.taken = taken end
+  if returned > wallet.returned then wallet.returned = returned end
+  return wallet, granted
 end
 
 local function counted(row)
@@ -31,44 +29,52 @@ local function counted(row)
 end
 
 -- `row` does not have the amount yet.
-local function divide(row, terms, amount)
-  local wallet, credits, overage = terms.wallet, 0, 0
-  local min, max, earlier = math.min, math.max, row.earlier
-  local was_included = row.used - row.credits - row.overage
-  local since_credits, since_overage = max(row.credits - earlier[2], 0), max(row.overage - earlier[3], 0)
+local function divide(row, terms, wallet, granted, amount)
+  local earlier, had_credits, had_overage, credits, overage = row.earlier, row.credits, row.overage
+  local was_included = row.used - had_credits - had_overage
   if amount >= 0 then
-    local rest = max(amount - max(terms.allowance - counted(row), 0), 0)
-    credits = terms.overdraws and rest or min(rest, max(terms.balance, 0))
-    overage, wallet.taken = rest - credits, min(wallet.taken + credits, MAX_USED)
-    if rest < amount and since_credits + since_overage > 0 or credits > 0 and since_overage > 0 then
-      row.earlier = { was_included, row.credits, row.overage }
+    local left = terms.allowance - was_included + row.forgiven
+    local rest = left >= amount and 0 or left > 0 and amount - left or amount
+    local balance = granted - wallet.taken + wallet.returned
+    credits = (terms.overdraws or balance >= rest) and rest or balance > 0 and balance or 0
+    overage = rest - credits
+    if credits > 0 then wallet.taken = min(wallet.taken + credits, MAX_USED) end
+    if (rest < amount or credits > 0) and had_overage > earlier[3] or rest < amount and had_credits > earlier[2] then
+      row.earlier = { was_included, had_credits, had_overage }
     end
   else
-    overage = max(amount, -since_overage)
-    credits = terms.has_wallet and max(amount - overage, -since_credits) or 0
+    overage = max(amount, min(earlier[3] - had_overage, 0))
+    credits = wallet.exists and max(amount - overage, min(earlier[2] - had_credits, 0)) or 0
     local rest = min(amount - overage - credits + max(was_included - earlier[1], 0), 0)
     if rest < 0 then
-      local more_overage = max(rest, -row.overage - overage)
-      if terms.has_wallet then credits = credits + max(rest - more_overage, -row.credits - credits) end
+      local more_overage = max(rest, -had_overage - overage)
+      if wallet.exists then credits = credits + max(rest - more_overage, -had_credits - credits) end
       overage, row.earlier = overage + more_overage, NO_EARLIER
     end
     wallet.returned = min(wallet.returned - credits, MAX_USED)
   end
-  row.credits, row.overage = math.min(row.credits + credits, MAX_USED), math.min(row.overage + overage, MAX_USED)
-  local included = math.max(row.used + amount - row.credits - row.overage, 0)
-  row.forgiven = terms.resets and included or math.min(row.forgiven, included)
-  if credits ~= 0 then wallet.has_changed = true end
+  if credits ~= 0 then row.credits, wallet.has_changed = min(had_credits + credits, MAX_USED), true end
+  if overage ~= 0 then row.overage = min(had_overage + overage, MAX_USED) end
+  if terms.resets or row.forgiven ~= 0 then
+    local included = max(row.used + amount - row.credits - row.overage, 0)
+    row.forgiven = terms.resets and included or min(row.forgiven, included)
+  end
 end
 
--- What a request may still take of a row. `claims` has what its earlier postings want of each row and each wallet.
-local function room_in(row, row_key, terms, amount, claims)
-  local wallet, left = terms.wallet, math.max(terms.allowance - counted(row), 0)
-  local wanted = claims[row_key] or 0
-  local of_others = (claims[wallet] or 0) - math.max(wanted - left, 0)
-  claims[row_key] = wanted + math.max(amount, 0)
-  claims[wallet] = of_others + math.max(claims[row_key] - left, 0)
-  local credits = math.max(terms.balance - math.max(of_others, 0), 0)
-  return math.min(left + credits + math.max(terms.overage - row.overage, 0), MAX_ROOM)
+-- What may still be taken of a row whose wallet has this balance.
+local function room_in(row, terms, balance)
+  local left, overage = terms.allowance - counted(row), terms.overage - row.overage
+  local room = (left > 0 and left or 0) + (balance > 0 and balance or 0) + (overage > 0 and overage or 0)
+  return room < MAX_ROOM and room or MAX_ROOM
+end
+
+-- Adds an amount to `claims`, and gives what they want of its wallet for other rows.
+local function claim(row, row_key, terms, wallet, amount, claims)
+  local left, wanted = max(terms.allowance - counted(row), 0), claims[row_key] or 0
+  local of_others = (claims[wallet] or 0) - max(wanted - left, 0)
+  claims[row_key] = wanted + max(amount, 0)
+  claims[wallet] = of_others + max(claims[row_key] - left, 0)
+  return max(of_others, 0)
 end
 
 local function close_wallets()

@@ -7,14 +7,16 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use tokio::time::{Instant, timeout_at};
 
+use super::postings::{Numbers, demand, put_posting};
 use super::witness::{BOOK_BYTES, Known, Witness};
 use crate::algorithm::Estimates;
 use crate::clock::Clock;
+use crate::store::redis::codec::Layout;
 use crate::store::redis::keys::Keys;
 use crate::store::redis::pool::{ClockSource, Pool, Script};
 use crate::store::redis::source;
 use crate::store::usage::{
-    Credit, Funding, Part, Posting, Row, RowId, RowPage, RowRange, Spent, Split, Standing, Wallet, Window,
+    Part, Posting, Row, RowId, RowPage, RowRange, Spent, Split, Standing, Wallet, Window,
 };
 use crate::store::{MayHaveRun, StoreError, Tag, Transaction};
 
@@ -82,6 +84,7 @@ impl UsageParts {
     pub fn encode(
         &self,
         group: &[Transaction],
+        layout: &Layout,
         keys: &mut Vec<Bytes>,
         arguments: &mut Vec<Bytes>,
     ) -> Option<Recording> {
@@ -98,16 +101,19 @@ impl UsageParts {
             out.put_slice(&self.witness.node);
             [keys.len(), parts.len(), funded].into_iter().for_each(|count| out.put_u16_le(count as u16));
             keys.extend(parts.iter().flat_map(|part| self.keys_of(*part)));
+            let mut bucket_of = &layout.of_checks[..];
             for (request, transaction) in (1..).zip(group) {
+                let buckets = bucket_of.split_off(..transaction.checks.len()).unwrap_or_default();
                 let mut funded = transaction.funded().peekable();
                 for posting in transaction.postings {
                     let part = parts.iter().position(|part| *part == posting.meter.part).unwrap_or_default();
-                    let check = funded.next_if(|(_, it, _)| std::ptr::eq(*it, posting));
-                    out.put_u16_le(request);
-                    out.put_u8(posting.when as u8);
-                    out.put_u16_le(part as u16 + 1);
-                    out.put_u16_le(check.map_or(0, |(index, ..)| index as u16 + 1));
-                    self.put_posting(&mut out, posting, keys, 0);
+                    let mut numbers = Numbers { request, part: part as u16 + 1, ..Numbers::default() };
+                    if let Some((index, ..)) = funded.next_if(|(_, it, _)| std::ptr::eq(*it, posting)) {
+                        (numbers.check, numbers.bucket) = (index as u16 + 1, buckets[index] as u16 + 1);
+                        numbers.demand = demand(group, posting, transaction.need(index, posting.bucket));
+                    }
+                    numbers.wallet = self.number_of_wallet(posting, keys, 0);
+                    put_posting(&mut out, posting, numbers);
                 }
             }
             arguments.push(out.into());
@@ -126,7 +132,10 @@ impl UsageParts {
     /// Applies postings unless the part has had this node's batch of this number, so it is safe to repeat.
     pub async fn post(&self, part: Part, batch: u64, postings: &[Posting]) -> Result<(), StoreError> {
         let (mut input, mut wallets) = (doubles([batch]), Vec::new());
-        postings.iter().for_each(|posting| self.put_posting(&mut input, posting, &mut wallets, 3));
+        for posting in postings {
+            let wallet = self.number_of_wallet(posting, &mut wallets, 3);
+            put_posting(&mut input, posting, Numbers { wallet, ..Numbers::default() });
+        }
         self.act(part, "post", input, wallets).await.map(drop)
     }
 
@@ -203,38 +212,16 @@ impl UsageParts {
         [&self.keys.of_tag(place.tag)[..], name.as_bytes()].concat().into()
     }
 
-    /// Adds the posting's wallet to `keys`, which follow `keys_before` others in the call.
-    fn put_posting(&self, out: &mut Vec<u8>, posting: &Posting, keys: &mut Vec<Bytes>, keys_before: usize) {
-        let (Posting { meter, amount, held, timeout, at, .. }, start) = (posting, out.len());
-        out.put_u16_le(0);
-        [*amount, *held].into_iter().for_each(|number| out.put_f64_le(number as f64));
-        [*timeout, at.unwrap_or(0), meter.length]
-            .into_iter()
-            .for_each(|number| out.put_f64_le(number as f64));
-        out.put_slice(&meter.row.0);
-        out.put_u8(size_of_val(&meter.edges[..]) as u8);
-        meter.edges.iter().for_each(|edge| out.put_f64_le(*edge as f64));
-        out.put_u16_le(meter.descriptor.len() as u16);
-        out.put_slice(meter.descriptor.as_bytes());
-        out.put_u8(meter.plan.len() as u8);
-        out.put_slice(meter.plan.as_bytes());
-        out.put_u8(meter.funding.map_or(0, |it| 1 + 2 * u8::from(it.overdraws()) + 4 * u8::from(it.resets)));
-        if let Some(Funding { allowance, overage, credit, .. }) = meter.funding {
-            let number = meter.wallet().map_or(0, |wallet| {
-                let key = self.key_of(&wallet);
-                let index = keys.iter().rposition(|known| *known == key).unwrap_or_else(|| {
-                    keys.push(key);
-                    keys.len() - 1
-                });
-                keys_before + index + 1
+    /// Adds the posting's wallet to `keys`, which follow `keys_before` others in the call. The number of none is 0.
+    fn number_of_wallet(&self, posting: &Posting, keys: &mut Vec<Bytes>, keys_before: usize) -> u16 {
+        posting.meter.wallet().map_or(0, |wallet| {
+            let key = self.key_of(&wallet);
+            let index = keys.iter().rposition(|known| *known == key).unwrap_or_else(|| {
+                keys.push(key);
+                keys.len() - 1
             });
-            out.put_u16_le(number as u16);
-            let Credit { granted, floor: Spent { taken, returned }, .. } = credit.unwrap_or_default();
-            let numbers = [allowance.cast_signed(), overage.cast_signed(), granted, taken, returned];
-            numbers.into_iter().for_each(|number| out.put_f64_le(number as f64));
-        }
-        let length = (out.len() - start - 2) as u16;
-        out[start..start + 2].copy_from_slice(&length.to_le_bytes());
+            (keys_before + index + 1) as u16
+        })
     }
 }
 

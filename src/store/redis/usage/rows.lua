@@ -16,7 +16,8 @@
 -- `store/memory/usage.rs` is the same in Rust, without the book.
 
 local call, pack, unpack_struct, format, sub = redis.call, struct.pack, struct.unpack, string.format, string.sub
-local ROW, POSTING = '<dddBc0Bc0Hc0Hc0', '<dddddc16Bc0Hc0Bc0B'
+local min, max = math.min, math.max
+local ROW, POSTING, TERMS = '<dddBc0Bc0Hc0Hc0', '<HHHddc16Hc0', '<BBdddddBc0Bc0'
 local MOVABLE_FROM, MAX_USED, ID_POSITIONS = 28 * 86400, 2 ^ 53, 2 ^ 20
 local NODE_LIFETIME = 30 * 86400 * 1000000
 
@@ -38,9 +39,10 @@ end
 
 local function open_part(key, index, node, now)
   local writes, time, size = three_numbers(read_or_replace('HGET', key, '#book'))
-  local own_writes, own_time, batch = three_numbers(call('HGET', key, '#n' .. node))
+  local own_field = '#n' .. node
+  local own_writes, own_time, batch = three_numbers(call('HGET', key, own_field))
   return {
-    key = key, index = index, node = node, now = now, values = {}, changed = {},
+    key = key, index = index, node = node, own_field = own_field, now = now, values = {}, changed = {},
     writes = writes, time = time, size = size, own_writes = own_writes, own_time = own_time, batch = batch,
   }
 end
@@ -74,11 +76,11 @@ local function set(part, field, value)
   part.values[field], part.changed[field] = value, true
 end
 
--- A row's value and its window's start, if there is such a row.
+-- A row's value, its `used` and its window's start, if there is such a row.
 local function get_row(part, field)
   local value = get(part, field)
   if not value then return end
-  if #value >= 30 then return value, (unpack_struct('<d', value, 9)) end
+  if #value >= 30 then return value, unpack_struct('<dd', value) end
   part.has_lost = true
 end
 
@@ -117,40 +119,57 @@ local function row_ending(part, id, descriptor, from, to, next_to)
   return field, pack('<dddBBHH', 0, from, next_to, 0, 0, 0, 0) .. descriptor
 end
 
--- The field and the value of the row that takes a posting at this time. If there is no such row yet, its window
--- follows.
-local function find_row(part, id, time, length, edges)
+-- What many postings have in common, by its text.
+local known_terms = {}
+
+local function read_terms(text, now)
+  local FUNDED, OVERDRAWS, RESETS = 1, 2, 4
+  local when, flags, timeout, at, length, allowance, overage, edges, plan = unpack_struct(TERMS, text)
+  local time = at == 0 and now or at
   local second = (time - time % 1000000) / 1000000
   local from, to, next_to = window_at(second, length, edges)
-  local field = field_of(to, id)
-  local value, start = get_row(part, field)
-  if value and start <= second then return field, value end
+  known_terms[text] = {
+    when = when, timeout = timeout, time = time, is_live = at == 0, second = second, length = length, from = from, to = to,
+    next_to = next_to, field_prefix = field_of(to, ''), plan = plan, allowance = allowance, overage = overage,
+    is_funded = flags >= FUNDED, overdraws = flags % RESETS >= OVERDRAWS, resets = flags >= RESETS,
+  }
+  return known_terms[text]
+end
 
-  local ends = next_to - to >= MOVABLE_FROM and ends_of(part, id) or ''
+-- The field, the value and the `used` of the row that takes a posting. If there is no such row yet, its window's start
+-- and end follow.
+local function find_row(part, terms, id)
+  local field, second = terms.field_prefix .. id, terms.second
+  local value, used, start = get_row(part, field)
+  if value and start <= second then return field, value, used end
+
+  local from, to, length = terms.from, terms.to, terms.length
+  local ends = terms.next_to - to >= MOVABLE_FROM and ends_of(part, id) or ''
   for at = 1, #ends, 8 do
     local edge = unpack_struct('<d', ends, at)
     if edge <= second then
-      from = math.max(from, edge)
+      from = max(from, edge)
     else
       field = field_of(edge, id)
-      value, start = get_row(part, field)
+      value, used, start = get_row(part, field)
       if value and second < start then
-        to = math.min(to, start)
+        to = min(to, start)
       -- A much longer row is that of a limit whose window has been edited since.
       elseif value and edge - second <= length + (length - length % 8) / 8 then
-        return field, value
+        return field, value, used
       end
     end
   end
   field = field_of(to, id)
-  return field, get_row(part, field), from, to, next_to
+  value, used = get_row(part, field)
+  return field, value, used or 0, from, to
 end
 
 -- A row's fields. What cannot be read of them is empty.
 local function unpack_row(value)
-  local is_whole, used, start, next_to, plan, split, estimates, carried = pcall(unpack_struct, ROW, value or '')
+  local is_whole, used, start, next_to, plan, split, estimates, carried = pcall(unpack_struct, ROW, value)
   if not is_whole then
-    plan, split, estimates, carried, used, start, next_to = '', '', '', '', three_numbers(value and sub(value, 1, 24))
+    plan, split, estimates, carried, used, start, next_to = '', '', '', '', three_numbers(sub(value, 1, 24))
   end
   local earlier = NO_EARLIER
   if #split == 48 then split, earlier = sub(split, 1, 24), { three_numbers(sub(split, 25)) } end
@@ -168,34 +187,48 @@ local function pack_row(row, descriptor)
     #row.carried, row.carried) .. descriptor
 end
 
-local function with_used(value, used)
-  return pack('<d', used > MAX_USED and MAX_USED or used < -MAX_USED and -MAX_USED or used) .. sub(value, 9)
+local function bounded(used)
+  return used > MAX_USED and MAX_USED or used < -MAX_USED and -MAX_USED or used
 end
 
--- Applies the posting at position `at` of `input`.
-local function post(part, input, at)
-  local amount, held, timeout, time, length, id, edges, descriptor, plan, flags, terms = unpack_struct(POSTING, input, at)
-  local is_live = time == 0
-  if is_live then time = part.now end
-  local field, value, from, to, next_to = find_row(part, id, time, length, edges)
-  if not value then field, value = row_ending(part, id, descriptor, from, to, next_to) end
+-- The rows that have been unpacked and not changed since, by their value.
+local unpacked = {}
+
+-- Applies a posting, whose FUNDS and descriptor are at position `at` of `input`. If it is funded, the results are its
+-- row and those of `wallet_at`.
+local function post(part, terms, amount, held, id, input, at)
+  local field, value, used, from, to = find_row(part, terms, id)
+  local plan, is_funded = terms.plan, terms.is_funded
+  local descriptor_at = is_funded and at + FUNDS_BYTES or at
+  if not value then
+    field, value = row_ending(part, id, unpack_struct('<Hc0', input, descriptor_at), from, to, terms.next_to)
+  end
 
   local has_news = plan ~= '' and amount > 0 and sub(value, 26, 25 + string.byte(value, 25)) ~= plan
-  if held ~= 0 or flags >= FUNDED or has_news then
-    local row = unpack_row(value)
-    if held ~= 0 then row.estimates = change_estimates(row.estimates, settled_at(time, timeout), held, part.now) end
-    if flags >= FUNDED then divide(row, terms_at(input, terms, flags), amount) end
-    if has_news and (is_live or row.plan == '') then row.plan = plan end
-    value = pack_row(row, descriptor)
+  if held == 0 and not (is_funded or has_news) then
+    part.values[field], part.changed[field] = pack('<d', bounded(used + amount)) .. sub(value, 9), true
+    return
   end
-  part.values[field], part.changed[field] = with_used(value, unpack_struct('<d', value) + amount), true
+
+  local row, wallet, granted = unpacked[value]
+  if row then unpacked[value] = false else row = unpack_row(value) end
+  if held ~= 0 then row.estimates = change_estimates(row.estimates, settled_at(terms.time, terms.timeout), held, part.now) end
+  if is_funded then
+    wallet, granted = wallet_at(input, at)
+    divide(row, terms, wallet, granted, amount)
+  end
+  if has_news and (terms.is_live or row.plan == '') then row.plan = plan end
+  row.used = bounded(used + amount)
+  part.values[field], part.changed[field] = pack_row(row, (unpack_struct('<Hc0', input, descriptor_at))), true
+  return row, wallet, granted
 end
 
--- The row of the funded posting at position `at`, its terms, its amount, and the row's field. It changes nothing.
-local function look_at(part, input, at)
-  local amount, _, _, time, length, id, edges, _, _, flags, terms = unpack_struct(POSTING, input, at)
-  local field, value = find_row(part, id, time == 0 and part.now or time, length, edges)
-  return unpack_row(value), terms_at(input, terms, flags), amount, field
+-- The row that would take a posting, and its field. It changes nothing.
+local function look_at(part, terms, id)
+  local field, value = find_row(part, terms, id)
+  value = value or ''
+  unpacked[value] = unpacked[value] or unpack_row(value)
+  return unpacked[value], field
 end
 
 -- Lists this node, and drops the counts of those that have long been silent.
@@ -209,19 +242,20 @@ local function list_node(part)
   set(part, '#nodes', kept)
 end
 
+-- One list serves all parts, since a table grows slowly.
+local fields_to_set = {}
+
 -- Writes what has changed, and gives the part's book as it was found. See `witness.rs`.
 local function close_part(part, is_write)
   if is_write then
     if part.own_writes == 0 then list_node(part) end
-    local fields = {
-      '#book', pack('<ddd', part.writes + 1, part.now, part.size),
-      '#n' .. part.node, pack('<ddd', part.own_writes + 1, part.now, part.batch),
-    }
+    local count, values = 0, part.values
     for field in pairs(part.changed) do
-      fields[#fields + 1] = field
-      fields[#fields + 1] = part.values[field]
+      count = count + 2
+      fields_to_set[count - 1], fields_to_set[count] = field, values[field]
     end
-    call('HSET', part.key, unpack(fields))
+    call('HSET', part.key, '#book', pack('<ddd', part.writes + 1, part.now, part.size),
+      part.own_field, pack('<ddd', part.own_writes + 1, part.now, part.batch), unpack(fields_to_set, 1, count))
   end
   return pack('<BBdddd', is_write and 2 or 1, part.has_lost and 1 or 0, part.writes, part.time, part.own_writes, part.own_time)
 end
