@@ -28,6 +28,15 @@ jobs:
           echo "WEIR_TEST_SEED=$WEIR_TEST_SEED PROPTEST_CASES=$PROPTEST_CASES" | tee -a "$GITHUB_STEP_SUMMARY"
           scripts/test --lib
 
+  sizes:
+    name: The largest imports and rule files
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/rust
+      - run: scripts/test --release --test service admin::sizes -- --ignored --test-threads 1
+
   advisories:
     runs-on: ubuntu-24.04
     steps:

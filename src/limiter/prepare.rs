@@ -165,10 +165,10 @@ impl Preparation<'_> {
             let params =
                 if calendar.is_some() { limit.params_at(self.clock.now()) } else { limit.bucket_params() };
             let bucket = bucket_of(&limit, identity.bucket(&params, calendar));
-            let (cost, holder) = match params.algorithm {
+            let (cost, (holder, is_new_holder)) = match params.algorithm {
                 Algorithm::Concurrency => (cost.min(1), holder(descriptor, resolution)),
-                _ if is_release => (0, HolderId::default()),
-                _ => (cost_to(&limit, descriptor, intent).unwrap_or(cost), HolderId::default()),
+                _ if is_release => (0, Default::default()),
+                _ => (cost_to(&limit, descriptor, intent).unwrap_or(cost), Default::default()),
             };
             let (mode, effect) = (self.mode(&limit, resolution, index), effect(&limit, intent));
             let has_more = reporting != Reporting::None
@@ -180,8 +180,14 @@ impl Preparation<'_> {
                 || self.adoption.is_on();
             // The limit is built in its place in the vector, since it is too large to copy cheaply.
             limits.extend(std::iter::once_with(|| {
-                let check =
-                    Check { cost, effect, role: mode.role(), holder, ..Check::new(bucket, tag, params) };
+                let check = Check {
+                    cost,
+                    effect,
+                    role: mode.role(),
+                    holder,
+                    is_new_holder,
+                    ..Check::new(bucket, tag, params)
+                };
                 AppliedLimit::new(limit, mode, intent, check)
             }));
             if has_more && let Some(applied) = limits.last_mut() {
@@ -443,11 +449,11 @@ fn effect(limit: &Limit, intent: Intent) -> Effect {
     }
 }
 
-/// The id under which the request is counted as in flight. A request that names none gets a random one, so that only
-/// the hold timeout releases it.
-fn holder(descriptor: &Descriptor, resolution: &Resolution) -> HolderId {
+/// The id under which the request is counted as in flight, and whether it is new. A request that names none gets a
+/// random one, so that only its ticket or the hold timeout releases it.
+fn holder(descriptor: &Descriptor, resolution: &Resolution) -> (HolderId, bool) {
     match resolution.side.get(Side::Holder, &descriptor.entries) {
-        Some(entry) => holder_id(&entry.value),
-        None => fastrand::u128(..).to_le_bytes(),
+        Some(entry) => (holder_id(&entry.value), false),
+        None => (fastrand::u128(..).to_le_bytes(), true),
     }
 }

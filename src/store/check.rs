@@ -99,6 +99,8 @@ pub struct Check {
     pub role: Role,
     /// The request that takes or releases a unit of `concurrency`, whose effect is `IfAdmitted` or `Refund`.
     pub holder: HolderId,
+    /// The holder was made up for this check, so a store need not look whether it is in flight already.
+    pub is_new_holder: bool,
     pub guard: Option<Guard>,
     pub share: Option<Share>,
     /// It may be set only for the effect `IfAdmitted` on a rate.
@@ -119,6 +121,7 @@ impl Check {
             effect: Effect::IfAdmitted,
             role: Role::Enforced,
             holder: [0; 16],
+            is_new_holder: false,
             guard: None,
             share: None,
             reporting: Reporting::None,

@@ -35,3 +35,13 @@ impl WorkerLoads {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn idle_threads_do_not_hide_a_full_one() {
+        assert_eq!(WorkerLoads(Mutex::new(vec![10, 90, 0])).busiest_percent(), 90);
+    }
+}

@@ -1,6 +1,7 @@
-//! Metered usage and events on the embedded store, on a clock that the tests move.
+//! Metered usage and events, on a clock that the tests move.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{engine, open_ledger, request};
 use crate::admin::kinds::parse_value;
@@ -11,7 +12,9 @@ use crate::ledger::{Ledger, UsageRequest};
 use crate::limiter::{DescriptorStatus, Limiter, LimiterSettings, SentLimit};
 use crate::overrides::{Override, Target};
 use crate::rules::{Period as Length, Unit, descriptor};
-use crate::shared_state::SharedState;
+use crate::shared_state::{NodeId, SharedState};
+use crate::store::tests::subject::connect_with;
+use crate::testing::redis::Redis;
 
 const DAY: Micros = 86_400 * SECOND;
 const MONTHLY: &str = "descriptors:
@@ -79,6 +82,31 @@ async fn each_calendar_month_is_kept_for_the_retention_with_its_debt() {
         ledger.hand_in().await.and(ledger.sweep(false).await).unwrap();
         assert_eq!(report(&ledger, Current, Some("2028-02-01T00:00:00Z")).await, expected);
     }
+}
+
+#[tokio::test]
+async fn a_node_with_a_lower_retention_sweeps_no_window_that_another_keeps() {
+    let clock = Clock::manual(instant("2028-02-10T00:00:00Z"));
+    let redis = Redis::start();
+    let pool = connect_with([("REDIS_URL", &*redis.address()), ("WEIR_CLOCK", "node")]).await;
+    let node = |usage_retention| {
+        let engine =
+            engine(MONTHLY, LimiterSettings { usage_retention, ..LimiterSettings::default() }, &clock);
+        let limiter = Limiter::on_redis(engine, pool.clone(), None);
+        let ledger =
+            open_ledger(&limiter, &SharedState::in_redis(NodeId::default(), clock.clone(), pool.clone(), ""));
+        (limiter, ledger)
+    };
+    let (keeper, ledger) = node(Duration::from_micros(90 * DAY));
+    ledger.hand_in().await.unwrap();
+    assert_eq!(keeper.ask(&request("org=a")).await, "OK 9");
+
+    let (_, hasty) = node(Duration::from_secs(1));
+    for day in ["2028-02-11T00:00:00Z", "2028-03-20T00:00:00Z"] {
+        clock.set(instant(day));
+        hasty.hand_in().await.and(hasty.sweep(false).await).unwrap();
+    }
+    assert_eq!(report(&hasty, Previous, None).await[0], "org=a 1 2028-01-31T23 2028-02-29T23");
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@
 //! each request: its deadline
 //! each request: u16 checks, u16 refused, longest wait
 //!   each check: u16 bucket, u16 limit, cost
-//! each check:   16 bytes of holder under `concurrency`, and u16 bucket for each of its companions
+//! each check:   16 bytes of holder and u8 1 if it is new, under `concurrency`; and u16 bucket for each of its companions
 //! u16 limits, u32 the position of the deadlines, the SPAN of all requests, the SPAN of the stepped ones
 //!
 //! OPTIONS:      u8 effect, u16 role, u32 share's factor, u8 guard, u8 reporting, u8 estimate, extra, void at;
@@ -121,6 +121,7 @@ pub fn encode(names: &Keys, group: &[Transaction], timing: &Timing) -> EncodedCa
             if has_parts {
                 if check.params.algorithm == Algorithm::Concurrency {
                     parts.put_slice(&check.holder);
+                    parts.put_u8((check.is_new_holder && check.effect != Effect::Refund).into());
                 }
                 check.companions().for_each(|(id, _)| parts.put_u16_le(of_companions[&id] as u16 + 1));
             }

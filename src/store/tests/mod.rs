@@ -3,6 +3,7 @@
 mod damage;
 mod embedded;
 mod fair_shares;
+mod funded;
 mod model;
 mod penalties;
 mod properties;

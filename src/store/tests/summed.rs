@@ -87,6 +87,18 @@ fn a_late_request_changes_nothing_and_the_rest_of_its_group_is_decided() {
 }
 
 #[test]
+fn a_new_holder_takes_a_place_with_no_search_for_it() {
+    let store = Subject::redis();
+    let searches = store.servers[0].calls("zscore");
+    let new = |id| Check { is_new_holder: true, ..per_second("places", Concurrency, 2).held_by(id) };
+    assert_eq!([1, 2, 3].map(|id| store.outcome(&[new(id)])[0]), [(true, 1), (true, 0), (false, 0)]);
+    assert_eq!(store.servers[0].calls("zscore"), searches);
+
+    let release = new(1).refund_until(1, Micros::MAX);
+    assert_eq!([(); 2].map(|()| store.one(release).used), [1, 1]);
+}
+
+#[test]
 fn a_request_pays_only_for_what_it_uses() {
     let store = Subject::redis();
     let (plain, log) = (per_second("plain", FixedWindow, 99), per_second("log", SlidingLog, 99));

@@ -20,7 +20,14 @@ fn a_descriptor_stays_one_cell_of_text() {
             weir.client().send(request_of(DOMAIN, [entries([(key, value)])])).unwrap()
         };
         keys.iter().for_each(|key| drop(send(key, b"1")));
-        for value in [&b"=1+1"[..], b"\t=1\r\n@A1", b"a\",=1;=2", b"\xff\x00", &[b'x'; 5000]] {
+        for value in [
+            &b"=1+1"[..],
+            b"\t=1\r\n@A1",
+            b"a\",=1;=2",
+            b"\xff\x00",
+            "b\u{202e}\u{2028}".as_bytes(),
+            &[b'x'; 5000],
+        ] {
             send("k", value);
         }
         let answer = get_usage(&weir, "format=csv");
@@ -45,6 +52,7 @@ fn a_descriptor_stays_one_cell_of_text() {
             r"k=\x09=1\x0d\x0a@A1",
             r"k=\xff\x00",
             r#"k=a"\,=1;=2"#,
+            r"k=b\u202e\u2028",
         ];
         assert_eq!(cells, expected);
     });

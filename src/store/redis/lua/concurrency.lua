@@ -14,6 +14,12 @@ local function concurrency()
     return min(tonumber(call('ZRANGE', self.key, rank, rank, 'WITHSCORES')[2]) or 0, EXACT)
   end
 
+  -- `fresh_at` is false until it is needed, since Redis is slow to print a score.
+  function Holders:find_fresh_at()
+    self.fresh_at = self.used > 0 and self:timeout_at('-1') or 0
+    return self.fresh_at
+  end
+
   function Holders:contains(holder)
     if self.used == 0 then return false end
     -- A check asks when it is judged, and again when it is charged.
@@ -26,17 +32,18 @@ local function concurrency()
 
   function Holders:add(holder, limit)
     if self.wrong_type then call('DEL', self.key) end
-    limit.timeout_text = limit.timeout_text or string.format('%d', now + limit.window)
+    local timeout = now + limit.window
+    if not limit.timeout_text then limit.timeout_text, limit.after_timeout = string.format('%d', timeout), string.format('(%d', timeout) end
+    if not self.fresh_at and call('ZCOUNT', self.key, limit.after_timeout, '+inf') == 0 then self.fresh_at = timeout end
     call('ZADD', self.key, limit.timeout_text, holder)
     if sweeps and not self.is_swept then call('ZREMRANGEBYSCORE', self.key, '-inf', now_text) end
-    self.used, self.fresh_at = self.used + 1, max(self.fresh_at, now + limit.window)
+    self.used, self.fresh_at = self.used + 1, self.fresh_at and max(self.fresh_at, timeout)
     self.wrong_type, self.is_swept, self.last_holder = false, true, false
   end
 
   function Holders:release(holder)
     call('ZREM', self.key, holder)
-    self.used, self.last_holder = self.used - 1, false
-    self.fresh_at = self.used > 0 and self:timeout_at('-1') or 0
+    self.used, self.last_holder, self.fresh_at = self.used - 1, false, false
   end
 
   function Holders:drained_at(target)
@@ -51,7 +58,7 @@ local function concurrency()
     if type(used) ~= 'number' then
       holders.wrong_type, damaged = true, damaged + 1
     elseif used > 0 then
-      holders.used, holders.fresh_at = used, holders:timeout_at('-1')
+      holders.used, holders.fresh_at = used, false
     end
     return holders
   end

@@ -8,9 +8,14 @@ local IF_ADMITTED, DEBT, ALWAYS, REFUND = 0, 1, 2, 3
 local ENFORCED, FIRST_QUOTA = 0, 2
 local MAY_BE_REPORT = 2
 
+-- A table that has a place for each bucket from the start, since growing one costs more.
+local function by_bucket()
+  return { unpack(keys, #keys + 1, #keys + bucket_count) }
+end
+
 -- By bucket number: the whole units in use, the rest of the opened state, the limit of the last change, and
 -- that of the last check for which a token or leaky bucket had no room.
-local used, opened, changed_under, refused_under = {}, {}, {}, {}
+local used, opened, changed_under, refused_under = by_bucket(), by_bucket(), by_bucket(), {}
 -- For a calm bucket of which some request is not charged after all: what is left of its total, and its limit.
 local still_charged, charged_under = {}, {}
 local report_list, report_count = {}, 0
@@ -54,7 +59,8 @@ for index = 1, limit_count do
     algorithm = algorithm, effect = effect, role = role, rate = rate, size = size, window = window, extra = extra,
     radix = radix, jitter = jitter, max_used = max_used, fresh_time = fresh_time, total = total, share = share,
     reporting = reporting, is_plain = option_bytes == 0 and algorithm <= TOKEN_BUCKET and not rooms_of,
-    has_parts = algorithm == CONCURRENCY or share + guard + reporting + estimate > 0,
+    only_adds = algorithm < SLIDING_LOG and extra == 0, checks = {},
+    part_bytes = (algorithm == CONCURRENCY and 17 or 0) + 2 * (min(guard, 1) + min(share, 1) + reporting + min(estimate, 1)),
     -- On a calm bucket, the verdict alone says what becomes of such a check.
     is_simple = effect == IF_ADMITTED and role < FIRST_QUOTA and guard == 0,
   }

@@ -10,11 +10,11 @@ local DEBT_CAP = 11
 local expected_reports
 local open_log, open_holders, open_penalty
 
--- The checks of this request, less the simple ones on calm buckets. Their tables serve one request after another.
+-- The checks of this request, less the simple ones on calm buckets. A limit keeps their tables for later requests.
 local checks, check_count = {}, 0
 -- By bucket: what the checks so far would add, and whether they would refund everything, including the fraction of
 -- a leaky bucket's turn.
-local pending, emptied = {}, {}
+local pending, emptied = by_bucket(), {}
 
 local function report(first, second, third, fourth)
   report_count = report_count + 1
@@ -33,32 +33,35 @@ local function open(bucket, limit)
   stored[bucket], used[bucket] = false, opened[bucket].used
 end
 
--- Reads the check's holder and the numbers of its companions, as far as it has them.
-local function read_parts(check, limit)
-  check.holder, check.penalty, check.share, check.expected, check.own_costs, check.estimates =
-    false, false, false, false, false, false
-  if limit.algorithm == CONCURRENCY then check.holder, next_part = unpack_struct('c16', input, next_part) end
-  if limit.penalty then check.penalty, next_part = unpack_struct('<H', input, next_part) end
-  if limit.share > 0 then check.share, next_part = unpack_struct('<H', input, next_part) end
-  if limit.reporting > 0 then check.expected, next_part = unpack_struct('<H', input, next_part) end
-  if limit.reporting == MAY_BE_REPORT then check.own_costs, next_part = unpack_struct('<H', input, next_part) end
-  if limit.estimate then check.estimates, next_part = unpack_struct('<H', input, next_part) end
-end
-
-local function open_companions(check, limit)
-  local penalty, share, expected, own_costs, estimates =
-    check.penalty, check.share, check.expected, check.own_costs, check.estimates
-  if penalty and not opened[penalty] then
-    open_penalty = open_penalty or penalties()
-    opened[penalty], stored[penalty] = open_penalty(keys[penalty + 1], stored[penalty], limit.penalty), false
+-- Reads the check's holder and the numbers of its companions, as far as it has them, and opens those.
+local function open_parts(check, limit)
+  local bucket
+  if limit.algorithm == CONCURRENCY then check.holder, check.is_new, next_part = unpack_struct('c16B', input, next_part) end
+  if limit.penalty then
+    bucket, next_part = unpack_struct('<H', input, next_part)
+    check.penalty, open_penalty = bucket, open_penalty or penalties()
+    if not opened[bucket] then opened[bucket], stored[bucket] = open_penalty(keys[bucket + 1], stored[bucket], limit.penalty), false end
   end
-  if share and not opened[share] then open(share, limit) end
-  if own_costs and not opened[own_costs] then open(own_costs, limit) end
-  if estimates and not opened[estimates] then opened[estimates], stored[estimates] = stored[estimates] or '', false end
-  if expected and not opened[expected] then
-    expected_reports = expected_reports
+  if limit.share > 0 then
+    bucket, next_part = unpack_struct('<H', input, next_part)
+    check.share = bucket
+    if not opened[bucket] then open(bucket, limit) end
+  end
+  if limit.reporting > 0 then
+    bucket, next_part = unpack_struct('<H', input, next_part)
+    check.expected, expected_reports = bucket, expected_reports
       or { algorithm = TOKEN_BUCKET, rate = 0, window = 600000000, radix = 600000000, max_used = 0, fresh_time = now }
-    open(expected, expected_reports)
+    if not opened[bucket] then open_counter(bucket, expected_reports) end
+    if limit.reporting == MAY_BE_REPORT then
+      bucket, next_part = unpack_struct('<H', input, next_part)
+      check.own_costs = bucket
+      if not opened[bucket] then open(bucket, limit) end
+    end
+  end
+  if limit.estimate then
+    bucket, next_part = unpack_struct('<H', input, next_part)
+    check.estimates = bucket
+    if not opened[bucket] then opened[bucket], stored[bucket] = stored[bucket] or '', false end
   end
 end
 
@@ -81,14 +84,14 @@ local function allowance(limit, pool_used, cost)
   local free = limit.size - pool_used - (cost > 0 and cost or 1)
   if free < 0 then return -1 end
   local whole, rest = divide_product(free, free, limit.size)
-  return whole * limit.share + divide_product(limit.share, rest, limit.size)
+  return limit.share == 1 and whole or whole * limit.share + divide_product(limit.share, rest, limit.size)
 end
 
 -- Whether the last check has room.
 local function judge(check, bucket, limit, max_wait)
   local share, cost = check.share, check.cost
   local ahead = used[bucket] + (pending[bucket] or 0)
-  if check.holder then
+  if check.holder and check.is_new == 0 then
     if share and is_moot(check, share) then share = nil end
     if is_moot(check, bucket) then bucket = nil end
   end
@@ -159,7 +162,7 @@ end
 local function apply(check, bucket, effect)
   local limit, cost, list = check.limit, check.cost, opened[bucket]
   if check.holder then
-    if list:contains(check.holder) ~= (effect == REFUND) then return 0 end
+    if check.is_new == 0 and list:contains(check.holder) ~= (effect == REFUND) then return 0 end
     if effect == REFUND then list:release(check.holder) else list:add(check.holder, limit) end
     used[bucket], changed_under[bucket] = list.used, limit
     return effect == REFUND and 0 or 1
@@ -191,12 +194,14 @@ end
 
 -- Gives one of a check's buckets the effect, if there is one, and reports on a list. The result is the amount added.
 local function settle_bucket(check, index, bucket, effect)
-  local taken = effect and apply(check, bucket, effect) or 0
+  local limit = check.limit
   pending[bucket] = 0
   if emptied[bucket] then emptied[bucket] = false end
-  if check.limit.algorithm >= SLIDING_LOG then
+  if effect == IF_ADMITTED and limit.only_adds then return add(bucket, limit, check.cost) end
+  local taken = effect and apply(check, bucket, effect) or 0
+  if limit.algorithm >= SLIDING_LOG then
     local list = opened[bucket]
-    report(check.has_room and taken or -1, list.used, list.fresh_at,
+    report(check.has_room and taken or -1, list.used, list.fresh_at or list:find_fresh_at(),
       check.has_room and (list.oldest_leaves_at or 0) or room_at(index, bucket))
   end
   return taken
@@ -249,7 +254,7 @@ end
 local function leave_out(first, last)
   for at = first, last, 3 do
     local bucket, limit = words[at], limits[words[at + 1]]
-    if limit.has_parts then read_parts({}, limit) end
+    next_part = next_part + limit.part_bytes
     if values[bucket] then withhold(bucket, limit, words[at + 2]) end
   end
   return 'L'
@@ -291,20 +296,17 @@ local function decide_request(first, last, is_refused, max_wait, rooms)
     if not (is_calm and limit.is_simple) then
       check_count = check_count + 1
       local check = checks[check_count]
-      if not check then
-        check = {
+      if not check or check.limit ~= limit then
+        check = limit.checks[check_count] or {
           bucket = false, limit = limit, cost = 0, size = 0, has_room = false, is_locked_out = false,
-          holder = false, penalty = false, share = false, expected = false, own_costs = false, estimates = false,
+          holder = false, is_new = 0, penalty = false, share = false, expected = false, own_costs = false, estimates = false,
         }
-        checks[check_count] = check
+        checks[check_count], limit.checks[check_count] = check, check
       end
       if not (is_calm or opened[bucket]) then open(bucket, limit) end
-      if limit.has_parts or check.limit.has_parts then
-        read_parts(check, limit)
-        open_companions(check, limit)
-      end
+      if limit.part_bytes > 0 then open_parts(check, limit) end
       local room = rooms and not is_calm and rooms[(at - first) / 3 + 1]
-      check.bucket, check.limit, check.cost = bucket, limit, limit.is_void and 0 or words[at + 2]
+      check.bucket, check.cost = bucket, limit.is_void and 0 or words[at + 2]
       check.size = room and min(used[bucket] + room, 1e14) or limit.size
 
       local fits, role = is_calm and true or judge(check, bucket, limit, max_wait), limit.role
