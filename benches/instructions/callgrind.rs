@@ -1,6 +1,7 @@
 //! Counts the instructions that a running process spends on a stretch of work, with valgrind's callgrind.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,11 +12,25 @@ use crate::support::process::Process;
 pub struct Callgrind {
     /// Holds the profile, and the pipes by which `vgdb` reaches the process.
     folder: TempDir,
+    /// The process is a Redis of Weir's, in which only the calls that decide requests count.
+    only_decisions: bool,
+}
+
+/// What a stretch of work took.
+pub struct Counted {
+    /// Those of all of the process's threads, outside the kernel.
+    pub instructions: u64,
+    /// How many calls of a script decided requests, if only those were counted.
+    pub decisions: Option<u64>,
+    /// The profile for `callgrind_annotate`: of the whole, or of the longest such call.
+    pub profile: String,
 }
 
 impl Callgrind {
-    pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap() }
+    /// A node's exchanges with its fleet cost Redis a fixed amount a second. Valgrind's slow pace would divide that
+    /// among a twentieth as many requests, so `only_decisions` leaves it out.
+    pub fn new(only_decisions: bool) -> Self {
+        Self { folder: TempDir::new().unwrap(), only_decisions }
     }
 
     /// The program starts uninstrumented, which is several times faster.
@@ -24,23 +39,30 @@ impl Callgrind {
         command.args(["--tool=callgrind", "--instr-atstart=no", "--quiet"]);
         command.args(["--vgdb-poll=100", &self.pipes_option()]);
         command.arg(format!("--callgrind-out-file={}", self.folder.path().join("profile").display()));
+        command.args(self.only_decisions.then_some("--dump-after=evalShaCommand"));
         command.arg(program);
         command
     }
 
-    /// The instructions of all of the process's threads, outside the kernel, while `work` runs.
-    pub fn count(&self, process: u32, work: impl FnOnce()) -> u64 {
+    pub fn count(&self, process: u32, work: impl FnOnce()) -> Counted {
         self.tell(process, "instrumentation on");
         work();
         self.tell(process, "dump");
-        let profile = std::fs::read_to_string(self.profile()).unwrap();
-        let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));
-        total.expect("the profile has no total").parse().unwrap()
-    }
-
-    /// What `count` saw, for `callgrind_annotate`.
-    pub fn profile(&self) -> PathBuf {
-        self.folder.path().join("profile.1")
+        let dumps = (1..)
+            .map_while(|part| fs::read_to_string(self.folder.path().join(format!("profile.{part}"))).ok());
+        let total_of =
+            |dump: &String| dump.lines().find_map(|line| line.strip_prefix("totals: ")?.parse::<u64>().ok());
+        // Each dump ends with a script, and those of the shared state never call MGET.
+        let counted =
+            Vec::from_iter(dumps.filter(|dump| !self.only_decisions || dump.contains("mgetCommand")));
+        Counted {
+            instructions: counted.iter().filter_map(total_of).sum(),
+            decisions: self.only_decisions.then_some(counted.len() as u64),
+            profile: counted
+                .into_iter()
+                .max_by_key(total_of)
+                .expect("nothing was counted; has Redis its symbols?"),
+        }
     }
 
     fn tell(&self, process: u32, order: &str) {

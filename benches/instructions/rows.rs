@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::callgrind::Callgrind;
+use crate::callgrind::{Callgrind, Counted};
 use crate::common::assignments;
 use crate::common::contender::Contender;
 use crate::common::http1::{Callers, REQUESTS, Route};
@@ -85,7 +85,9 @@ impl Row {
             return None;
         }
         avoid_end_of_day();
-        let callgrind = Callgrind::new();
+        let is_of_redis =
+            matches!(self, Self::Redis | Self::RedisAlone | Self::RedisTokenBuckets | Self::RedisFlood);
+        let callgrind = Callgrind::new(is_of_redis && contender.is_weir());
         let load = Load { clients: variant.clients.unwrap_or(self.load().clients), ..self.load() };
         let contender = contender
             .with_rules(variant.feature.map_or_else(|| self.rules(), |feature| feature.rules(load.clients)))
@@ -103,8 +105,7 @@ impl Row {
             );
             assert_eq!(service.client().remaining("bench", "client=client-1"), 3_000_000);
             counted = service.process.id();
-        } else if !matches!(self, Self::Redis | Self::RedisAlone | Self::RedisTokenBuckets | Self::RedisFlood)
-        {
+        } else if !is_of_redis {
             redis = Redis::start();
             let setup = contender.setup_at(&redis.address()).command(callgrind.command(contender.path()));
             // Callgrind cannot follow the signals by which Go preempts.
@@ -138,14 +139,14 @@ impl Row {
         // The first run makes the buckets, and spends those that are to refuse.
         run();
         let scripts_before = redis.script_calls();
-        let instructions = callgrind.count(counted, || {
+        let Counted { instructions, decisions, profile: text } = callgrind.count(counted, || {
             let is_spent = |call: &Call| call.from_flooder || self == Self::ServiceRefusal;
             let wrong = run().only(|call| is_spent(call) != (call.outcome == Outcome::Refused));
             assert_eq!(wrong.calls.len(), 0, "{} gave wrong verdicts", contender.name);
         });
-        let scripts = redis.script_calls() - scripts_before;
+        let scripts = decisions.unwrap_or_else(|| redis.script_calls() - scripts_before);
         if let Some(profile) = profile {
-            std::fs::copy(callgrind.profile(), profile).unwrap();
+            std::fs::write(profile, text).unwrap();
         }
         Some(Count {
             instructions: instructions as f64 / calls as f64,
