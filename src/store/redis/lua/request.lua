@@ -96,7 +96,8 @@ local function judge(check, bucket, limit, max_wait)
     if is_moot(check, bucket) then bucket = nil end
   end
   local own = share and used[share] + (pending[share] or 0)
-  if limit.effect == REFUND then
+  local effect = limit.effect
+  if effect == REFUND then
     if bucket then
       pending[bucket], emptied[bucket] = max(ahead - cost, 0) - used[bucket], emptied[bucket] or cost > ahead
     end
@@ -110,7 +111,7 @@ local function judge(check, bucket, limit, max_wait)
     has_room = time_to_refill(ahead, emptied[bucket] and 0 or opened[bucket][2], limit) <= max_wait
   end
   if share then has_room = has_room and own <= most and own <= allowance(limit, ahead, cost) end
-  if has_room or limit.effect ~= IF_ADMITTED then
+  if has_room or effect ~= IF_ADMITTED then
     if bucket then pending[bucket] = ahead + cost - used[bucket] end
     if share then pending[share] = own + cost - used[share] end
   end
@@ -197,7 +198,10 @@ local function settle_bucket(check, index, bucket, effect)
   local limit = check.limit
   pending[bucket] = 0
   if emptied[bucket] then emptied[bucket] = false end
-  if effect == IF_ADMITTED and limit.only_adds then return add(bucket, limit, check.cost) end
+  if effect == IF_ADMITTED and limit.only_adds then
+    used[bucket], changed_under[bucket] = used[bucket] + check.cost, limit
+    return check.cost
+  end
   local taken = effect and apply(check, bucket, effect) or 0
   if limit.algorithm >= SLIDING_LOG then
     local list = opened[bucket]
@@ -287,6 +291,7 @@ end
 
 -- Gives the verdict on a request. `rooms` has what is left to each check that is funded, by its number.
 local function decide_request(first, last, is_refused, max_wait, rooms)
+  local words, limits, values = words, limits, values
   local admitted, has_costs = not is_refused, false
   local quota_rule, quota_passes, some_quota_passed = false, false, false
   check_count = 0
@@ -314,8 +319,10 @@ local function decide_request(first, last, is_refused, max_wait, rooms)
       if not (fits or is_refused) and (limit.algorithm == TOKEN_BUCKET or limit.algorithm == LEAKY_BUCKET) then
         refused_under[bucket] = limit
       end
-      check.is_locked_out = check.penalty and now < opened[check.penalty].ends_at
-      if check.is_locked_out then fits = false end
+      if check.penalty then
+        check.is_locked_out = now < opened[check.penalty].ends_at
+        fits = fits and not check.is_locked_out
+      end
       if check.own_costs then has_costs = true end
 
       if role == ENFORCED then
