@@ -11,7 +11,7 @@ use fastrand::Rng;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::node::block_on;
-use crate::server::http2::{Http2Connection, Rejections};
+use crate::server::http2::{Http2Connection, Rejections, needless};
 use crate::telemetry::Metrics;
 
 /// The preface, and an empty SETTINGS frame.
@@ -20,7 +20,7 @@ const AUTHORITY: &[u8] = b":authority";
 
 /// A header's name and value.
 type Header = (Vec<u8>, Vec<u8>);
-/// A call's path and its regular headers.
+/// A call's path, and its regular headers that are not needless.
 type Call = (String, Vec<Header>);
 
 /// The input is tried in two ways: as a connection's frames, and as the choices of a correct encoder, since no search
@@ -81,7 +81,13 @@ fn without_wrapper(frames: &[u8]) -> Vec<Call> {
 fn summary<B>(request: &http::Request<B>) -> Call {
     let headers =
         request.headers().iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into()));
-    (request.uri().path().to_owned(), headers.collect())
+    call_of(request.uri().path(), headers)
+}
+
+fn call_of(path: &str, headers: impl IntoIterator<Item = Header>) -> Call {
+    let is_needed = |(name, _): &Header| needless::NAMES.iter().all(|it| it.0.as_bytes() != name);
+    let path = if path == needless::SHORT_PATH { needless::SHOULD_RATE_LIMIT } else { path };
+    (path.to_owned(), headers.into_iter().filter(is_needed).collect())
 }
 
 /// A socket that moves at most `step` bytes at a time, and makes its reader wait before each read.
@@ -147,19 +153,21 @@ impl Encoder {
             self.evict();
             write_integer(&mut block, 0x20, 5, self.capacity);
         }
-        let path = format!("/{}", self.random.u8(..3));
+        let path = ["/0", "/1", needless::SHOULD_RATE_LIMIT][self.random.usize(..3)];
         let mut pseudo: Vec<Header> = vec![
             (b":method".into(), b"POST".into()),
             (b":scheme".into(), b"http".into()),
-            (b":path".into(), path.clone().into()),
+            (b":path".into(), path.into()),
             (AUTHORITY.into(), self.text(b"a|: \xe9\0")),
         ];
         self.random.shuffle(&mut pseudo);
-        let names = ["host", "x-a", "x-authority"].into_iter().take(self.random.usize(..4));
+        let names = ["x-forwarded-for", "host", "content-type", "x-a", "x-authority"]
+            .into_iter()
+            .take(self.random.usize(..6));
         let regular: Vec<Header> = names.map(|name| (name.into(), self.text(b"a|\xe9"))).collect();
         pseudo.iter().chain(&regular).for_each(|header| self.field(header, &mut block));
         self.frame(stream, &block);
-        (path, regular)
+        call_of(path, regular)
     }
 
     /// Mostly short, so that values repeat. A few fill the table, or more than one frame.
@@ -173,8 +181,10 @@ impl Encoder {
     }
 
     fn field(&mut self, header: &Header, block: &mut Vec<u8>) {
-        let static_entry = (AUTHORITY.to_vec(), Vec::new());
-        let entries = Vec::from_iter([(1, &static_entry)].into_iter().chain((62..).zip(&self.table)));
+        let static_entries = [(1, AUTHORITY, ""), (4, b":path", "/"), (31, b"content-type", "")]
+            .map(|(index, name, value)| (index, (name.to_vec(), value.into())));
+        let static_entries = static_entries.iter().map(|(index, entry)| (*index, entry));
+        let entries = Vec::from_iter(static_entries.chain((62..).zip(&self.table)));
         let same = Vec::from_iter(entries.iter().filter(|(_, entry)| *entry == header));
         if let Some((index, _)) = self.random.choice(same).filter(|_| self.random.u8(..4) > 0) {
             return write_integer(block, 0x80, 7, *index);

@@ -21,11 +21,11 @@ use crate::limiter::{DescriptorStatus, Limiter, Outcome, Request, RequestError};
 use crate::proto::{CHECK_METADATA, LOOK_METADATA, NEVER_FITS_METADATA};
 use crate::response::ResponseSettings;
 use crate::server::body::BodyError;
+use crate::server::http2::needless::{SHORT_PATH, SHOULD_RATE_LIMIT};
 use crate::server::http2::{Call, Incoming, Responder};
 use crate::server::rls;
 use crate::telemetry::{Metrics, traces};
 
-const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 /// Room for sixteen descriptors that each carry the largest header that Envoy takes by default.
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
@@ -48,7 +48,7 @@ struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    /// One pass over Envoy's six headers costs less than a search for each name.
+    /// One pass over a call's few headers costs less than a search for each name.
     fn of(headers: &'a HeaderMap) -> Self {
         let mut options = Self::default();
         for (name, value) in headers {
@@ -68,7 +68,7 @@ impl<'a> Options<'a> {
 impl Calls {
     /// `arrived` is when the call was read from its connection.
     pub async fn serve(&self, Call { request, mut responder }: Call, arrived: Instant) {
-        if request.uri().path() != SHOULD_RATE_LIMIT {
+        if !matches!(request.uri().path(), SHORT_PATH | SHOULD_RATE_LIMIT) {
             return Box::pin(self.others.serve(request, responder)).await;
         }
         let (http::request::Parts { headers, .. }, body) = request.into_parts();

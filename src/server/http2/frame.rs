@@ -5,6 +5,7 @@ use bytes::{BufMut, BytesMut};
 /// What a client sends before its first frame.
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 pub const HEAD_BYTES: usize = 9;
+pub const FLAGS_AT: usize = 4;
 /// The protocol's default, which the listener does not raise.
 pub const MAX_PAYLOAD_BYTES: usize = 16 << 10;
 

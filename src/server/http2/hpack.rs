@@ -1,14 +1,15 @@
-//! Takes the value of `:authority` out of a header block (RFC 7541), and leaves h2's dynamic table usable.
+//! Takes the value of `:authority` out of a header block (RFC 7541), and leaves h2's dynamic table usable. It also
+//! leaves out what is [`needless`].
 //!
 //! No string is decoded and no size is added up. An index counts from the newest entry, so it means the same to both
 //! ends as long as h2's table has at least the entries of the peer's. That holds if no entry grows.
 
-/// `:authority` with an empty value, in the static table.
+use super::needless::{self, Literal};
+
+/// `:authority` with an empty value, and the two entries of `:path`, in the static table.
 const AUTHORITY_INDEX: usize = 1;
+const PATH_INDEXES: [usize; 2] = [4, 5];
 const FIRST_DYNAMIC_INDEX: usize = 62;
-/// The name as a literal: plain, and in the Huffman code, which has one form for each text.
-const AUTHORITY_NAMES: [(bool, &[u8]); 2] =
-    [(false, b":authority"), (true, b"\xb8\x3b\x53\x39\xec\x32\x7d\x7f")];
 /// Adds `:authority: w` to the table. No value that h2 takes is shorter.
 const STAND_IN: &[u8] = b"\x41\x01w";
 
@@ -20,21 +21,33 @@ pub struct Table {
     authorities: u128,
     /// Those of them that h2's table lacks. Their value is empty, so the stand-in would be larger.
     omitted: u128,
+    /// The entries whose name is `:authority` or a needless one.
+    needless: u128,
 }
 
 impl Table {
-    /// Whether h2 can read `block` as it is. Only then is the table brought up to date.
-    pub fn accept_unchanged(&mut self, mut block: &[u8]) -> bool {
+    /// Whether h2 can read `block` with no field changed. Only then is the table brought up to date, and `needed` is
+    /// the block without its needless parts. A field that enters the table is always needed.
+    pub fn accept(&mut self, mut block: &[u8], needed: &mut Vec<u8>) -> bool {
         if self.omitted != 0 {
             return false;
         }
         let mut after = Self { omitted: 0, ..*self };
+        needed.clear();
         while !block.is_empty() {
-            match Field::read(&mut block) {
-                Some(field) if after.must_go(&field) => return false,
-                Some(Field { kind: Kind::Added, .. }) => after.add(false, false),
-                Some(_) => {}
-                None => return false,
+            let from_here = block;
+            let Some(field) = Field::read(&mut block).filter(|field| !after.must_go(field)) else {
+                return false;
+            };
+            match field.kind {
+                Kind::Indexed if field.is_among(after.needless) => {}
+                Kind::NotAdded if PATH_INDEXES.contains(&field.number) && needless::PATH.is(field.value) => {
+                    needed.push(needless::SHORT_PATH_FIELD)
+                }
+                _ => needed.extend_from_slice(&from_here[..from_here.len() - block.len()]),
+            }
+            if field.kind == Kind::Added {
+                after.add(&field, false);
             }
         }
         *self = after;
@@ -48,13 +61,13 @@ impl Table {
             let field = Field::read(&mut block)?;
             let must_go = self.must_go(&field);
             match field.kind {
-                Kind::Added if must_go && field.has_value => output.extend(STAND_IN),
+                Kind::Added if must_go && field.has_value() => output.extend(STAND_IN),
                 _ if must_go => {}
                 Kind::Resize => field.write(field.number, &mut output),
                 _ => field.write(self.index_in_h2(field.number), &mut output),
             }
             if field.kind == Kind::Added {
-                self.add(must_go, must_go && !field.has_value);
+                self.add(&field, must_go);
             }
         }
         Some(output)
@@ -63,22 +76,25 @@ impl Table {
     /// Whether the field is an `:authority`, other than a stand-in that h2 has in its table.
     #[inline(always)]
     fn must_go(&self, field: &Field) -> bool {
-        let is_among = |entries: u128| {
-            let age = field.number.checked_sub(FIRST_DYNAMIC_INDEX).and_then(|age| u32::try_from(age).ok());
-            age.and_then(|age| entries.checked_shr(age)).is_some_and(|bits| bits & 1 == 1)
-        };
         match field.kind {
-            Kind::Indexed => field.number == AUTHORITY_INDEX || is_among(self.omitted),
+            Kind::Indexed => field.number == AUTHORITY_INDEX || field.is_among(self.omitted),
             Kind::Added | Kind::NotAdded => {
-                field.number == AUTHORITY_INDEX || field.spells_authority || is_among(self.authorities)
+                field.number == AUTHORITY_INDEX
+                    || needless::AUTHORITY.is(field.name)
+                    || field.is_among(self.authorities)
             }
             Kind::Resize => false,
         }
     }
 
-    fn add(&mut self, is_authority: bool, is_omitted: bool) {
+    fn add(&mut self, field: &Field, is_authority: bool) {
+        let is_needless = is_authority
+            || field.number == needless::STATIC_INDEX
+            || field.is_among(self.needless)
+            || needless::NAMES.iter().any(|name| name.is(field.name));
         self.authorities = self.authorities << 1 | u128::from(is_authority);
-        self.omitted = self.omitted << 1 | u128::from(is_omitted);
+        self.omitted = self.omitted << 1 | u128::from(is_authority && !field.has_value());
+        self.needless = self.needless << 1 | u128::from(is_needless);
     }
 
     fn index_in_h2(&self, index: usize) -> usize {
@@ -106,8 +122,9 @@ struct Field<'a> {
     number: usize,
     /// The literal strings, as they came.
     strings: &'a [u8],
-    spells_authority: bool,
-    has_value: bool,
+    /// Each is empty unless it is a literal.
+    name: Literal<'a>,
+    value: Literal<'a>,
 }
 
 impl<'a> Field<'a> {
@@ -123,10 +140,21 @@ impl<'a> Field<'a> {
         let number = read_integer(block, prefix)?;
         let after_number = *block;
         let is_literal = matches!(kind, Kind::Added | Kind::NotAdded);
-        let spells_authority = is_literal && number == 0 && AUTHORITY_NAMES.contains(&read_string(block)?);
-        let has_value = is_literal && !read_string(block)?.1.is_empty();
+        let name = if is_literal && number == 0 { read_string(block)? } else { Literal::default() };
+        let value = if is_literal { read_string(block)? } else { Literal::default() };
         let strings = &after_number[..after_number.len() - block.len()];
-        Some(Self { kind, pattern: first & !prefix, prefix, number, strings, spells_authority, has_value })
+        Some(Self { kind, pattern: first & !prefix, prefix, number, strings, name, value })
+    }
+
+    fn has_value(&self) -> bool {
+        !self.value.1.is_empty()
+    }
+
+    /// Whether the field, or its name, is one of these entries of the dynamic table.
+    #[inline(always)]
+    fn is_among(&self, entries: u128) -> bool {
+        let age = self.number.checked_sub(FIRST_DYNAMIC_INDEX).and_then(|age| u32::try_from(age).ok());
+        age.and_then(|age| entries.checked_shr(age)).is_some_and(|bits| bits & 1 == 1)
     }
 
     /// Writes the field with another number.
@@ -163,9 +191,8 @@ fn read_integer(block: &mut &[u8], prefix: u8) -> Option<usize> {
     None
 }
 
-/// Whether the string is in the Huffman code, and its bytes.
 #[inline(always)]
-fn read_string<'a>(block: &mut &'a [u8]) -> Option<(bool, &'a [u8])> {
+fn read_string<'a>(block: &mut &'a [u8]) -> Option<Literal<'a>> {
     let is_huffman = block.first()? & 0x80 != 0;
     let length = read_integer(block, 0x7f)?;
     Some((is_huffman, block.split_off(..length)?))

@@ -1,14 +1,14 @@
 //! Finds the header blocks in what a peer sends.
 //!
-//! Nearly all bytes stay where they were read. Only a block that must change, or that has not arrived whole, is
-//! copied, with the rest of its read.
+//! Nearly all bytes stay where they were read, and what is left out of a block becomes its frame's padding. Only a block
+//! whose `:authority` must change, or that has not arrived whole, is copied, with the rest of its read.
 
 use bytes::{Buf, BytesMut};
 use tokio::io::ReadBuf;
 
 use super::frame::{
-    CONTINUATION, END_HEADERS, END_STREAM, HEAD_BYTES, HEADERS, Head, MAX_PAYLOAD_BYTES, PADDED, PREFACE,
-    PRIORITY,
+    CONTINUATION, END_HEADERS, END_STREAM, FLAGS_AT, HEAD_BYTES, HEADERS, Head, MAX_PAYLOAD_BYTES, PADDED,
+    PREFACE, PRIORITY,
 };
 use super::hpack::Table;
 
@@ -24,6 +24,8 @@ pub struct Incoming {
     held: BytesMut,
     /// What h2 gets before anything more is read.
     ready: BytesMut,
+    /// What h2 needs of the latest block.
+    needed: Vec<u8>,
 }
 
 /// Why a header block cannot be rewritten.
@@ -39,12 +41,13 @@ impl Incoming {
             passing: PREFACE.len(),
             held: BytesMut::new(),
             ready: BytesMut::new(),
+            needed: Vec::new(),
         }
     }
 
-    /// Takes the bytes of one read, and returns how many of them h2 can have as they are. The others will come out
+    /// Takes the bytes of one read, and returns how many of them h2 can have where they are. The others will come out
     /// of [`Self::deliver`].
-    pub fn receive(&mut self, read: &[u8]) -> usize {
+    pub fn receive(&mut self, read: &mut [u8]) -> usize {
         let unchanged = if self.held.is_empty() { self.pass(read) } else { 0 };
         if unchanged < read.len() {
             self.hold(&read[unchanged..]);
@@ -65,16 +68,20 @@ impl Incoming {
         true
     }
 
-    /// Walks over the frames at the start of `bytes` that need no change, and returns their length.
-    fn pass(&mut self, bytes: &[u8]) -> usize {
+    /// Walks over the frames at the start of `bytes` that can keep their place, and returns their length.
+    fn pass(&mut self, bytes: &mut [u8]) -> usize {
         let mut end = self.passing;
         while let Some((head, rest)) = bytes.get(end..).and_then(Head::read) {
-            let is_simple = head.flags & (END_HEADERS | PADDED | PRIORITY) == END_HEADERS;
-            let block = rest.get(..head.length).filter(|_| is_simple);
-            if head.kind == HEADERS && !block.is_some_and(|block| self.table.accept_unchanged(block)) {
-                break;
+            let frame = end..end + HEAD_BYTES + head.length;
+            if head.kind == HEADERS {
+                let is_simple = head.flags & (END_HEADERS | PADDED | PRIORITY) == END_HEADERS;
+                let block = rest.get(..head.length).filter(|_| is_simple && head.length <= MAX_PAYLOAD_BYTES);
+                if !block.is_some_and(|block| self.table.accept(block, &mut self.needed)) {
+                    break;
+                }
+                shorten(&mut bytes[frame.clone()], &self.needed);
             }
-            end += HEAD_BYTES + head.length;
+            end = frame.end;
         }
         self.passing = end.saturating_sub(bytes.len());
         end.min(bytes.len())
@@ -85,7 +92,7 @@ impl Incoming {
         let mut held = std::mem::take(&mut self.held);
         held.extend_from_slice(bytes);
         loop {
-            let unchanged = self.pass(&held);
+            let unchanged = self.pass(&mut held);
             self.ready.extend_from_slice(&held[..unchanged]);
             held.advance(unchanged);
             if held.is_empty() {
@@ -121,6 +128,17 @@ impl Incoming {
     fn add_frame(&mut self, head: Head, payload: &[u8]) {
         Head { length: payload.len(), ..head }.write(&mut self.ready);
         self.ready.extend_from_slice(payload);
+    }
+}
+
+/// Gives a HEADERS frame with no padding this block, if padding can make up the difference.
+fn shorten(frame: &mut [u8], block: &[u8]) {
+    if let Some(Ok(padding)) = frame.len().checked_sub(HEAD_BYTES + 1 + block.len()).map(u8::try_from) {
+        frame[FLAGS_AT] |= PADDED;
+        frame[HEAD_BYTES] = padding;
+        let (kept, rest) = frame[HEAD_BYTES + 1..].split_at_mut(block.len());
+        kept.copy_from_slice(block);
+        rest.fill(0);
     }
 }
 

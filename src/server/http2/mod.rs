@@ -3,6 +3,7 @@
 mod frame;
 mod hpack;
 mod incoming;
+pub mod needless;
 mod outgoing;
 mod socket;
 
@@ -109,5 +110,40 @@ impl Body for Incoming {
 
     fn is_end_stream(&self) -> bool {
         self.0.is_end_stream()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+
+    /// h2's own client writes every string in the Huffman code, so this also proves the coded forms.
+    #[tokio::test]
+    async fn what_envoy_repeats_is_left_out_after_the_first_call_and_the_rest_stays() {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let opening = Http2Connection::open(Box::new(near), Rejections::new(Arc::default()));
+        let (server, client) = tokio::join!(opening, h2::client::handshake(far));
+        let (mut server, (mut client, connection)) = (server.unwrap(), client.unwrap());
+        tokio::spawn(connection);
+
+        let mut seen = Vec::new();
+        for path in [needless::SHOULD_RATE_LIMIT, needless::SHOULD_RATE_LIMIT, "/grpc.health.v1.Health/Check"]
+        {
+            let request = Request::post(format!("http://weir{path}")).header("grpc-timeout", "20m");
+            let request =
+                needless::NAMES.iter().fold(request, |request, name| request.header(name.0, "trailers"));
+            let _open = client.send_request(request.body(()).unwrap(), false).unwrap();
+            let Call { request, .. } = poll_fn(|context| server.poll_call(context)).await.unwrap();
+            assert_eq!(request.headers()["grpc-timeout"], "20m");
+            seen.push((request.uri().path().to_owned(), request.headers().len()));
+        }
+        let expected = [
+            (needless::SHOULD_RATE_LIMIT, 6),
+            (needless::SHORT_PATH, 1),
+            ("/grpc.health.v1.Health/Check", 1),
+        ];
+        assert_eq!(seen, expected.map(|(path, headers)| (path.to_owned(), headers)));
     }
 }

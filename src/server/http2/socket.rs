@@ -61,7 +61,7 @@ impl AsyncRead for Http2Socket {
         let earlier = buffer.filled().len();
         while !self.incoming.deliver(buffer) {
             let result = ready!(Pin::new(&mut self.stream).poll_read(context, buffer));
-            let read = &buffer.filled()[earlier..];
+            let read = &mut buffer.filled_mut()[earlier..];
             if read.is_empty() {
                 // No call can have come during the handshake.
                 return if self.preface.is_empty() { self.end() } else { Poll::Ready(result) };
