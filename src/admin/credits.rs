@@ -95,6 +95,15 @@ pub async fn add(call: Call<ByClient>) -> Answer<Credits> {
     let target = owner.grant(&id)?;
     let grant: Grant = new_value(GrantFields { amount, at: None, reason }, None, grants.now().await?)?;
 
+    if let Some(former) = former_limit_with(&call.admin, &rules, &owner, &id, amount).await? {
+        let repeated = format!(
+            "the id {} has counted already under {}, so nothing is added",
+            quoted(&id),
+            quoted(&former)
+        );
+        return Ok(reply(credits(&call.admin, owner).await?).warn(Some(repeated)));
+    }
+
     let mut is_new = false;
     let mutation = Mutation { merge: Grant::MERGE, ..Mutation::set(target.clone(), grant) };
     let result = grants.apply(vec![mutation], |_| is_new = true).await;
@@ -115,6 +124,25 @@ pub async fn add(call: Call<ByClient>) -> Answer<Credits> {
     let repeated =
         (!is_new).then(|| format!("the id {} has counted already, so nothing is added", quoted(&id)));
     Ok(reply(credits(&call.admin, owner).await?).warn(repeated).warn(grants.not_durable()))
+}
+
+/// A limit that no longer has credits, under which the client was given this grant. A payment that is sent again after
+/// its limit was renamed must not count twice.
+async fn former_limit_with(
+    admin: &Admin,
+    rules: &RuleSet,
+    owner: &Owner,
+    id: &str,
+    amount: i64,
+) -> Result<Option<String>, Problem> {
+    let grants = &admin.collections.grants;
+    grants.catch_up().await?;
+    let present = limits_with_credits(rules, &owner.domain);
+    let all = admin.ledger.tables().wallets.limits_in(&owner.domain);
+    Ok(all.into_iter().filter(|limit| !present.contains(&**limit)).find(|limit| {
+        let target = Owner { limit: limit.clone(), ..owner.clone() }.grant(id);
+        target.ok().and_then(|target| grants.get(&target)).is_some_and(|grant| grant.amount == amount)
+    }))
 }
 
 fn owner_of(Subject { domain, client, .. }: &Subject, limit: &str) -> Owner {

@@ -1,4 +1,4 @@
-//! What a reload does that its author may not have meant: long buckets that start afresh, and plans and credits in use
+//! What a reload does that its author may not have meant: usage and long buckets that start afresh, and plans and credits in use
 //! that stop applying. `weir diff` says the same beforehand.
 
 use std::collections::BTreeMap;
@@ -33,7 +33,11 @@ pub fn of_reload(old: &RuleSet, new: &RuleSet, tables: &Tables, metrics: &Metric
             text: stranded_plan(plan, cause, clients),
         },
     );
-    let buckets = pairs(old, new).into_iter().filter_map(|pair| {
+    let pairs = pairs(old, new);
+    let renamed = pairs.iter().filter_map(|pair| {
+        Some(Consequence { text: pair.renamed_usage()?, subject: rule_name(pair.new?.rule, metrics) })
+    });
+    let buckets = pairs.iter().filter_map(|pair| {
         let was =
             pair.old?.limit.filter(|limit| limit.period.is_some_and(|it| it.length() >= LONG_WINDOW))?;
         let cause = pair.cause_of_fresh_buckets()?;
@@ -42,6 +46,7 @@ pub fn of_reload(old: &RuleSet, new: &RuleSet, tables: &Tables, metrics: &Metric
     });
     stranded_credits(old, new, tables)
         .into_iter()
+        .chain(renamed)
         .chain(plans)
         .chain(buckets)
         .take(MAX_CONSEQUENCES)

@@ -23,7 +23,7 @@ use crate::rules::counted;
   weir credits add acme 5000 --id invoice-81
   weir credits add acme -500 --id refund-12 --reason 'partly refunded'
   weir credits show acme
-  weir credits move saas monthly included")]
+  weir credits move saas monthly calls")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

@@ -67,7 +67,8 @@ pub fn run(args: Args) -> ExitCode {
             .map_or_else(|| new.limit.map(|it| it.describe()), |it| Some(quoted(it)))?;
         Some(format!("{}: the buckets of {name} start afresh, since {cause}", new.place()))
     };
-    let mut warnings = Vec::from_iter(pairs.iter().filter_map(afresh));
+    let renamed = |pair: &Pair| Some(format!("{}: {}", pair.new?.place(), pair.renamed_usage()?));
+    let mut warnings = Vec::from_iter(pairs.iter().flat_map(|pair| [afresh(pair), renamed(pair)]).flatten());
     if args.address.is_some() {
         let session = Client::new(args.address, args.cacert).map(|client| Session {
             client,

@@ -142,6 +142,22 @@ impl Pair<'_> {
             return None;
         })
     }
+
+    /// What a metered limit's new name does, since the ledger and the allowance that it holds go by name.
+    pub fn renamed_usage(&self) -> Option<String> {
+        let (was, is) = self.old?.limit.zip(self.new?.limit).filter(|(was, is)| was.metered && is.metered)?;
+        let (old, new) = was.name.as_deref().zip(is.name.as_deref()).filter(|(old, new)| old != new)?;
+        let allowance = if is.credits || is.overage.is_some() {
+            ", and each client has its whole allowance again"
+        } else {
+            ""
+        };
+        Some(format!(
+            "usage so far stays under {}, so invoice that too; {} starts at zero{allowance}",
+            quoted(old),
+            quoted(new)
+        ))
+    }
 }
 
 /// A domain before a change of the rules, and afterwards.

@@ -1,5 +1,9 @@
 //! Each client's grants for a limit, and the copies of what it has spent.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use parking_lot::Mutex;
+
 use super::small_map::SmallMap;
 use super::stripes::Stripes;
 use crate::algorithm::{MAX_COST, Micros};
@@ -21,7 +25,11 @@ pub struct Purse {
 }
 
 #[derive(Default)]
-pub struct WalletTable(Stripes<Box<Purse>>);
+pub struct WalletTable {
+    purses: Stripes<Box<Purse>>,
+    /// By domain, the names of the limits for which anyone has a purse.
+    limits: Mutex<BTreeMap<String, BTreeSet<String>>>,
+}
 
 impl Purse {
     pub fn owner(&self) -> Option<Owner> {
@@ -49,23 +57,30 @@ impl WalletTable {
     }
 
     pub fn with<T>(&self, id: WalletId, read: impl FnOnce(&Purse) -> T) -> Option<T> {
-        let hash = self.0.hash(id);
-        self.0.of(hash).read().find(hash, |purse| purse.id == id).map(|purse| read(purse))
+        let hash = self.purses.hash(id);
+        self.purses.of(hash).read().find(hash, |purse| purse.id == id).map(|purse| read(purse))
     }
 
     pub fn ids(&self) -> Vec<WalletId> {
-        self.0.all().flat_map(|stripe| Vec::from_iter(stripe.read().iter().map(|purse| purse.id))).collect()
+        self.purses
+            .all()
+            .flat_map(|stripe| Vec::from_iter(stripe.read().iter().map(|purse| purse.id)))
+            .collect()
     }
 
     /// Shows `visit` the purses of one domain, each with its owner. There can be millions, so it is not for the
     /// control thread.
     pub fn for_each_in(&self, domain: &str, mut visit: impl FnMut(Owner, &Purse)) {
-        for stripe in self.0.all() {
+        for stripe in self.purses.all() {
             let stripe = stripe.read();
             for purse in stripe.iter().filter(|purse| purse.named_by.domain() == domain) {
                 purse.owner().into_iter().for_each(|owner| visit(owner, purse));
             }
         }
+    }
+
+    pub fn limits_in(&self, domain: &str) -> BTreeSet<String> {
+        self.limits.lock().get(domain).cloned().unwrap_or_default()
     }
 
     pub fn set_grant(&self, target: &Target, grant: Option<&Grant>) {
@@ -88,9 +103,10 @@ impl WalletTable {
 
     fn edit(&self, target: &Target, last_key: &str, change: impl FnOnce(&mut Purse, String)) {
         let Ok((owner, last)) = Owner::parse(target.domain(), target.name(), last_key) else { return };
-        let (id, hash) = (owner.wallet(), self.0.hash(owner.wallet()));
-        let mut stripe = self.0.of(hash).write();
-        let entry = stripe.entry(hash, |purse| purse.id == id, |purse| self.0.hash(purse.id));
+        let (id, hash) = (owner.wallet(), self.purses.hash(owner.wallet()));
+        self.limits.lock().entry(owner.domain).or_default().insert(owner.limit);
+        let mut stripe = self.purses.of(hash).write();
+        let entry = stripe.entry(hash, |purse| purse.id == id, |purse| self.purses.hash(purse.id));
         let new = || Purse {
             id,
             named_by: target.clone(),

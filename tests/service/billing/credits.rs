@@ -122,7 +122,10 @@ fn a_rename_warns_of_stranded_credits_and_a_move_brings_each_balance_once() {
         std::fs::write(weir.working_folder().join("new.yaml"), &new).unwrap();
         let diff = "diff --strict old.yaml new.yaml";
         assert_says(run(diff), 1, r#"the credits of "yearly" stop applying, since"#);
-        assert_says(ask(diff), 0, "no warnings");
+        let renamed =
+            r#"stays under "yearly", so invoice that too; "prepaid" starts at zero, and each client has"#;
+        assert_says(ask(diff), 1, renamed);
+        assert_says(ask(diff), 1, ", 1 warning");
 
         for client in ["acme", "spent", "idle"] {
             assert_says(ask(&format!("credits add {client} 100 --id first")), 0, "100");
@@ -135,6 +138,7 @@ fn a_rename_warns_of_stranded_credits_and_a_move_brings_each_balance_once() {
         assert!(charge(&weir.client(), "org=acme", 30));
         weir.write_rules(&new);
         weir.process.wait_for_log(&stranded.replace('"', r#"\""#));
+        weir.process.wait_for_log(&renamed.replace('"', r#"\""#));
         wait_until("the audit log has it", || {
             weir.admin("GET", "/v1/audit", "").body.contains("to 2 clients")
         });
@@ -144,6 +148,10 @@ fn a_rename_warns_of_stranded_credits_and_a_move_brings_each_balance_once() {
         in_parallel(4, |_| assert_says(ask("credits move saas yearly prepaid"), 0, "Moved"));
         assert_says(ask("credits move saas yearly prepaid"), 0, "Moved 0 from yearly to prepaid");
         assert_says(ask("credits show acme --limit yearly"), 0, "a balance of 0 ");
+        for client in ["idle", "spent"] {
+            assert_says(ask(&format!("credits add {client} 100 --id first")), 0, r#"already under "yearly""#);
+        }
+        assert_says(ask("credits show spent"), 0, "a balance of 0 ");
         assert_says(ask("credits show idle"), 0, "a balance of 100 ");
         assert_says(ask("audit"), 0, "amount 170");
         assert!(!charge(&weir.client(), "org=acme", 71) && charge(&weir.client(), "org=acme", 20));
