@@ -159,6 +159,10 @@ impl Ledger {
         }
         for loss in journal.losses.all() {
             self.notes.store(vec![self.notes.gap(loss)]).await?;
+            // A node that started after the loss has opened the account anew, and its later `since` would cut the gap short.
+            for Metered { account, .. } in metered.iter().filter(|it| it.account.series == loss.series) {
+                self.accounts.keep_open(account, self.state.now()).await?;
+            }
             journal.losses.forget(&loss);
             journal.metrics.usage.gaps.inc();
             if self.warnings.allows() {

@@ -15,7 +15,7 @@ const STAND_IN: &[u8] = b"\x41\x01w";
 
 /// What must be known of the peer's dynamic table, as one bit for each entry, the newest lowest. A table of 4,096
 /// bytes, which the listener does not raise, has at most 128 entries.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Table {
     /// The entries whose name is `:authority`.
     authorities: u128,

@@ -26,6 +26,8 @@ pub struct Incoming {
     ready: BytesMut,
     /// What h2 needs of the latest block.
     needed: Vec<u8>,
+    /// That block and the table, if the one left the other as it was. Envoy's calls nearly all have the same block.
+    repeated: (Vec<u8>, Option<Table>),
 }
 
 /// Why a header block cannot be rewritten.
@@ -42,6 +44,7 @@ impl Incoming {
             held: BytesMut::new(),
             ready: BytesMut::new(),
             needed: Vec::new(),
+            repeated: (Vec::new(), None),
         }
     }
 
@@ -76,7 +79,7 @@ impl Incoming {
             if head.kind == HEADERS {
                 let is_simple = head.flags & (END_HEADERS | PADDED | PRIORITY) == END_HEADERS;
                 let block = rest.get(..head.length).filter(|_| is_simple && head.length <= MAX_PAYLOAD_BYTES);
-                if !block.is_some_and(|block| self.table.accept(block, &mut self.needed)) {
+                if !block.is_some_and(|block| self.accept(block)) {
                     break;
                 }
                 shorten(&mut bytes[frame.clone()], &self.needed);
@@ -85,6 +88,17 @@ impl Incoming {
         }
         self.passing = end.saturating_sub(bytes.len());
         end.min(bytes.len())
+    }
+
+    fn accept(&mut self, block: &[u8]) -> bool {
+        let (before, (repeated, under)) = (self.table, &mut self.repeated);
+        if *under == Some(before) && block == repeated {
+            return true;
+        }
+        let is_accepted = self.table.accept(block, &mut self.needed);
+        block.clone_into(repeated);
+        *under = Some(before).filter(|before| is_accepted && *before == self.table);
+        is_accepted
     }
 
     #[cold]

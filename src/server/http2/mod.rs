@@ -129,8 +129,8 @@ mod tests {
         tokio::spawn(connection);
 
         let mut seen = Vec::new();
-        for path in [needless::SHOULD_RATE_LIMIT, needless::SHOULD_RATE_LIMIT, "/grpc.health.v1.Health/Check"]
-        {
+        let health = "/grpc.health.v1.Health/Check";
+        for path in [needless::SHOULD_RATE_LIMIT; 3].into_iter().chain([health]) {
             let request = Request::post(format!("http://weir{path}")).header("grpc-timeout", "20m");
             let request =
                 needless::NAMES.iter().fold(request, |request, name| request.header(name.0, "trailers"));
@@ -142,7 +142,8 @@ mod tests {
         let expected = [
             (needless::SHOULD_RATE_LIMIT, 6),
             (needless::SHORT_PATH, 1),
-            ("/grpc.health.v1.Health/Check", 1),
+            (needless::SHORT_PATH, 1),
+            (health, 1),
         ];
         assert_eq!(seen, expected.map(|(path, headers)| (path.to_owned(), headers)));
     }

@@ -83,3 +83,16 @@ async fn a_node_that_starts_on_an_emptied_redis_hides_no_loss_from_one_that_has_
         "{page:?}"
     );
 }
+
+#[tokio::test]
+async fn a_node_that_finds_a_loss_only_as_it_stops_still_says_how_far_back_that_goes() {
+    let redis = Redis::start();
+    let mut fleet = Fleet::start(Some(&redis), rules("unit: day")).await;
+    fleet.reserve().await;
+    let at = fleet.now();
+    fleet.wait(60 * SECOND);
+    fleet.replace(1, true, |_| drop(redis.call(&["FLUSHALL"]))).await;
+    fleet.restart(0).await;
+    let page = fleet.period_of(at).await;
+    assert!(page.gaps.iter().any(|gap| gap.cause == Cause::StoreLostData && gap.from <= at), "{page:?}");
+}
