@@ -188,7 +188,7 @@ impl Ledger {
         };
         Ok(UsagePage {
             rows: found.into_iter().map(row).collect(),
-            gaps: joined(gaps, since.unwrap_or(now)),
+            gaps: joined(gaps, since.unwrap_or(now), windows.iter().map(|it| it.start * SECOND).min()),
             since,
             next: next.map(|position| UsageCursor { at, position }),
         })
@@ -297,8 +297,8 @@ async fn merge(
     Ok((wanted, None))
 }
 
-/// Joins the gaps of one cause that overlap, and cuts off what lies before `since`.
-fn joined(mut gaps: Vec<Loss>, since: Micros) -> Vec<Loss> {
+/// Joins the gaps of one cause that overlap, and cuts off what lies before the ledger's start.
+fn joined(mut gaps: Vec<Loss>, since: Micros, period_start: Option<Micros>) -> Vec<Loss> {
     gaps.retain(|gap| since <= gap.to || gap.cause != Cause::PastRetention);
     gaps.sort_unstable_by_key(|gap| (gap.cause, gap.from));
     let are_too_many = gaps.len() > MAX_GAPS;
@@ -307,7 +307,11 @@ fn joined(mut gaps: Vec<Loss>, since: Micros) -> Vec<Loss> {
         *earlier = if is_joined { earlier.and(*later) } else { *earlier };
         is_joined
     });
-    gaps.iter_mut().for_each(|gap| gap.from = gap.from.max(since).min(gap.to));
+    // A store that has lost data may also have lost the record of an earlier `since`.
+    let start_of = |cause| {
+        period_start.filter(|_| cause == Cause::StoreLostData).map_or(since, |start| start.min(since))
+    };
+    gaps.iter_mut().for_each(|gap| gap.from = gap.from.max(start_of(gap.cause)).min(gap.to));
     gaps.sort_by_key(|gap| gap.from);
     gaps
 }

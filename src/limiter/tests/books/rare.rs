@@ -95,4 +95,16 @@ async fn a_node_that_finds_a_loss_only_as_it_stops_still_says_how_far_back_that_
     fleet.restart(0).await;
     let page = fleet.period_of(at).await;
     assert!(page.gaps.iter().any(|gap| gap.cause == Cause::StoreLostData && gap.from <= at), "{page:?}");
+    assert!(page.since.is_some_and(|since| since <= at), "{page:?}");
+}
+
+#[tokio::test]
+async fn a_total_loss_is_a_gap_from_the_periods_start_whatever_the_ledger_says_of_its_own() {
+    let redis = Redis::start();
+    let mut fleet = Fleet::start(Some(&redis), rules("unit: day")).await;
+    fleet.reserve().await;
+    let at = fleet.now();
+    fleet.empty_store().await;
+    let page = fleet.period_of(at).await;
+    assert_eq!(Vec::from_iter(page.gaps.iter().map(|gap| gap.from)), [at - at % DAY]);
 }
