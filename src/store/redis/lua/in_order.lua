@@ -8,9 +8,13 @@ local IF_ADMITTED, DEBT, ALWAYS, REFUND = 0, 1, 2, 3
 local ENFORCED, FIRST_QUOTA = 0, 2
 local MAY_BE_REPORT = 2
 
--- A table that has a place for each bucket from the start, since growing one costs more.
+local limit_count, deadlines_at, spans_at = unpack_struct('<HI4', input, #input - 33)
+local first_request, last_request, triple_count, triples_at, next_part =
+  unpack_struct('<HHHI4I4', input, is_all_in_order and spans_at or spans_at + 14)
+
+-- Where many requests are decided here, a table that has a place for each bucket costs less than one that grows.
 local function by_bucket()
-  return { unpack(keys, #keys + 1, #keys + bucket_count) }
+  return triple_count > bucket_count and { unpack(keys, #keys + 1, #keys + bucket_count) } or {}
 end
 
 -- By bucket number: the whole units in use, the rest of the opened state, the limit of the last change, and
@@ -42,9 +46,6 @@ end
 --include penalty.lua
 --include estimates.lua
 
-local limit_count, deadlines_at, spans_at = unpack_struct('<HI4', input, #input - 33)
-local first_request, last_request, triple_count, triples_at, next_part =
-  unpack_struct('<HHHI4I4', input, is_all_in_order and spans_at or spans_at + 14)
 local words = { unpack_struct('<' .. string.rep('HHd', triple_count), input, triples_at) }
 
 local limits, at = {}, limits_at
@@ -58,12 +59,14 @@ for index = 1, limit_count do
   local limit = {
     algorithm = algorithm, effect = effect, role = role, rate = rate, size = size, window = window, extra = extra,
     radix = radix, jitter = jitter, max_used = max_used, fresh_time = fresh_time, total = total, share = share,
-    reporting = reporting, is_plain = option_bytes == 0 and algorithm <= TOKEN_BUCKET and not rooms_of,
-    only_adds = algorithm < SLIDING_LOG and extra == 0, checks = {},
-    part_bytes = (algorithm == CONCURRENCY and 17 or 0) + 2 * (min(guard, 1) + min(share, 1) + reporting + min(estimate, 1)),
+    is_plain = option_bytes == 0 and algorithm <= TOKEN_BUCKET and not rooms_of,
+    part_bytes = (algorithm == CONCURRENCY and 17 or 0)
+      + (option_bytes > 0 and 2 * (min(guard, 1) + min(share, 1) + reporting + min(estimate, 1)) or 0),
     -- On a calm bucket, the verdict alone says what becomes of such a check.
     is_simple = effect == IF_ADMITTED and role < FIRST_QUOTA and guard == 0,
   }
+  -- The fields above just fill a table of sixteen, so these rare ones are added apart.
+  if reporting > 0 then limit.reporting = reporting end
   if void_at < EXACT then limit.void_at, limit.is_void = void_at, void_at <= now end
   if guard > 0 then
     local penalty = { may_start = guard == 2 }

@@ -10,8 +10,8 @@ local DEBT_CAP = 11
 local expected_reports
 local open_log, open_holders, open_penalty
 
--- The checks of this request, less the simple ones on calm buckets. A limit keeps their tables for later requests.
-local checks, check_count = {}, 0
+-- The checks of this request, less the simple ones on calm buckets. Their tables serve later requests under the same limit.
+local checks, check_count, checks_of = {}, 0, {}
 -- By bucket: what the checks so far would add, and whether they would refund everything, including the fraction of
 -- a leaky bucket's turn.
 local pending, emptied = by_bucket(), {}
@@ -47,7 +47,7 @@ local function open_parts(check, limit)
     check.share = bucket
     if not opened[bucket] then open(bucket, limit) end
   end
-  if limit.reporting > 0 then
+  if limit.reporting then
     bucket, next_part = unpack_struct('<H', input, next_part)
     check.expected, expected_reports = bucket, expected_reports
       or { algorithm = TOKEN_BUCKET, rate = 0, window = 600000000, radix = 600000000, max_used = 0, fresh_time = now }
@@ -198,7 +198,7 @@ local function settle_bucket(check, index, bucket, effect)
   local limit = check.limit
   pending[bucket] = 0
   if emptied[bucket] then emptied[bucket] = false end
-  if effect == IF_ADMITTED and limit.only_adds then
+  if effect == IF_ADMITTED and limit.algorithm < SLIDING_LOG and limit.extra == 0 then
     used[bucket], changed_under[bucket] = used[bucket] + check.cost, limit
     return check.cost
   end
@@ -302,11 +302,12 @@ local function decide_request(first, last, is_refused, max_wait, rooms)
       check_count = check_count + 1
       local check = checks[check_count]
       if not check or check.limit ~= limit then
-        check = limit.checks[check_count] or {
+        checks_of[limit] = checks_of[limit] or {}
+        check = checks_of[limit][check_count] or {
           bucket = false, limit = limit, cost = 0, size = 0, has_room = false, is_locked_out = false,
           holder = false, is_new = 0, penalty = false, share = false, expected = false, own_costs = false, estimates = false,
         }
-        checks[check_count], limit.checks[check_count] = check, check
+        checks[check_count], checks_of[limit][check_count] = check, check
       end
       if not (is_calm or opened[bucket]) then open(bucket, limit) end
       if limit.part_bytes > 0 then open_parts(check, limit) end
