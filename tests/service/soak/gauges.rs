@@ -10,8 +10,10 @@ use crate::support::weir::Weir;
 
 /// Longer than any of the soak's buckets takes to become fresh, with the window by which a key may outlive that.
 const LONGEST_EXPIRY: Duration = Duration::from_secs(17);
-/// The overrides, the audit log, the flood's ledger, and two each for the fleet's nodes, summaries, history and rules.
-const LASTING_KEYS: usize = 11;
+/// The hash tags of the shared state, whose keys are few and are meant to last.
+const SHARED_STATE: [&str; 6] = ["overrides", "nodes", "summaries", "history", "rules", "activity"];
+/// The bucket that counts the flood's charges for a year.
+const LASTING_BUCKETS: usize = 1;
 
 /// How far a gauge may rise and still be level: by a share of itself, and an amount besides.
 #[derive(Clone, Copy)]
@@ -88,8 +90,11 @@ impl Gauges {
 /// A restart of Redis would hide keys that never expire from the comparison above.
 pub fn report_leftover_keys(redis: &Redis, report: &mut Report) {
     sleep(LONGEST_EXPIRY);
-    let keys = redis.keys().len();
-    report.check(keys <= LASTING_KEYS, format!("Redis keys once the traffic has stopped: {keys}"));
+    let keys = redis.keys().into_iter().map(|key| String::from_utf8_lossy(&key).into_owned());
+    let (shared, buckets): (Vec<_>, Vec<_>) =
+        keys.partition(|key| SHARED_STATE.iter().any(|tag| key.starts_with(&format!("w1{{{tag}}}"))));
+    let text = format!("buckets once the traffic has stopped: {buckets:?}, beside {shared:?}");
+    report.check(buckets.len() <= LASTING_BUCKETS, text);
 }
 
 #[test]
