@@ -22,7 +22,7 @@ use crate::rules::quoted;
 use crate::store::usage::WalletId;
 
 pub const PATH: &str = "/v1/domains/{domain}/credits/move";
-pub const EXAMPLE: &str = r#"{"from":"monthly","to":"calls"}"#;
+pub const EXAMPLE: &str = r#"{"from":"quota","to":"monthly"}"#;
 const WALLETS_AT_ONCE: usize = 1000;
 
 #[derive(Serialize, Deserialize, ToSchema)]

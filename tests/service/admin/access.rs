@@ -54,6 +54,11 @@ fn operations(weir: &Weir) -> Vec<(String, String, String, Value)> {
 fn with_a_token_every_route_needs_it_and_takes_its_example() {
     let weir = setup().rules(RULES).env("WEIR_ADMIN_TOKEN", TOKEN).env("LOG_LEVEL", "debug").start();
     let right = format!("Bearer {TOKEN}");
+    // The example of a move needs credits under a former name.
+    let grant =
+        r#"{"format":1,"grants":[{"domain":"test","descriptor":"client=ann,limit=quota,id=1","amount":5}]}"#;
+    let import = weir.url("WEIR_ADMIN_PORT", "/v1/import");
+    assert_eq!(http::send("POST", &import, &[("authorization", &right)], grant).unwrap().status, 200);
     for (method, url, body, operation) in operations(&weir) {
         for wrong in
             [None, Some("Bearer correct-hors"), Some("Bearer "), Some(TOKEN), Some("Basic correct-horse")]

@@ -211,7 +211,7 @@ fn a_write_token_lifts_a_penalty_and_pins_a_pool_and_a_read_token_sees_no_contro
         ("", "#most-refused", login, 1),
         ("clients?list=penalties", "#list", login, 1),
         (POOL, "#amount-0", "400", 1),
-        (ACME, "#penalties", login, 6),
+        (ACME, "#penalties", login, 7),
     ];
     browser.visit(&weir, "");
     for (token, role) in [(READ, "read only"), (WRITE, "can write")] {
