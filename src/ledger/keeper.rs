@@ -208,6 +208,10 @@ impl Ledger {
         // Only this node knows how many of its writes each part should have.
         let _ = timeout(LAST_STEP_WITHIN, self.accounts.look_at(self.inputs.witness.written_parts())).await;
         let deadline = Instant::now() + HAND_IN_WITHIN;
+        // Rules that were in force only for a moment may have no account yet, and without one no export finds their rows.
+        if self.oldest_unrecorded().is_none() {
+            let _ = timeout(LAST_STEP_WITHIN, self.hand_in()).await;
+        }
         while self.oldest_unrecorded().is_some() && Instant::now() < deadline {
             let _ = tokio::join!(self.hand_in(), self.beat());
             if self.oldest_unrecorded().is_some() {

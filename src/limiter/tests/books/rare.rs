@@ -108,3 +108,16 @@ async fn a_total_loss_is_a_gap_from_the_periods_start_whatever_the_ledger_says_o
     let page = fleet.period_of(at).await;
     assert_eq!(Vec::from_iter(page.gaps.iter().map(|gap| gap.from)), [at - at % DAY]);
 }
+
+#[tokio::test]
+async fn a_clean_stop_just_after_an_edit_of_the_shards_leaves_no_row_that_an_export_cannot_find() {
+    let redis = Redis::start();
+    let mut fleet = Fleet::start(Some(&redis), rules("unit: day")).await;
+    fleet.install(rules("unit: day") + "\nshard_by: org");
+    fleet.reserve().await;
+    fleet.install(rules("unit: day"));
+    let at = fleet.now();
+    fleet.restart(0).await;
+    fleet.restart(1).await;
+    assert_eq!(Vec::from_iter(fleet.period_of(at).await.rows.iter().map(|row| row.used)), [40]);
+}
