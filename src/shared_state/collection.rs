@@ -1,48 +1,31 @@
 //! All values of one kind: reads and writes, and the polling and expiry behind them.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use utoipa::ToSchema;
 
-use super::change_log::ChangeLog;
 use super::error::{FileError, WriteError};
 use super::kind::{Change, Kind, WhenFull};
 use super::node::{Keeping, POLL_INTERVAL, SharedState};
 use super::replica::{CHUNK, OnChange, Replica, records_of};
-use super::state_file::StateFile;
+use super::storage::{KeptIn, Pace, Storage};
 use super::target::Target;
 use crate::algorithm::Micros;
-use crate::atomic_file::{has_folder, make_folder_of};
 use crate::store::{MayHaveRun, NotSent, StoreError};
 
 /// The most changes in one write. A batch of this size occupies Redis for about a millisecond.
 const BATCH: usize = 250;
-/// A long run of batches pauses after this many, for as long as `PAUSE_IN_BATCHES` of them took. Redis accepts a write
-/// only from a node that has read every earlier one, which another node would otherwise never manage during an import.
-const BATCHES_BETWEEN_PAUSES: u32 = 24;
-const PAUSE_IN_BATCHES: u32 = 4;
-const MAX_PAUSE: Duration = Duration::from_secs(1);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// After Redis has lost changes, a merge waits this long for the other nodes to put theirs back. It would otherwise
 /// build on an older value, and win over the newer.
 const TIME_TO_REPAIR: Duration = Duration::from_secs(1);
 /// How long the start waits without a further record coming. The node then goes on, and reads the rest meanwhile.
 const START_TIMEOUT: Duration = Duration::from_secs(15);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum KeptIn {
-    Redis,
-    StateFile,
-    /// The values end with the process.
-    Memory,
-}
 
 /// A collection's object in `/v1/status`.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -108,14 +91,6 @@ pub struct Collection<K: Kind> {
     on_load: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
-enum Storage {
-    Redis(ChangeLog),
-    File(Arc<Mutex<StateFile>>),
-    /// A file in the default folder, which nothing has needed yet.
-    FileToMake(PathBuf),
-    None,
-}
-
 /// What one commit did.
 struct Committed<K> {
     records: usize,
@@ -133,19 +108,8 @@ impl<K: Kind> Collection<K> {
         on_load: impl FnOnce() + Send + 'static,
     ) -> Result<Arc<Self>, FileError> {
         let mut replica = Replica::new(on_change, state.clock.clone());
-        let (kept_in, storage) = if let Some(log) = state.change_log(K::SUFFIX) {
-            (KeptIn::Redis, Storage::Redis(log))
-        } else if let Some(path) = state.state_file(K::SUFFIX) {
-            if matches!(state.keeping, Keeping::Default(_)) && !has_folder(&path) {
-                (KeptIn::StateFile, Storage::FileToMake(path))
-            } else {
-                let (file, records) = StateFile::open(&path)?;
-                replica.merge(&records);
-                (KeptIn::StateFile, Storage::File(Arc::new(file.into())))
-            }
-        } else {
-            (KeptIn::Memory, Storage::None)
-        };
+        let storage = Storage::open(state, &mut replica)?;
+        let kept_in = storage.kept_in();
         let collection = Self {
             state: state.clone(),
             kept_in,
@@ -438,65 +402,6 @@ impl<K: Kind> Collection<K> {
                 _ if since.elapsed() > WRITE_TIMEOUT => return,
                 _ => sleep(POLL_INTERVAL).await,
             }
-        }
-    }
-}
-
-impl Storage {
-    /// Stores all of the changes and returns true, or stores none because another node has written meanwhile.
-    async fn write<K: Kind>(&mut self, changes: &[Change<K>]) -> Result<bool, WriteError> {
-        let records = || Vec::from_iter(changes.iter().map(Change::to_record));
-        match self {
-            Self::Redis(log) => return Ok(log.append(records()).await?),
-            Self::File(file) => {
-                let (file, records) = (Arc::clone(file), records());
-                spawn_blocking(move || file.lock().append(&records)).await??;
-            }
-            Self::FileToMake(path) => {
-                let (path, records) = (path.clone(), records());
-                let make = move || {
-                    make_folder_of(&path).map_err(|cause| FileError { path: path.clone(), cause })?;
-                    let (mut file, _) = StateFile::open(&path)?;
-                    file.append(&records).map(|()| file)
-                };
-                *self = Self::File(Arc::new(spawn_blocking(make).await??.into()));
-            }
-            Self::None => {}
-        }
-        Ok(true)
-    }
-
-    /// Rewrites the state file if it is mostly superseded records. Redis has none.
-    async fn compact<K: Kind>(&self, replica: &Arc<Mutex<Replica<K>>>) -> Result<(), WriteError> {
-        if let Self::File(file) = self
-            && file.lock().needs_compaction(replica.lock().record_count())
-        {
-            let (file, records) = (Arc::clone(file), Arc::clone(replica));
-            let snapshot = move || Vec::from_iter(records_of(records, None).map(|it| it.to_record()));
-            spawn_blocking(move || file.lock().rewrite(&snapshot())).await??;
-        }
-        Ok(())
-    }
-}
-
-/// Leaves gaps in a long run of batches, in which other nodes can write.
-struct Pace {
-    has_other_writers: bool,
-    batches: u32,
-    since: Instant,
-}
-
-impl Pace {
-    fn new(kept_in: KeptIn) -> Self {
-        Self { has_other_writers: kept_in == KeptIn::Redis, batches: 0, since: Instant::now() }
-    }
-
-    async fn after_batch(&mut self) {
-        self.batches += 1;
-        if self.has_other_writers && self.batches == BATCHES_BETWEEN_PAUSES {
-            sleep((self.since.elapsed() / BATCHES_BETWEEN_PAUSES * PAUSE_IN_BATCHES).min(MAX_PAUSE)).await;
-            self.batches = 0;
-            self.since = Instant::now();
         }
     }
 }

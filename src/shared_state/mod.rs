@@ -32,6 +32,7 @@ mod node;
 mod redis;
 pub mod replica;
 pub mod state_file;
+mod storage;
 mod table;
 mod target;
 #[cfg(test)]
