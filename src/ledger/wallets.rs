@@ -17,9 +17,9 @@ impl Ledger {
 
     /// The sum of a client's grants, and what it has spent of them by this moment.
     pub async fn granted_and_spent(&self, owner: &Owner) -> Result<(i64, i64), StoreError> {
-        let spent = self.read(self.places_of(owner.wallet()).collect()).await?;
+        let spent = self.spent_of([owner.wallet()].into_iter()).await?;
         let granted = self.inputs.tables.wallets.with(owner.wallet(), |purse| purse.balance([].into_iter()));
-        Ok((granted.unwrap_or(0), spent.iter().map(|(_, spent)| spent.net()).sum()))
+        Ok((granted.unwrap_or(0), spent.into_values().flatten().map(Spent::net).sum()))
     }
 
     /// What has been spent of each of these wallets by this moment, at each of its places.

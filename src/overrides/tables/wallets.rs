@@ -104,17 +104,13 @@ impl WalletTable {
     fn edit(&self, target: &Target, last_key: &str, change: impl FnOnce(&mut Purse, String)) {
         let Ok((owner, last)) = Owner::parse(target.domain(), target.name(), last_key) else { return };
         let (id, hash) = (owner.wallet(), self.purses.hash(owner.wallet()));
-        self.limits.lock().entry(owner.domain).or_default().insert(owner.limit);
         let mut stripe = self.purses.of(hash).write();
         let entry = stripe.entry(hash, |purse| purse.id == id, |purse| self.purses.hash(purse.id));
-        let new = || Purse {
-            id,
-            named_by: target.clone(),
-            grants: SmallMap::Empty,
-            granted: 0,
-            since: Micros::MAX,
-            spent: SmallMap::Empty,
+        let new = || {
+            self.limits.lock().entry(owner.domain).or_default().insert(owner.limit);
+            let (grants, spent) = (SmallMap::Empty, SmallMap::Empty);
+            Box::new(Purse { id, named_by: target.clone(), grants, granted: 0, since: Micros::MAX, spent })
         };
-        change(entry.or_insert_with(|| Box::new(new())).into_mut(), last);
+        change(entry.or_insert_with(new).into_mut(), last);
     }
 }

@@ -24,6 +24,10 @@ local function wallet_at(input, at)
   return wallet, granted
 end
 
+local function balance_of(wallet, granted)
+  return granted - wallet.taken + wallet.returned
+end
+
 local function counted(row)
   return row.used - row.credits - row.overage - row.forgiven
 end
@@ -35,7 +39,7 @@ local function divide(row, terms, wallet, granted, amount)
   if amount >= 0 then
     local left = terms.allowance - was_included + row.forgiven
     local rest = left >= amount and 0 or left > 0 and amount - left or amount
-    local balance = granted - wallet.taken + wallet.returned
+    local balance = balance_of(wallet, granted)
     credits = (terms.overdraws or balance >= rest) and rest or balance > 0 and balance or 0
     overage = rest - credits
     if credits > 0 then wallet.taken = min(wallet.taken + credits, MAX_USED) end

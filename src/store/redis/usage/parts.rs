@@ -1,5 +1,6 @@
 //! The calls on the ledger's parts in one Redis deployment.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use tokio::time::{Instant, timeout_at};
 
-use super::postings::{Numbers, demand, put_posting};
+use super::postings::{Demands, Numbers, put_posting};
 use super::witness::{BOOK_BYTES, Known, Witness};
 use crate::algorithm::Estimates;
 use crate::clock::Clock;
@@ -101,6 +102,7 @@ impl UsageParts {
             out.put_slice(&self.witness.node);
             [keys.len(), parts.len(), funded].into_iter().for_each(|count| out.put_u16_le(count as u16));
             keys.extend(parts.iter().flat_map(|part| self.keys_of(*part)));
+            let demands = LazyCell::new(|| Demands::of(group));
             let mut bucket_of = &layout.of_checks[..];
             for (request, transaction) in (1..).zip(group) {
                 let buckets = bucket_of.split_off(..transaction.checks.len()).unwrap_or_default();
@@ -110,7 +112,7 @@ impl UsageParts {
                     let mut numbers = Numbers { request, part: part as u16 + 1, ..Numbers::default() };
                     if let Some((index, ..)) = funded.next_if(|(_, it, _)| std::ptr::eq(*it, posting)) {
                         (numbers.check, numbers.bucket) = (index as u16 + 1, buckets[index] as u16 + 1);
-                        numbers.demand = demand(group, posting, transaction.need(index, posting.bucket));
+                        numbers.demand = demands.room_for(posting, transaction.need(index, posting.bucket));
                     }
                     numbers.wallet = self.number_of_wallet(posting, keys, 0);
                     put_posting(&mut out, posting, numbers);

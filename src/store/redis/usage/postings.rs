@@ -1,9 +1,10 @@
 //! How a posting travels to the scripts, in the form that `mod.rs` describes.
 
 use bytes::BufMut;
+use hashbrown::HashMap;
 
 use crate::store::Transaction;
-use crate::store::usage::{Credit, Funding, Meter, Posting, Spent};
+use crate::store::usage::{Credit, Funding, Meter, Posting, RowId, Spent, WalletId};
 
 /// What a call says of a posting beside its own fields. Things are numbered from one, and 0 is none.
 #[derive(Clone, Copy, Default)]
@@ -17,13 +18,34 @@ pub struct Numbers {
     pub demand: u64,
 }
 
-/// The room that `posting` must have for its check to find `need`, whatever else of the group is posted before it.
-pub fn demand(group: &[Transaction], posting: &Posting, need: u64) -> u64 {
-    let wallet_of = |meter: &Meter| meter.funding.and_then(|funding| funding.wallet);
-    let (row, wallet) = (posting.meter.row, wallet_of(&posting.meter));
-    let all = group.iter().flat_map(|transaction| transaction.postings);
-    all.filter(|other| other.meter.row == row || (wallet.is_some() && wallet_of(&other.meter) == wallet))
-        .fold(need, |demand, other| demand.saturating_add(other.amount.max(0).unsigned_abs()))
+/// What the postings of a group add up to: by row, by wallet, and by both.
+pub struct Demands(HashMap<(Option<RowId>, Option<WalletId>), u64>);
+
+impl Demands {
+    pub fn of(group: &[Transaction]) -> Self {
+        let mut sums = HashMap::new();
+        for Posting { meter, amount, .. } in group.iter().flat_map(|transaction| transaction.postings) {
+            let (row, wallet) = Self::keys(meter);
+            let of_wallet = wallet.is_some().then_some([(None, wallet), (row, wallet)]);
+            for key in of_wallet.into_iter().flatten().chain([(row, None)]) {
+                let sum: &mut u64 = sums.entry(key).or_default();
+                *sum = sum.saturating_add_signed((*amount).max(0));
+            }
+        }
+        Self(sums)
+    }
+
+    /// The room that `posting` must have for its check to find `need`, whatever else of the group is posted before it.
+    pub fn room_for(&self, posting: &Posting, need: u64) -> u64 {
+        let (row, wallet) = Self::keys(&posting.meter);
+        let sum = |key| self.0.get(&key).copied().unwrap_or(0);
+        let of_other_rows = wallet.map_or(0, |_| sum((None, wallet)) - sum((row, wallet)));
+        need.saturating_add(sum((row, None))).saturating_add(of_other_rows)
+    }
+
+    fn keys(meter: &Meter) -> (Option<RowId>, Option<WalletId>) {
+        (Some(meter.row), meter.funding.and_then(|funding| funding.wallet))
+    }
 }
 
 pub fn put_posting(out: &mut Vec<u8>, posting: &Posting, numbers: Numbers) {

@@ -17,7 +17,7 @@ local CALM, ADMITTED, ADMITTED_REPORT, REFUSED_REPORT, LATE = string.byte('CAarL
 
 local input = ARGV[2]
 local node, first_key, part_count, funded_count, at = unpack_struct('<c4HHH', input)
--- `rooms` is by the position of a funded posting, and `verdicts` has a byte for each request that has been decided.
+-- `rooms` is by the position of a posting's FUNDS, and `verdicts` has a byte for each request that has been decided.
 local parts, rooms, standings, verdicts = {}, {}, {}, {}
 
 local function part_of(number, now)
@@ -26,40 +26,43 @@ local function part_of(number, now)
   return parts[number]
 end
 
+-- Walks the postings, in `for … in postings, now, at`. The first result is the position of the next posting, and the last
+-- that of this one's FUNDS or descriptor.
+local function postings(now, from)
+  if from > #input then return end
+  local request, number, rest, amount, held, id, text, rest_at = unpack_struct(POSTING, input, from)
+  return rest_at + rest, request, number, known_terms[text] or read_terms(text, now), amount, held, id, rest_at
+end
+
 -- Applies the postings of the requests before this one, as far as they have not been.
 local function post_before(next_request, now)
-  while at <= #input do
-    local request, number, rest, amount, held, id, text, rest_at = unpack_struct(POSTING, input, at)
+  for next_at, request, number, terms, amount, held, id, rest_at in postings, now, at do
     if request >= next_request then return end
-    local terms, verdict = known_terms[text] or read_terms(text, now), verdicts[request] or LATE
-    local when, row, wallet, granted = terms.when
+    local verdict, when, row, wallet, granted = verdicts[request] or LATE, terms.when
     if when ~= NEVER and (verdict == CALM or verdict == ADMITTED or verdict == ADMITTED_REPORT
       or when == SERVED_OR_REPORT and verdict == REFUSED_REPORT or when == ALWAYS and verdict ~= LATE) then
       row, wallet, granted = post(parts[number] or part_of(number, now), terms, amount, held, id, input, rest_at)
     end
     if terms.is_funded and unpack_struct('<H', input, rest_at) > 0 then
       if not row then row, wallet, granted = look_at(parts[number] or part_of(number, now), terms, id), wallet_at(input, rest_at) end
-      standings[#standings + 1] = pack('<ddddd', rooms[at] or 0, counted(row), row.credits, row.overage, granted - wallet.taken + wallet.returned)
+      standings[#standings + 1] = pack('<ddddd', rooms[rest_at] or 0, counted(row), row.credits, row.overage, balance_of(wallet, granted))
     end
-    at = rest_at + rest
+    at = next_at
   end
 end
 
 -- The calm buckets whose funds may not cover all that the group asks of them. The others need no look at any request.
 local function short_of_funds(calm, now)
-  local buckets, next_at = {}, at
-  while next_at <= #input do
-    local _, number, rest, _, _, id, text, rest_at = unpack_struct(POSTING, input, next_at)
-    local terms = known_terms[text] or read_terms(text, now)
+  local buckets = {}
+  for _, _, number, terms, _, _, id, rest_at in postings, now, at do
     if terms.is_funded then
       local bucket, demand = unpack_struct('<xxHd', input, rest_at)
       if calm[bucket] then
-        local wallet, granted = wallet_at(input, rest_at)
-        rooms[next_at] = room_in(look_at(parts[number] or part_of(number, now), terms, id), terms, granted - wallet.taken + wallet.returned)
-        if rooms[next_at] < demand then buckets[#buckets + 1] = bucket end
+        local row = look_at(parts[number] or part_of(number, now), terms, id)
+        rooms[rest_at] = room_in(row, terms, balance_of(wallet_at(input, rest_at)))
+        if rooms[rest_at] < demand then buckets[#buckets + 1] = bucket end
       end
     end
-    next_at = rest_at + rest
   end
   return buckets
 end
@@ -69,20 +72,17 @@ local function rooms_of(request, decided, now)
   for earlier = #verdicts + 1, request - 1 do verdicts[earlier] = string.byte(decided[earlier] or 'C') end
   post_before(request, now)
   -- `claims` has what the request's earlier postings want of each row and each wallet.
-  local of_checks, claims, next_at = {}, {}, at
-  while next_at <= #input do
-    local its_request, number, rest, amount, _, id, text, rest_at = unpack_struct(POSTING, input, next_at)
+  local of_checks, claims = {}, {}
+  for _, its_request, number, terms, amount, _, id, rest_at in postings, now, at do
     if its_request > request then break end
-    local terms = known_terms[text] or read_terms(text, now)
     local check = terms.is_funded and unpack_struct('<H', input, rest_at) or 0
     if check > 0 then
       local row, field = look_at(parts[number] or part_of(number, now), terms, id)
       local wallet, granted = wallet_at(input, rest_at)
       local of_others = claim(row, number .. field, terms, wallet, amount, claims)
-      rooms[next_at] = room_in(row, terms, granted - wallet.taken + wallet.returned - of_others)
-      of_checks[check] = rooms[next_at]
+      rooms[rest_at] = room_in(row, terms, balance_of(wallet, granted) - of_others)
+      of_checks[check] = rooms[rest_at]
     end
-    next_at = rest_at + rest
   end
   return of_checks
 end
