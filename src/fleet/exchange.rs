@@ -25,6 +25,7 @@ const LEAVING_TIME: Duration = Duration::from_millis(500);
 const NODE_LIFETIME: Micros = 5 * SECOND;
 /// A batch of sampled calls stays stored this long, so that a watcher's node cannot miss it.
 const BATCH_LIFETIME: Micros = 3 * SECOND;
+const FLUSH_INTERVAL_UNDER_PRESSURE: Micros = 10 * SECOND;
 
 impl Fleet {
     /// Spawns the background work. When `draining` is cancelled, the tasks on `tasks` store their last figures and
@@ -70,13 +71,24 @@ impl Fleet {
         // The record follows the summary, since a reader takes a new one for the sign of a new summary.
         shared.nodes.write(vec![Write::set(&self.id, json_text(&own), NODE_LIFETIME)]).await?;
         self.take_in(&Roster::new(stored, own), self.now());
-        shared.history.flush(now / SECOND, false).await.and(summary)?;
+        // History and clients' activity are most of what an exchange costs Redis, and they can wait. So a Redis that is
+        // short of time for requests gets them seldom, and then whole.
+        let is_sparing = self.inputs.limiter.pressure().level() > 0.0;
+        let flushes =
+            !is_sparing || now.abs_diff(shared.flushed_at.load(Relaxed)) >= FLUSH_INTERVAL_UNDER_PRESSURE;
+        if flushes {
+            shared.flushed_at.store(now, Relaxed);
+            shared.history.flush(now / SECOND, is_sparing).await?;
+        }
+        summary?;
 
         if !sampled.batches.is_empty() {
             let key = format!("{}:{now}", self.id);
             shared.tail.write(vec![Write::set(key, json_text(&sampled.batches), BATCH_LIFETIME)]).await?;
         }
-        shared.activities.flush(now / SECOND).await?;
+        if flushes {
+            shared.activities.flush(now / SECOND).await?;
+        }
         if is_watching {
             for stored in shared.tail.list().await?.values() {
                 let batches: Vec<Batch> = serde_json::from_slice(stored).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! What this node keeps for its part in the fleet.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
 
@@ -83,6 +83,8 @@ pub struct Shared {
     pub penalties: Table,
     pub history: History,
     pub activities: Activities,
+    /// When those two were last flushed.
+    pub flushed_at: AtomicU64,
     /// The subjects of `activities` as they were last read, and when.
     pub read_subjects: tokio::sync::Mutex<(Micros, Subjects)>,
     pub read_summaries: tokio::sync::Mutex<ReadSummaries>,
@@ -98,6 +100,7 @@ impl Fleet {
             penalties: state.table("fleet1:penalties", MAX_LISTED_PENALTIES),
             history: History::new(state),
             activities: Activities::new(state),
+            flushed_at: AtomicU64::new(0),
             read_subjects: Default::default(),
             read_summaries: Default::default(),
         });

@@ -23,7 +23,7 @@ use crate::algorithm::{BucketParams, Micros};
 use crate::rules::explain::Explanation;
 use crate::rules::{Domain, Entry, Limit, Rule, RuleSet, descriptor};
 use crate::store::usage::{Posting, When};
-use crate::store::{BucketStatus, Check, NotSent, PenaltyStatus, Sibling, StoreError, Transaction};
+use crate::store::{BucketStatus, Check, NotSent, PenaltyStatus, Pressure, Sibling, StoreError, Transaction};
 use crate::telemetry::secrets;
 
 /// One limit in force for a descriptor, and how much of it is used.
@@ -49,6 +49,10 @@ impl Limiter {
 
     pub fn live_nodes(&self) -> u32 {
         self.engine.stages.outage.live_nodes()
+    }
+
+    pub fn pressure(&self) -> &Pressure {
+        &self.engine.pressure
     }
 
     pub fn observers(&self) -> &Observers {
