@@ -1,8 +1,8 @@
 //! Calls or hits by their verdict, and the meter that reads this node's once a second.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -95,8 +95,9 @@ pub struct Meter {
     calls: Counts,
     /// The calls of the last second.
     pub recent_calls: Counts,
-    /// The rules that have had hits, by name.
-    rules: HashMap<Arc<str>, RuleFigures>,
+    /// The rules that have had hits, by name, each with the number of the last reading that found it.
+    rules: HashMap<Arc<str>, (RuleFigures, u64)>,
+    readings: u64,
 }
 
 /// What one second added.
@@ -114,23 +115,22 @@ impl Meter {
         self.recent_calls = calls.since(std::mem::replace(&mut self.calls, calls));
 
         let mut gains = Vec::new();
-        let mut earlier = std::mem::take(&mut self.rules);
+        self.readings += 1;
         limiter.for_each_rule(|_, name, hits| {
             let hits = Counts::from(hits);
-            // Two rules can have one name, and then have the same counters.
-            if hits.is_zero() || self.rules.contains_key(name) {
+            if hits.is_zero() {
                 return;
             }
-            let before = earlier
-                .remove(name)
-                .unwrap_or_else(|| RuleFigures { id: id_of(name), ..RuleFigures::default() });
-            let gain = hits.since(before.hits);
-            gains.extend((!gain.is_zero()).then_some((before.id, gain)));
-            self.rules.insert(
-                Arc::clone(name),
-                RuleFigures { id: before.id, hits, rates: smoothed(before.rates, gain) },
-            );
+            let new = || (RuleFigures { id: id_of(name), ..RuleFigures::default() }, 0);
+            let (figures, reading) = self.rules.entry(Arc::clone(name)).or_insert_with(new);
+            // Two rules can have one name, and then have the same counters.
+            if std::mem::replace(reading, self.readings) < self.readings {
+                let gain = hits.since(figures.hits);
+                gains.extend((!gain.is_zero()).then_some((figures.id, gain)));
+                *figures = RuleFigures { id: figures.id, hits, rates: smoothed(figures.rates, gain) };
+            }
         });
+        self.rules.retain(|_, (_, reading)| *reading == self.readings);
         limiter.take_domain_calls(|domain, calls| {
             gains.extend(
                 (calls != [0; 4]).then(|| (id_of(&series_of_domain(domain)), Counts::from_array(calls))),
@@ -140,7 +140,7 @@ impl Meter {
     }
 
     pub fn rules(&self) -> Vec<RuleFigures> {
-        self.rules.values().copied().collect()
+        self.rules.values().map(|(figures, _)| *figures).collect()
     }
 }
 

@@ -123,17 +123,19 @@ impl Cell {
         other.0.iter().for_each(|(id, row)| self.add(*id, row.counts, &row.label));
     }
 
-    /// Keeps the rows with the most refused, and of those with equally many, the most admitted.
     fn trim(&mut self, key: CellKey) {
         let most = if key.series == Series::Clients { MAX_CLIENTS } else { MAX_RULES_IN_GROUP };
         if self.0.len() > most {
             let mut rows = Vec::from_iter(std::mem::take(&mut self.0));
-            rows.sort_by_key(|(_, Row { counts, .. })| {
-                Reverse((counts.refused, counts.shadow_refused, counts.admitted))
-            });
+            rows.sort_unstable_by_key(|(id, row)| rank(*id, row.counts));
             self.0 = rows.into_iter().take(most).collect();
         }
     }
+}
+
+/// The order in which rows are kept: the most refused first, and of those with equally many, the most admitted.
+fn rank(id: u32, counts: Counts) -> impl Ord {
+    (Reverse((counts.refused, counts.shadow_refused, counts.admitted)), id)
 }
 
 /// A client that was refused under a rule, and how often.
@@ -199,12 +201,27 @@ impl History {
             }
         };
         add(&[1, MINUTE], Series::Calls, 0, calls, "");
-        for (id, hits) in rules {
-            add(&[RULE_STEP, MINUTE], Series::Rules { group: id % RULE_GROUPS }, *id, *hits, "");
-        }
         for RefusedClient { rule, descriptor, is_cut, counts } in clients {
             let label = format!("{rule}\n{descriptor}{}", if *is_cut { "\ncut" } else { "" });
             add(&[MINUTE], Series::Clients, id_of(&label), *counts, &label);
+        }
+        for group in 0..RULE_GROUPS {
+            let mut gains = Vec::from_iter(
+                rules.iter().filter(|(id, hits)| id % RULE_GROUPS == group && !hits.is_zero()),
+            );
+            if gains.len() > MAX_RULES_IN_GROUP {
+                gains.select_nth_unstable_by_key(MAX_RULES_IN_GROUP, |(id, hits)| rank(*id, *hits));
+            }
+            for step in [RULE_STEP, MINUTE].into_iter().filter(|_| !gains.is_empty()) {
+                let cell =
+                    pending.entry(CellKey::holding(second, step, Series::Rules { group })).or_default();
+                // A new row for a rule that is not among this second's leaders would be trimmed at once.
+                for (place, (id, hits)) in gains.iter().enumerate() {
+                    if place < MAX_RULES_IN_GROUP || cell.0.contains_key(id) {
+                        cell.add(*id, *hits, "");
+                    }
+                }
+            }
         }
         pending.iter_mut().for_each(|(key, cell)| cell.trim(*key));
         while pending.len() > MAX_PENDING {

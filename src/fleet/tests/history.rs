@@ -55,3 +55,34 @@ async fn it_keeps_an_hour_and_a_day_and_no_more() {
     assert_eq!(total(&history, now + 2 * DAY - 10 * MINUTE, now + 2 * DAY, None).await, 0);
     assert_eq!(total(&history, START, now + 2 * DAY, None).await, 0);
 }
+
+#[tokio::test]
+async fn a_redis_under_pressure_gets_history_and_activity_every_ten_seconds_and_misses_none() {
+    let (redis, clock) = (Redis::start(), Clock::manual(START * SECOND));
+    let node = Node::new(&redis, &clock, rules(0)).await;
+    node.step().await;
+    let mut stored = Vec::new();
+    for now in START + 1..=START + 11 {
+        node.call("user=a", 1).await;
+        clock.set(now * SECOND);
+        node.fleet.inputs.limiter.pressure().note(tokio::time::Instant::now());
+        node.step().await;
+        let activity = node.shared().activities.of("d", "user=a").await.unwrap();
+        let of_client: u64 = activity.refusals.iter().map(|it| it.count).sum();
+        stored.push((total(&node.shared().history, START - 1, now + 1, None).await, of_client));
+        assert_eq!(node.fleet.nodes(Scope::Fleet).await.1.records[0].written_at, now * SECOND);
+    }
+    assert_eq!(stored, [[(0, 0); 9].as_slice(), &[(10, 10); 2]].concat());
+}
+
+#[tokio::test]
+async fn among_many_rules_a_leader_keeps_the_hits_of_its_quiet_seconds() {
+    let history = History::new(&SharedState::in_memory(Clock::manual(START * SECOND)));
+    for (second, count) in [(START, 100), (START + 1, 1)] {
+        let others = (0..20_000).map(|number| (id_of(&format!("d.{number}")), refused(2)));
+        let rules = Vec::from_iter(others.chain([(id_of("d.user"), refused(count))]));
+        history.add(second, Counts::default(), &rules, &[]);
+    }
+    history.flush(START + 2, true).await.unwrap();
+    assert_eq!(total(&history, START, START + 10, Some("d.user")).await, 101);
+}
