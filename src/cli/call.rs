@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tonic::metadata::MetadataValue;
 
+use super::admin::text::span;
 use super::streams::{complain, print};
 use crate::dialer::GrpcTarget;
 use crate::failure::{Failure, root_cause};
@@ -184,8 +185,7 @@ fn describe_status(status: &DescriptorStatus, never_fits: bool) -> String {
         return format!("{left}; {} {window}{name}, so no wait makes this cost fit", limit.requests_per_unit);
     }
     let reset = status.duration_until_reset.filter(|reset| reset.seconds > 0).map(|reset| {
-        let wait = jiff::SignedDuration::from_secs(reset.seconds);
-        format!(", {} in {wait:#}", if refused { "retry" } else { "full again" })
+        format!(", {} in {}", if refused { "retry" } else { "full again" }, span(reset.seconds as f64))
     });
     format!("{left}; {} {window}{name}{}", limit.requests_per_unit, reset.unwrap_or_default())
 }

@@ -78,8 +78,8 @@ pub fn refused_now(report: &Report<Rankings>) -> String {
         row![rate, client.count, verdict, rule.rule, client.descriptor, client.limit]
     });
     let (place, nobody) = match report.coverage.scope {
-        Scope::Fleet => ("IN THE FLEET", "The fleet has refused nobody lately."),
-        Scope::Node => ("ON THIS NODE", "This node has refused nobody lately."),
+        Scope::Fleet => ("VERDICT IN THE FLEET", "The fleet has refused nobody lately."),
+        Scope::Node => ("VERDICT ON THIS NODE", "This node has refused nobody lately."),
     };
     table(["PER SECOND", "COUNT", place, "RULE", "DESCRIPTOR", "LIMIT"], rows, nobody)
 }

@@ -26,7 +26,11 @@ pub fn run(Args { query, connection }: Args) -> ExitCode {
         if session.as_json {
             return Ok(json_text(&rules) + "\n");
         } else if rules.documents.is_empty() {
-            return Err(Rejected("the service has no such rules from xDS".to_owned()).into());
+            let which = query.domain.as_ref().map_or("no rules", |_| "no rules for this domain");
+            return Err(Rejected(format!(
+                "the service has {which} from xDS, and rules from files are not listed"
+            ))
+            .into());
         }
         let documents = rules.documents.iter().map(serde_yaml::to_string).collect::<Result<Vec<_>, _>>()?;
         Ok(documents.join("---\n"))
