@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::support::envoy::{Bootstrap, Envoy};
 use crate::support::process::wait_until;
+use crate::support::redis::Redis;
 use crate::support::weir::{Setup, Weir, on_both_stores, repository};
 use crate::support::{http, in_parallel};
 
@@ -117,4 +118,19 @@ fn a_share_of_the_fleet_stays_free_for_critical_requests() {
         envoy.backend.wait_for_in_flight(10);
         assert_eq!(status(&envoy, "/checkout", "ann"), 429);
     });
+}
+
+#[test]
+#[ignore = "needs a quiet machine, on which a release takes less than the 31 ms of the second look"]
+fn a_client_with_one_request_at_a_time_is_never_refused_by_either_of_two_nodes() {
+    let redis = Redis::start();
+    let rules = std::fs::read_to_string(repository("examples/envoy/in-flight/rules.yaml")).unwrap();
+    assert!(rules.contains("max_in_flight: 3,"));
+    let rules = rules.replace("max_in_flight: 3,", "max_in_flight: 1,");
+    let [first, second] = [(); 2].map(|()| Weir::setup().redis(&redis).rules(&rules).start());
+    let envoy = Envoy::start(Bootstrap::read("examples/envoy/in-flight/envoy.yaml"), &[&first, &second]);
+    assert_eq!((0..1000).filter(|_| status(&envoy, "/", "ann") != 200).count(), 0);
+    for node in [first, second] {
+        assert!(node.stat("ratelimit.service.rate_limit.in-flight.client.total_hits") > 0);
+    }
 }

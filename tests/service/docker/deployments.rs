@@ -8,6 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::engine::{Network, docker, image, mount, open_to_all};
+use crate::support::certificates::Authority;
 use crate::support::chart::Release;
 use crate::support::deployments::{ENVOY_GATEWAY, ISTIO, REDIS_AND_FILES, variables};
 use crate::support::grpc::Client;
@@ -105,4 +106,30 @@ fn works_as_the_chart_runs_it() {
     assert_eq!(Client::connect(&url("grpc")).call("api", &["client=ann"]).statuses[0].limit_remaining, 9);
     assert!(http::get(&(url("metrics") + "/metrics"), &[]).body.contains("ratelimit_service_total_requests"));
     assert!(!weir.log().contains("has no effect") && !weir.log().contains("is not a setting"));
+}
+
+#[test]
+#[ignore = "needs Docker: scripts/test-docker"]
+fn where_grpc_demands_a_certificate_json_is_closed_to_other_hosts_unless_it_is_opened() {
+    let (network, config_map, authority) =
+        (Network::create(), TempDir::new().unwrap(), Authority::generate());
+    let (_redis, leaf, ca) = (network.redis(), authority.issue(&["weir.mesh.test"]), authority.certificate());
+    write_config_map(config_map.path(), 1, &daily(2));
+    let folder = Path::new(&ca).parent().unwrap();
+    let flags = [
+        mount(config_map.path(), "/data/ratelimit/config"),
+        mount(folder, folder.to_str().unwrap()),
+        "--env=GRPC_SERVER_USE_TLS=true".to_owned(),
+        format!("--env=GRPC_SERVER_TLS_CERT={}", leaf.certificate),
+        format!("--env=GRPC_SERVER_TLS_KEY={}", leaf.key),
+        format!("--env=GRPC_CLIENT_TLS_CACERT={ca}"),
+    ];
+    let status_with = |more: &[&str]| {
+        let flags = Vec::from_iter(flags.iter().map(String::as_str).chain(more.iter().copied()));
+        let weir = network.run(&as_ratelimit(ISTIO, &flags));
+        weir.wait_until_healthy();
+        let refund = r#"{"domain": "test", "descriptors": [{"entries": [{"key": "user", "value": "ann"}], "isNegativeHits": true}]}"#;
+        http::post(&format!("http://{}/json", weir.address(8080)), refund).status
+    };
+    assert_eq!([status_with(&[]), status_with(&["--env=WEIR_JSON_FROM=anywhere"])], [403, 200]);
 }
