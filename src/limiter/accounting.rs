@@ -74,14 +74,11 @@ impl Accounting {
                 if applied.mode == Mode::Trial {
                     metrics.limits.of(&resolved.label_of(domain, applied)).trial_refusals.inc();
                 }
-                let entries = resolution.entries(&descriptor.entries);
-                let unnamed = || (limits.len() > 1).then(|| applied.limit.describe().into());
-                metrics.refusals.record(|| Refusal {
-                    counters: Arc::clone(counters),
-                    limit: applied.limit.name.clone().or_else(unnamed),
-                    entries: entries.map(|entry| (entry.key.clone(), entry.value.clone())).collect(),
-                    spelled_out: resolution.spelled_out(&descriptor.entries),
+                let unnamed = || (limits.len() > 1).then(|| applied.limit.description());
+                metrics.refusals.record(&Refusal {
+                    limit: applied.limit.name.as_ref().or_else(unnamed),
                     shadow: applied.is_shadow() || outcome.admitted,
+                    ..resolution.client(counters, &descriptor.entries)
                 });
             }
         }

@@ -40,6 +40,8 @@ pub struct Outcome {
     /// oversized or blocked.
     pub descriptors: Vec<ResolvedDescriptor>,
     pub limits: Vec<AppliedLimit>,
+    /// The places of [`Self::refused_by`] in `descriptors` and in `limits`.
+    pub(super) refusal: Option<(usize, usize)>,
     /// The request is past a size limit. It is refused unread, since an error would make Envoy admit it.
     pub is_oversized: bool,
     /// The request is refused by a block, and none of its limits was looked at.
@@ -114,6 +116,7 @@ impl Outcome {
             rules,
             domain,
             expanded: None,
+            refusal: if within_limits { None } else { longest_refusal(&descriptors, &limits) },
             descriptors,
             limits,
             is_oversized: false,
@@ -240,20 +243,29 @@ impl Outcome {
         Some((descriptor, &self.limits[index]))
     }
 
-    /// The limit that keeps a refused request out for longest, and its descriptor. Enforced limits must
-    /// all have room again, but of quota rules one is enough.
+    /// The limit that keeps a refused request out for longest, and its descriptor.
     pub fn refused_by(&self) -> Option<(&ResolvedDescriptor, &AppliedLimit)> {
-        let refusals = self.descriptors.iter().filter_map(|descriptor| {
-            let refusing = self.limits_of(descriptor).iter().filter(|applied| applied.refuses());
-            Some((descriptor, AppliedLimit::tightest(refusing)?))
-        });
-        let wait =
-            |(_, applied): &(&ResolvedDescriptor, &AppliedLimit)| applied.retry_in().unwrap_or(Micros::MAX);
-        let is_quota = |applied: &AppliedLimit| matches!(applied.mode, Mode::Quota { .. });
-        let quotas_refuse = !all_admit(self.limits.iter().filter(|applied| is_quota(applied)));
-        let quota =
-            refusals.clone().filter(|(_, applied)| quotas_refuse && is_quota(applied)).min_by_key(wait);
-        let enforced = refusals.filter(|(_, applied)| applied.is_enforced());
-        enforced.chain(quota).min_by_key(|refusal| Reverse(wait(refusal)))
+        self.refusal.map(|(descriptor, limit)| (&self.descriptors[descriptor], &self.limits[limit]))
     }
+}
+
+/// The places of the descriptor and the limit with the longest wait. Enforced limits must all have room again, but of
+/// quota rules one is enough. The first wins a tie.
+#[inline(never)]
+fn longest_refusal(descriptors: &[ResolvedDescriptor], limits: &[AppliedLimit]) -> Option<(usize, usize)> {
+    let is_quota = |applied: &AppliedLimit| matches!(applied.mode, Mode::Quota { .. });
+    let wait = |limit: &usize| limits[*limit].retry_in().unwrap_or(Micros::MAX);
+    let (mut enforced, mut quota) = (None, None);
+    for (descriptor, resolved) in descriptors.iter().enumerate() {
+        let refusing = resolved.limits.clone().filter(|limit| limits[*limit].refuses());
+        let Some(limit) = refusing.min_by_key(|limit| Reverse(wait(limit))) else { continue };
+        if is_quota(&limits[limit]) && quota.is_none_or(|(_, other)| wait(&limit) < wait(&other)) {
+            quota = Some((descriptor, limit));
+        } else if limits[limit].is_enforced() && enforced.is_none_or(|(_, other)| wait(&limit) > wait(&other))
+        {
+            enforced = Some((descriptor, limit));
+        }
+    }
+    let quota = quota.filter(|_| !all_admit(limits.iter().filter(|applied| is_quota(applied))));
+    enforced.into_iter().chain(quota).min_by_key(|(_, limit)| Reverse(wait(limit)))
 }

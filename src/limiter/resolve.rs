@@ -17,6 +17,7 @@ use crate::rules::{
     descriptor, limit_named_by,
 };
 use crate::telemetry::refusals::SpelledOut;
+use crate::telemetry::{Refusal, RuleCounters};
 
 pub struct Resolution {
     /// The rule that the entries match, even where its limits are displaced.
@@ -283,6 +284,17 @@ impl Resolution {
             level.pattern.as_ref().is_some_and(|it| entry.value == it.as_bytes())
         };
         self.entries(entries).zip(levels).map(is_spelled_out).collect()
+    }
+
+    /// A descriptor as the lists of clients take it, under the rule of these counters and no particular limit.
+    pub fn client<'a>(&self, counters: &'a RuleCounters, entries: &'a [Entry]) -> Refusal<'a> {
+        Refusal {
+            rule: counters.rule(),
+            limit: None,
+            entries: self.entries(entries).map(|entry| (&entry.key[..], &entry.value[..])).collect(),
+            spelled_out: self.spelled_out(entries),
+            shadow: false,
+        }
     }
 
     /// The keys and values that identify a bucket. Under `share_threshold`, the pattern stands for the value.

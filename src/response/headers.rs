@@ -87,30 +87,30 @@ fn limit_remaining_reset<'a>(names: [&'a str; 3], applied: &AppliedLimit) -> Vec
 /// The fields of draft-ietf-httpapi-ratelimit-headers-10: every policy that applies, and where the
 /// caller stands with the one that binds.
 fn ietf<'a>(outcome: &'a Outcome, binding: &AppliedLimit) -> Vec<Header<'a>> {
-    let mut policies = SmallVec::<[Cow<str>; 8]>::new();
+    let (mut items, mut policies) = (SmallVec::<[Cow<str>; 8]>::new(), String::with_capacity(128));
     for applied in outcome.limits.iter().filter(|applied| is_shown(applied)) {
         let [_, item] = policy(&applied.limit);
         let item = match window_seconds(applied) {
             Some(seconds) => Cow::Owned(format!("{item};w={seconds}")),
             None => Cow::Borrowed(&**item),
         };
-        if !policies.contains(&item) {
-            policies.push(item);
+        if !items.contains(&item) {
+            policies.extend((!items.is_empty()).then_some(", "));
+            policies.push_str(&item);
+            items.push(item);
         }
     }
-    let ([name, _], mut digits) = (policy(&binding.limit), [itoa::Buffer::new(); 2]);
-    let [remaining, seconds] = &mut digits;
-    let standing = [
-        name,
-        ";r=",
-        remaining.format(binding.remaining()),
-        ";t=",
-        seconds.format(binding.more_in_seconds()),
-    ];
+    let [name, _] = policy(&binding.limit);
+    let mut standing = String::with_capacity(name.len() + 32);
+    standing.push_str(name);
+    for (key, number) in [(";r=", binding.remaining()), (";t=", binding.more_in_seconds())] {
+        standing.push_str(key);
+        standing.push_str(itoa::Buffer::new().format(number));
+    }
     // A refusal adds two more.
     let mut headers = Vec::with_capacity(4);
-    headers.push(Header::new("RateLimit-Policy", policies.join(", ")));
-    headers.push(Header::new("RateLimit", standing.concat()));
+    headers.push(Header::new("RateLimit-Policy", policies));
+    headers.push(Header::new("RateLimit", standing));
     headers
 }
 

@@ -59,9 +59,8 @@ fn pool_cause(outcome: &Outcome) -> Option<PoolCause> {
 
 /// The limit's name, else its rule's path, else the domain.
 fn name_of(domain: &Domain, (descriptor, applied): Refusing) -> Value {
-    let name = applied.limit.name.as_deref().map(str::to_owned);
-    let name = name.or_else(|| Some(descriptor.resolution.rule()?.path()));
-    name.unwrap_or_else(|| domain.name.to_string()).into()
+    let name = applied.limit.name.as_deref().or_else(|| Some(descriptor.resolution.rule()?.kept_path()));
+    name.unwrap_or(&domain.name).into()
 }
 
 /// Invalid UTF-8 is replaced, because it would make Envoy drop the whole answer.

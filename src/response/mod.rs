@@ -59,7 +59,7 @@ impl<'a> Response<'a> {
         if outcome.is_oversized {
             return response;
         }
-        let refused_by = if outcome.within_limits { None } else { outcome.refused_by() };
+        let refused_by = outcome.refused_by();
         response.metadata = metadata::build(settings.dynamic_metadata, request, outcome, refused_by);
         let refusing = refused_by.map(|(_, applied)| applied);
         match (options.headers, &settings.response_headers) {

@@ -173,6 +173,7 @@ pub struct Texts {
     pub policy: OnceLock<Box<[String; 2]>>,
     /// The body of an ordinary refusal.
     pub refusal: OnceLock<Box<str>>,
+    description: OnceLock<Arc<str>>,
 }
 
 /// A copy starts empty, since a limit is copied in order to be changed.
@@ -321,5 +322,10 @@ impl Limit {
                 format!("{rate} {requests} per {multiplier} {}s", unit.name())
             }
         }
+    }
+
+    /// [`Self::describe`], kept for the request's path.
+    pub fn description(&self) -> &Arc<str> {
+        self.texts.description.get_or_init(|| self.describe().into())
     }
 }

@@ -1,7 +1,7 @@
 //! What a descriptor is matched to.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::side_entries::SideKeys;
 use super::words::words;
@@ -59,6 +59,8 @@ pub struct Rule {
     pub location: Location,
     /// The amendment that has changed a gateway's rule.
     pub amended_at: Option<Box<Location>>,
+    /// What [`Self::kept_path`] has written.
+    pub(super) kept_path: OnceLock<Box<str>>,
 }
 
 impl Rule {
@@ -75,6 +77,11 @@ impl Rule {
             path.extend(level.shown_pattern().map(|pattern| format!("_{pattern}")));
         }
         path
+    }
+
+    /// [`Self::path`], kept for the request's path.
+    pub fn kept_path(&self) -> &str {
+        self.kept_path.get_or_init(|| self.path().into())
     }
 }
 

@@ -22,7 +22,7 @@ pub use self::unmatched::{MissKind, Unmatched, UnmatchedTable};
 use super::active::ActiveRules;
 use super::outcome::{Outcome, RequestError, Verdict};
 use super::request::Request;
-use super::resolve::{Resolution, resolve};
+use super::resolve::resolve;
 use crate::clock::Clock;
 use crate::overrides::Tables;
 use crate::rules::Entry;
@@ -121,10 +121,11 @@ impl Observers {
         let Some(domain) = outcome.domain() else { return };
         let resolution = resolve(domain, &self.tables, entries, None);
         self.metrics.blocked_requests.inc();
-        self.metrics.refusals.record(|| Refusal {
-            limit: Some("block".into()),
+        let counters = outcome.counters_of(&self.metrics, &resolution, entries);
+        self.metrics.refusals.record(&Refusal {
+            limit: Some(&"block".into()),
             shadow: outcome.admitted,
-            ..self.client_of(outcome, &resolution, entries)
+            ..resolution.client(&counters, entries)
         });
     }
 
@@ -138,19 +139,9 @@ impl Observers {
             if resolved.is_unmatched() {
                 self.unmatched.count_value_miss(domain, entries, times, self.clock.now());
             } else if outcome.admitted && resolved.intent.is_attempt() && !resolution.is_unmatched() {
-                self.busiest.record(times, || self.client_of(outcome, resolution, entries));
+                let counters = outcome.counters_of(&self.metrics, resolution, entries);
+                self.busiest.record(times, &resolution.client(&counters, entries));
             }
-        }
-    }
-
-    /// A descriptor as the lists of clients take it, under no particular limit.
-    fn client_of(&self, outcome: &Outcome, resolution: &Resolution, entries: &[Entry]) -> Refusal {
-        Refusal {
-            counters: outcome.counters_of(&self.metrics, resolution, entries),
-            limit: None,
-            entries: resolution.entries(entries).map(|it| (it.key.clone(), it.value.clone())).collect(),
-            spelled_out: resolution.spelled_out(entries),
-            shadow: false,
         }
     }
 }

@@ -51,8 +51,14 @@ struct Entry {
 
 impl Entry {
     fn new(check: &Check, status: BucketStatus) -> Self {
-        let written_at = (Clock::default().now() / SECOND).cast_signed();
-        Self { check: *check, status, since: Instant::now(), written_at, let_through: 0, is_renewing: false }
+        Self {
+            check: *check,
+            status,
+            since: Instant::now(),
+            written_at: 0,
+            let_through: 0,
+            is_renewing: false,
+        }
     }
 
     fn is_about(&self, check: &Check) -> bool {
@@ -96,7 +102,7 @@ pub struct Refusals {
     /// The table, which is allocated at the first refusal.
     slots: OnceLock<Box<[Mutex<Option<Entry>>]>>,
     hasher: DefaultHashBuilder,
-    /// The cache's metrics. They leave out bystanders, and are exported only if the cache is always on.
+    /// The cache's metrics. They leave out bystanders, and are whole and exported only if the cache is always on.
     stats: Arc<LocalCacheStats>,
 }
 
@@ -271,9 +277,10 @@ impl Refusals {
         if !may_replace(slot.as_ref()) {
             return;
         }
-        let old_refusal = self.take_refusal(&mut slot);
+        let old_refusal = if self.is_always_on { self.take_refusal(&mut slot) } else { None };
         *slot = status.map(|status| Entry::new(check, BucketStatus { taken: 0, delay: 0, ..status }));
-        if let Some(refusal) = slot.as_ref().filter(|entry| !entry.status.fits) {
+        if let Some(refusal) = slot.as_mut().filter(|entry| self.is_always_on && !entry.status.fits) {
+            refusal.written_at = (Clock::default().now() / SECOND).cast_signed();
             self.stats.entry_added(refusal.written_at);
             match old_refusal {
                 Some(old) if old.is_about(check) => self.stats.overwritten.inc(),

@@ -117,6 +117,7 @@ impl Builder<'_> {
                 .filter(|_| spec.origin.source.is_none())
                 .find_map(|limit| limit.origin.amendment(""))
                 .map(Box::new),
+            kept_path: Default::default(),
         });
         rules.push(rule.clone());
         rule

@@ -140,7 +140,7 @@ impl Calls {
         }
         let mut stream = responder.send_response(head, false)?;
 
-        let mut framed = Vec::with_capacity(if outcome.admitted { 256 } else { 1024 });
+        let mut framed = Vec::with_capacity(if outcome.admitted { 256 } else { 512 });
         framed.extend([0; PREFIX_BYTES]);
         rls::write_answer(&self.answers, request, outcome, &mut framed);
         let length = (framed.len() - PREFIX_BYTES) as u32;

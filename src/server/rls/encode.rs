@@ -108,7 +108,12 @@ fn write_message(
             for (name, value) in metadata {
                 sized(out, 1, |out| {
                     text(out, 1, &name);
-                    prost::encoding::message::encode(2, &to_value(value), out);
+                    match value {
+                        Value::String(string) if !string.is_empty() => {
+                            sized(out, 2, |out| text(out, 3, &string))
+                        }
+                        other => prost::encoding::message::encode(2, &to_value(other), out),
+                    }
                 });
             }
         });
@@ -163,14 +168,13 @@ fn sized(out: &mut Vec<u8>, field: u8, write_content: impl FnOnce(&mut Vec<u8>))
     out.extend_from_slice(&[field << 3 | LengthDelimited as u8, 0]);
     let start = out.len();
     write_content(out);
-    match out.len() - start {
-        length @ 0..0x80 => out[start - 1] = length as u8,
-        length => {
-            let mut bytes = Vec::new();
-            varint(&mut bytes, length as u64);
-            out.splice(start - 1..start, bytes);
-        }
+    let (mut length, mut at) = (out.len() - start, start - 1);
+    while length >= 0x80 {
+        out[at] = length as u8 | 0x80;
+        (length, at) = (length >> 7, at + 1);
+        out.insert(at, 0);
     }
+    out[at] = length as u8;
 }
 
 #[inline]

@@ -83,26 +83,23 @@ struct Share {
 
 impl Inbox {
     /// Counts a refusal `times` times. Returns false if it was not counted at all.
-    pub fn add(&self, times: u64, refusal: impl FnOnce() -> Refusal) -> bool {
+    pub fn add(&self, times: u64, refusal: &Refusal) -> bool {
         let Some(mut tallies) = self.stripes.try_lock() else { return false };
-
-        let refusal = refusal();
-        let rule = (refusal.counters.rule(), refusal.shadow);
-        let id = self.hasher.hash_one((rule, &refusal.limit, &refusal.entries));
+        let &Refusal { rule, limit, ref entries, spelled_out, shadow } = refusal;
+        let id = self.hasher.hash_one((rule, shadow, limit, entries));
         if let Some(tally) = tallies.clients.get_mut(&id) {
             tally.count += times;
             return true;
         }
         let Tallies { clients, rules } = &mut *tallies;
-        let rule = RuleId { path: rule.0.clone(), shadow: rule.1 };
+        let rule = RuleId { path: rule.clone(), shadow };
         if rules.len() >= MAX_RULES && !rules.contains_key(&rule) {
             return false;
         }
         let share = rules.entry(rule.clone()).or_default();
         if share.named < MAX_CLIENTS / 2 && clients.len() < MAX_CLIENTS {
             share.named += 1;
-            let entries = refusal.entries.iter().map(|(key, value)| (&key[..], &value[..]));
-            let client = Some(Arc::new(Client::new(refusal.limit.clone(), entries, refusal.spelled_out)));
+            let client = Some(Arc::new(Client::new(limit.cloned(), entries.iter().copied(), spelled_out)));
             clients.insert(id, Tally { id, rule, client, count: times });
         } else {
             share.unnamed += times;

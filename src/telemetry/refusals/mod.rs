@@ -43,7 +43,7 @@ impl Refusals {
     }
 
     /// Counts one refusal. It never waits, and keeps no part of the request's buffer.
-    pub fn record(&self, refusal: impl FnOnce() -> Refusal) {
+    pub fn record(&self, refusal: &Refusal) {
         if !self.inbox.add(1, refusal) {
             self.unattributed.inc();
         }
@@ -95,7 +95,7 @@ pub struct Ranking {
 
 impl Ranking {
     /// Counts a client `times` times. It never waits, and keeps no part of the request's buffer.
-    pub fn record(&self, times: u64, client: impl FnOnce() -> Refusal) {
+    pub fn record(&self, times: u64, client: &Refusal) {
         self.inbox.add(times, client);
     }
 

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use smallvec::SmallVec;
 
-use crate::telemetry::series::RuleCounters;
-
-pub struct Refusal {
-    /// The rule's counters, which know its path. Those from `Metrics::detailed` name it by its keys alone.
-    pub counters: Arc<RuleCounters>,
-    pub limit: Option<Arc<str>>,
+pub struct Refusal<'a> {
+    /// The rule's path, as its counters have it. Those from `Metrics::detailed` name it by its keys alone.
+    pub rule: &'a Arc<str>,
+    pub limit: Option<&'a Arc<str>>,
     /// The entries that tell one client from another, which leaves out a holder's id.
-    pub entries: Vec<(Bytes, Bytes)>,
+    pub entries: SmallVec<[(&'a [u8], &'a [u8]); 4]>,
     pub spelled_out: SpelledOut,
     pub shadow: bool,
 }

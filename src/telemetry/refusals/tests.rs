@@ -16,9 +16,9 @@ fn metrics(mode: RefusalLogMode, lines: usize) -> Arc<Metrics> {
 fn refuse(metrics: &Metrics, rule: &str, value: impl Into<Bytes>, shadow: bool, times: usize) {
     let (counters, value) = (metrics.rule("d", &[(rule.as_bytes(), None)]), value.into());
     for _ in 0..times {
-        let entries = vec![(Bytes::from("user"), value.clone())];
-        metrics.refusals.record(|| Refusal {
-            counters: counters.clone(),
+        let entries = [(&b"user"[..], &value[..])].into_iter().collect();
+        metrics.refusals.record(&Refusal {
+            rule: counters.rule(),
             limit: None,
             spelled_out: SpelledOut::default(),
             entries,
@@ -94,11 +94,11 @@ fn the_requests_buffer_is_let_go() {
 fn a_detailed_rule_is_named_without_the_requests_values() {
     let metrics = Metrics::default();
     let counters = metrics.detailed("d", &[(b"api_key", Some(b"secret"))]);
-    metrics.refusals.record(|| Refusal {
-        counters,
+    metrics.refusals.record(&Refusal {
+        rule: counters.rule(),
         limit: None,
         spelled_out: SpelledOut::default(),
-        entries: Vec::new(),
+        entries: Default::default(),
         shadow: false,
     });
     metrics.refusals.collect(Instant::now());

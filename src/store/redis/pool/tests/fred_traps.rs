@@ -2,7 +2,6 @@
 //! its workaround may no longer be needed.
 
 use fred::prelude::*;
-use fred::types::cluster::ClusterRouting;
 
 use super::{Duration, eventually};
 use crate::testing::redis::Redis;
@@ -63,5 +62,5 @@ async fn traffic_keeps_the_unresponsive_timer_from_firing() {
 fn its_slot_map_overflows_when_the_first_slots_have_no_owner() {
     let node = Value::Array(vec!["127.0.0.1".into(), 1.into(), "id".into()]);
     let slots = Value::Array(vec![Value::Array(vec![100.into(), 16383.into(), node])]);
-    ClusterRouting::from_cluster_slots(slots, "127.0.0.1").unwrap().get_server(0);
+    fred::types::cluster::ClusterRouting::from_cluster_slots(slots, "127.0.0.1").unwrap().get_server(0);
 }
