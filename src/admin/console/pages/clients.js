@@ -2,7 +2,7 @@
 
 import { descriptorOfText, hasMask } from '../core/descriptor.js';
 import { h } from '../core/dom.js';
-import { ending, exact, rounded } from '../core/format.js';
+import { counted, ending, exact, rounded } from '../core/format.js';
 import { describeAssignment, describeBoost, describeOverride } from '../core/limits.js';
 import { watch } from '../core/live.js';
 import { domainNamed, shownDomains, watchStatus } from '../core/session.js';
@@ -42,9 +42,12 @@ const LISTS = [
     name: 'boosts', route: 'boosts', title: 'Boosts', none: 'Nobody has a boost.',
     columns: [text('Amounts', describeBoost), END, REASON],
   },
-  { name: 'blocks', route: 'blocks', title: 'Blocks', none: 'Nobody is blocked.', columns: [END, REASON, UNBLOCK] },
   {
-    name: 'exemptions', route: 'exemptions', title: 'Exemptions', none: 'Nobody is exempt.',
+    name: 'blocks', route: 'blocks', title: 'Blocks', none: 'Nobody is blocked.', effect: 'block',
+    columns: [END, REASON, UNBLOCK],
+  },
+  {
+    name: 'exemptions', route: 'exemptions', title: 'Exemptions', none: 'Nobody is exempt.', effect: 'exempt',
     columns: [END, REASON, END_EXEMPTION],
   },
   {
@@ -64,6 +67,8 @@ export function clientsPage(view) {
     href: linkTo('clients', { list: name }),
     isCurrent: name === list.name,
   }));
+  const imported = list.effect && importedLists(list.effect);
+  const none = imported ? 'Only the imported lists below apply.' : list.none;
   return [
     heading({ title: 'Clients' }),
     lookUpCard(view),
@@ -71,7 +76,8 @@ export function clientsPage(view) {
       h('header',
         tabs('Lists', links),
         h('div.actions', filterBox('contains', list.route ? 'Filter by name' : 'Whole name'))),
-      list.route ? valueTable(list, view) : penaltyList(view)),
+      list.route ? valueTable({ ...list, none }, view) : penaltyList(view)),
+    imported,
   ];
 }
 
@@ -103,6 +109,18 @@ function valueTable({ name, route, columns, none }, { contains, after }) {
     }),
     pager(answer.next),
   ]);
+}
+
+/** The lists of ranges that have this effect, if there are any. */
+function importedLists(effect) {
+  const { answer } = watch('lists', { domain: onlyDomain() }, { seconds: 3 });
+  const rows = answer?.lists.filter(row => row.effect === effect) ?? [];
+  const columns = [
+    { title: 'List', cell: row => titled(row.list, shownDomains().length > 1 && row.domain) },
+    text('Addresses', row => `${counted(row.count, 'range')} of ${row.key}`), END, REASON,
+  ];
+  return rows.length > 0 && card({ id: 'imported', title: 'Imported lists' },
+    table({ rows, keyOf: row => [row.domain, row.list], columns }));
 }
 
 function penaltyList({ contains }) {

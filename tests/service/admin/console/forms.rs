@@ -115,8 +115,14 @@ fn a_client_is_exempted_and_limited_again() {
     assert!(admits() && weir.report("/v1/exemptions/acme")["expires_at"].is_string());
     browser.wait_for_text("#changes", "Exemption set");
 
+    for (name, effect) in [("drop", "block"), ("probes", "exempt")] {
+        let list =
+            format!(r#"{{"effect": "{effect}", "key": "remote_address", "ranges": ["192.0.2.0/24"]}}"#);
+        weir.admin_ok("PUT", &format!("/v1/lists/{name}?domain=saas"), &list);
+    }
     browser.visit(&weir, "clients?list=exemptions");
     browser.wait_for_text("#list", "a partner");
+    browser.wait_for_text("#imported tbody tr:only-child", "probes");
     browser.visit(&weir, "client?domain=saas&descriptor=org%3Dacme,model%3Dlarge");
     browser.wait_for_text("#exemption", "Exempt as org=acme");
     browser.open_form("#exemption [name=remove]");

@@ -20,7 +20,7 @@ export function limitsCard(subject, answer) {
   const reset = rows.length > 0 && action('Reset buckets', () => openResetForm(subject), { id: 'reset' });
   return card({ id: 'limits', title: 'Limits', actions: reset },
     explanation.blocked_by && h('p.problem', `It is blocked${byList}, so every request is refused whatever the limits say.`),
-    explanation.exempted_by && h('p.problem', `It is exempt${byList}, so none of its limits applies.`),
+    explanation.exempted_by && h('p.problem.good', `It is exempt${byList}, so none of its limits applies.`),
     rows.length > 0 ? h('ul.buckets', rows) : empty(whyNoLimit(answer)),
     explanation.rule && footer(h('span',
       answer.override ? 'An override stands in for the rule ' : 'It matches the rule ',
