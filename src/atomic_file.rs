@@ -28,10 +28,12 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
 }
 
-/// Makes the folder of `path`, for its owner alone, unless it is there.
+/// Makes the folder of `path`, for its owner alone, unless it is there. It often lies beside rules that are kept in Git,
+/// and has clients' names and a secret key, so it tells Git to ignore it.
 pub fn make_folder_of(path: &Path) -> io::Result<()> {
     let Some(folder) = path.parent().filter(|_| !has_folder(path)) else { return Ok(()) };
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    fs::write(folder.join(".gitignore"), "*\n")?;
     folder.ancestors().take(2).try_for_each(sync_folder_of)
 }
 

@@ -105,6 +105,7 @@ fn by_default_a_clean_restart_keeps_everything_and_an_open_ticket_still_settles(
     assert!(weir.client().admits(DOMAIN, &["login=ann"]));
     assert_eq!(weir.stop(), Some(0));
     let folder = weir.working_folder().join(format!("weir-data/{}", weir.port("GRPC_PORT")));
+    assert_eq!(fs::read_to_string(folder.join(".gitignore")).unwrap(), "*\n");
     assert_eq!(fs::metadata(folder).unwrap().permissions().mode() & 0o777, 0o700);
 
     let weir = weir.again().start();
