@@ -43,10 +43,11 @@ impl Row {
         position(self.window.to, self.id)
     }
 
-    /// Adds what another part has of this row.
+    /// Adds what another part has of this row. After a change of the billing day the two can begin at different times,
+    /// and the sum must span both.
     pub fn add(&mut self, other: Self) {
         self.used = self.used.saturating_add(other.used);
-        self.window.from = self.window.from.max(other.window.from);
+        self.window.from = self.window.from.min(other.window.from);
         self.estimates.0.extend(other.estimates.0);
         self.split.credits = self.split.credits.saturating_add(other.split.credits);
         self.split.overage = self.split.overage.saturating_add(other.split.overage);

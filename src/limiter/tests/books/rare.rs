@@ -121,3 +121,34 @@ async fn a_clean_stop_just_after_an_edit_of_the_shards_leaves_no_row_that_an_exp
     fleet.restart(1).await;
     assert_eq!(Vec::from_iter(fleet.period_of(at).await.rows.iter().map(|row| row.used)), [40]);
 }
+
+#[tokio::test]
+async fn if_redis_and_all_nodes_die_at_once_the_export_says_that_the_ledger_began_afterwards() {
+    let redis = Redis::start();
+    let mut fleet = Fleet::start(Some(&redis), rules("unit: day")).await;
+    fleet.reserve().await;
+    let at = fleet.now();
+    fleet.empty_store().await;
+    fleet.kill(0).await;
+    fleet.kill(1).await;
+    let page = fleet.period_of(at).await;
+    assert!(page.rows.is_empty() && page.since.is_some_and(|since| since > at), "{page:?}");
+}
+
+#[tokio::test]
+async fn a_row_from_several_shards_begins_before_all_of_its_usage() {
+    let redis = Redis::start();
+    let monthly = rules("unit: month, calendar: true");
+    let mut fleet = Fleet::start(Some(&redis), monthly.clone()).await;
+    fleet.reserve().await;
+    fleet.set::<Assignment>("a", Some(r#"{"billing_day": 17}"#.into()));
+    fleet.install(monthly.clone() + "\nshard_by: org");
+    fleet.wait(DAY);
+    let at = fleet.now();
+    fleet.reserve().await;
+    // In the first shard, the same row begins only when January ends.
+    fleet.install(monthly);
+    fleet.wait(10 * DAY);
+    fleet.reserve().await;
+    assert_eq!(Vec::from_iter(fleet.period_of(at).await.rows.iter().map(|row| row.used)), [40, 80]);
+}
