@@ -166,7 +166,7 @@ impl<'a> Fleet<'a> {
         format!("outage {}", self.is_down)
     }
 
-    fn end_outage(&mut self) {
+    pub fn end_outage(&mut self) {
         self.is_down.then(|| self.toggle_outage());
     }
 

@@ -68,6 +68,10 @@ struct History<'a> {
     pauses: u32,
     /// Only the store knows that a node's stop was clean, since the other node has yet to read that.
     has_unseen_stop: bool,
+    /// The nodes that ran when Redis was last emptied, and have not been killed since.
+    witnesses: Vec<usize>,
+    /// The nodes that have started since the last audit, of which the other may not have read.
+    newcomers: Vec<usize>,
     granted: BTreeMap<&'static str, i64>,
     /// How many times a client's rows and its wallet have agreed on some credits.
     agreements: usize,
@@ -98,6 +102,7 @@ impl History<'_> {
             91..94 => {
                 self.list.has_reached_the_store(node);
                 self.has_unseen_stop = self.fleet.size() > 1;
+                self.newcomers.push(node);
                 self.fleet.restart(node).await
             }
             94..96 => {
@@ -105,12 +110,23 @@ impl History<'_> {
                 "hand in".to_owned()
             }
             96 if self.rng.bool() => {
+                // Within a quarter of a second, a node puts back in an emptied Redis what it alone knows. Steps are further
+                // apart than that. `rare.rs` has what is left if Redis and all nodes die at once.
+                if self.witnesses.contains(&node)
+                    && (self.witnesses.len() == 1 || self.newcomers.contains(&node))
+                {
+                    self.fleet.end_outage();
+                    self.fleet.hand_in().await;
+                }
+                self.witnesses.retain(|witness| *witness != node);
+                self.newcomers.push(node);
                 self.list.lose_node(node);
                 self.fleet.kill(node).await
             }
             97 if self.rng.bool() => {
                 self.list.losses.push(Cause::StoreLostData);
                 self.list.losses.extend(self.has_unseen_stop.then_some(Cause::UncleanStop));
+                self.witnesses = if self.fleet.size() > 1 { vec![0, 1] } else { Vec::new() };
                 self.fleet.empty_store().await
             }
             _ => {
@@ -214,6 +230,8 @@ impl History<'_> {
     async fn audit(&mut self, node: usize) {
         self.fleet.settle().await;
         self.has_unseen_stop = false;
+        self.witnesses.clear();
+        self.newcomers.clear();
         // The embedded store has a report for good only once it is saved.
         if self.fleet.size() > 1 {
             (0..self.fleet.size()).for_each(|node| self.list.has_reached_the_store(node));
@@ -253,6 +271,8 @@ async fn run(redis: Option<&Redis>, quick_set: u64) {
             tickets: Vec::new(),
             pauses: 5,
             has_unseen_stop: false,
+            witnesses: Vec::new(),
+            newcomers: Vec::new(),
             granted: BTreeMap::new(),
             agreements: 0,
             steps,
