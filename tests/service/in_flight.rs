@@ -131,6 +131,6 @@ fn a_client_with_one_request_at_a_time_is_never_refused_by_either_of_two_nodes()
     let envoy = Envoy::start(Bootstrap::read("examples/envoy/in-flight/envoy.yaml"), &[&first, &second]);
     assert_eq!((0..1000).filter(|_| status(&envoy, "/", "ann") != 200).count(), 0);
     for node in [first, second] {
-        assert!(node.stat("ratelimit.service.rate_limit.in-flight.client.total_hits") > 0);
+        assert!(node.stat("ratelimit_server.ShouldRateLimit.total_requests") > 500);
     }
 }
