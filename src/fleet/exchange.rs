@@ -72,7 +72,7 @@ impl Fleet {
         shared.nodes.write(vec![Write::set(&self.id, json_text(&own), NODE_LIFETIME)]).await?;
         self.take_in(&Roster::new(stored, own), self.now());
         // History and clients' activity are most of what an exchange costs Redis, and they can wait. So a Redis that is
-        // short of time for requests gets them seldom, and then whole.
+        // short of time for requests gets them seldom. History then goes whole, and activity at its usual bound.
         let is_sparing = self.inputs.limiter.pressure().level() > 0.0;
         let flushes =
             !is_sparing || now.abs_diff(shared.flushed_at.load(Relaxed)) >= FLUSH_INTERVAL_UNDER_PRESSURE;

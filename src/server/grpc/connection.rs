@@ -65,9 +65,7 @@ impl Connection {
             let mut arrived = None;
             while let Poll::Ready(call) = this.http2.poll_call(context) {
                 let Some(call) = call else { return Poll::Ready(Parting::Ended) };
-                let arrived = *arrived.get_or_insert_with(Instant::now);
-                // A call's future takes kilobytes. With its box made first, it is built there and never copied.
-                open.push(Box::into_pin(Box::write(Box::new_uninit(), calls.serve(call, arrived))));
+                open.push(calls.serve(call, *arrived.get_or_insert_with(Instant::now)));
                 this.unreported_calls += 1;
             }
             if this.is_due_to_move(&mut reports, context) {
